@@ -1,0 +1,75 @@
+// Package link connects a ctrlkit.Request to the controller that made it, for
+// the packages of the kit that need more than the public API.
+package link
+
+import (
+	"context"
+	"sync"
+
+	"k8s.io/apimachinery/pkg/types"
+	toolscache "k8s.io/client-go/tools/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/ctrlkit/ctrlkit/internal/informers"
+)
+
+// Pass is one running pass. Its methods are safe for concurrent use.
+type Pass interface {
+	// Track implements Request.Track.
+	Track(ctx context.Context, key client.ObjectKey, obj client.Object) error
+
+	// Children returns the synced store for spec, starting its informer on first
+	// use. The first caller's Family holds for every later one.
+	Children(ctx context.Context, spec informers.Spec, family Family) (toolscache.Indexer, error)
+
+	// Saw records that this pass has dealt with a child up to a version, so that
+	// events up to that version wake nobody. version.Gone covers its deletion.
+	Saw(child types.UID, resourceVersion string)
+
+	// Memory holds values for as long as the controller knows the parent's UID.
+	Memory() *sync.Map
+
+	// Namespaces lists what the controller is confined to; empty is everything.
+	Namespaces() []string
+
+	// HasFinalizer reports whether the parent holds this controller's finalizer.
+	HasFinalizer() bool
+}
+
+// Family says how the objects of an informer relate to their parents.
+type Family struct {
+	// Parent names the parent that an event on child wakes. It is asked about the
+	// old and the new state. A parent that the controller does not know by that
+	// UID is ignored.
+	Parent func(child client.Object) (types.UID, bool)
+	// Indexers and Transform are installed before the informer starts.
+	Indexers  toolscache.Indexers
+	Transform toolscache.TransformFunc
+}
+
+// Saver stores the status of obj, which is the whole status that the pass wants
+// so far. It may advance obj's resourceVersion and generation.
+type Saver func(ctx context.Context, obj client.Object) error
+
+// Slot is embedded in a Request. It is zero in a literal, and copied with it.
+type Slot struct {
+	pass Pass
+	save Saver
+}
+
+func (s *Slot) linkSlot() *Slot { return s }
+
+// Request is a *ctrlkit.Request.
+type Request interface{ linkSlot() *Slot }
+
+// PassOf returns the pass of req, or nil for a literal.
+func PassOf(req Request) Pass { return req.linkSlot().pass }
+
+// SetPass ties req to a pass.
+func SetPass(req Request, pass Pass) { req.linkSlot().pass = pass }
+
+// SaverOf returns what req.SaveStatus calls, or nil for a literal.
+func SaverOf(req Request) Saver { return req.linkSlot().save }
+
+// SetSaver replaces what req.SaveStatus calls.
+func SetSaver(req Request, save Saver) { req.linkSlot().save = save }

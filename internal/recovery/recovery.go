@@ -1,0 +1,25 @@
+// Package recovery turns a panic in the author's code into an error.
+package recovery
+
+import (
+	"context"
+	"fmt"
+	"runtime/debug"
+
+	"github.com/go-logr/logr"
+)
+
+// Panic is a recovered panic. It does not unwrap, so that it is never taken for
+// a terminal error.
+type Panic struct{ text string }
+
+func (p *Panic) Error() string { return "panic: " + p.text }
+
+// Into, when deferred, stores a panic in *err. The stack goes to the log alone:
+// it is too long for a condition.
+func Into(ctx context.Context, err *error) {
+	if value := recover(); value != nil {
+		*err = &Panic{text: fmt.Sprint(value)}
+		logr.FromContextOrDiscard(ctx).Error(*err, "Recovered from a panic", "stack", string(debug.Stack()))
+	}
+}
