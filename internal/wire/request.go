@@ -1,0 +1,130 @@
+package wire
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"path"
+	"slices"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apiserver/pkg/endpoints/request"
+)
+
+// Request is one call to the API. kittest.Request has the same fields, and documents them.
+type Request struct {
+	Verb        string
+	Group       string
+	Resource    string
+	Subresource string
+	Namespace   string
+	Name        string
+	PatchType   types.PatchType
+	DryRun      bool
+	URL         url.URL
+	Body        string
+	Code        int
+	Fault       string
+}
+
+// Mutates reports whether the verb is one that changes objects.
+func (r Request) Mutates() bool {
+	return slices.Contains([]string{"create", "update", "patch", "delete", "deletecollection"}, r.Verb)
+}
+
+// IsWrite is Mutates, without the housekeeping that every operator does.
+func (r Request) IsWrite() bool { return r.Mutates() && !Housekeeping(r.Group, r.Resource) }
+
+// Housekeeping reports whether a resource is Events, Leases or an access review.
+func Housekeeping(group, resource string) bool {
+	switch group {
+	case "", "events.k8s.io":
+		return resource == "events"
+	case "coordination.k8s.io", "authorization.k8s.io", "authentication.k8s.io":
+		return true
+	}
+	return false
+}
+
+// Target names the verb and the object, as in "patch widgets/status default/a".
+func (r Request) Target() string {
+	if r.Resource == "" {
+		return r.Verb + " " + r.URL.Path
+	}
+	verb := r.Verb
+	if r.PatchType == types.ApplyYAMLPatchType {
+		verb = "apply"
+	}
+	return strings.TrimSpace(verb + " " + path.Join(r.Resource, r.Subresource) + " " + path.Join(r.Namespace, r.Name))
+}
+
+func (r Request) String() string {
+	s := r.Target()
+	if r.DryRun {
+		s += " (dry run)"
+	}
+	if r.Code != 0 {
+		s += fmt.Sprintf(": %d", r.Code)
+	}
+	if r.Fault != "" {
+		s += " [" + r.Fault + "]"
+	}
+	return s
+}
+
+var paths = request.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")}
+
+// describe consumes the body of req, and returns a copy of req that can be sent.
+func describe(req *http.Request) (Request, *http.Request, error) {
+	var body []byte
+	out := req.Clone(req.Context())
+	if req.Body != nil && req.Body != http.NoBody {
+		defer req.Body.Close()
+		var err error
+		if body, err = io.ReadAll(req.Body); err != nil {
+			return Request{}, nil, err
+		}
+		out.Body = io.NopCloser(bytes.NewReader(body))
+	}
+	info, _ := paths.NewRequestInfo(req) // on an error, info holds what could be read, and the server will object
+	r := Request{
+		Verb: info.Verb, Group: info.APIGroup, Resource: info.Resource, Subresource: info.Subresource,
+		Namespace: info.Namespace, Name: info.Name,
+		DryRun: req.URL.Query().Has("dryRun"), URL: *req.URL, Body: string(body),
+	}
+	if r.Group == "" && r.Resource == "namespaces" {
+		r.Namespace = ""
+	}
+	switch r.Verb {
+	case "create":
+		var object metav1.PartialObjectMetadata
+		if r.Name == "" && decode(body, &object) {
+			r.Name = object.Name
+		}
+	case "delete", "deletecollection":
+		var options metav1.DeleteOptions
+		if decode(body, &options) && len(options.DryRun) > 0 {
+			r.DryRun = true
+		}
+	case "patch":
+		r.PatchType = types.PatchType(req.Header.Get("Content-Type"))
+	}
+	return r, out, nil
+}
+
+// decode reads JSON or protobuf without a scheme. In protobuf, every kind has its metadata as field 1.
+func decode(body []byte, into interface{ Unmarshal([]byte) error }) bool {
+	envelope, isProtobuf := bytes.CutPrefix(body, []byte("k8s\x00"))
+	if !isProtobuf {
+		return json.Unmarshal(body, into) == nil
+	}
+	var unknown runtime.Unknown
+	return unknown.Unmarshal(envelope) == nil && into.Unmarshal(unknown.Raw) == nil
+}

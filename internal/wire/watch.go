@@ -1,0 +1,180 @@
+package wire
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
+)
+
+// Hold keeps back the events of all watches of a resource, open or opened
+// later, until release is called. Holds nest.
+func (t *Tap) Hold(resource string) (release func()) {
+	t.addHold(resource, 1)
+	return sync.OnceFunc(func() { t.addHold(resource, -1) })
+}
+
+func (t *Tap) addHold(resource string, n int) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.holds == nil {
+		t.holds = map[string]int{}
+	}
+	t.holds[resource] += n
+	for s := range t.streams {
+		s.changed.Broadcast()
+	}
+}
+
+// Delayed counts the events that arrived during a hold.
+func (t *Tap) Delayed() int {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.delayed
+}
+
+// Expire ends the open watches of a resource with 410 Gone, drops the events
+// that they have not delivered, and counts the watches.
+func (t *Tap) Expire(resource string) (watches int) {
+	status := encodeStatus(apierrors.NewResourceExpired("kittest: the watch has expired").ErrStatus)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for s := range t.streams {
+		if s.resource == resource && !s.expired {
+			s.events = [][]byte{fmt.Appendf(nil, `{"type":"ERROR","object":%s}`+"\n", status)}
+			s.expired, s.end = true, io.EOF
+			s.changed.Broadcast()
+			watches++
+		}
+	}
+	return watches
+}
+
+// stream is the body of a watch. It passes on whole events, so that one of our
+// own can follow any of them. The tap's mutex guards it.
+type stream struct {
+	tap      *Tap
+	resource string
+	changed  *sync.Cond
+	cancel   func()
+
+	current []byte   // the rest of the event being read
+	events  [][]byte // those after it
+	end     error    // what follows the events
+	expired bool
+	aborted error
+}
+
+func (l *line) watch(r Request, req *http.Request) (*http.Response, error) {
+	req.Header.Set("Accept", onlyJSON(req.Header.Get("Accept")))
+	resp, err := l.next.RoundTrip(req)
+	if err != nil || resp.StatusCode != http.StatusOK {
+		return resp, err
+	}
+	t, upstream := l.tap, resp.Body
+	s := &stream{tap: t, resource: r.Resource, changed: sync.NewCond(&t.mu)}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.streams == nil {
+		t.streams = map[*stream]struct{}{}
+	}
+	t.streams[s] = struct{}{}
+	forgetRequest := context.AfterFunc(req.Context(), func() { s.abort(req.Context().Err()) })
+	forgetLine := context.AfterFunc(l.life, func() { s.abort(io.EOF) })
+	s.cancel = func() {
+		forgetRequest()
+		forgetLine()
+		_ = upstream.Close() // nothing more is wanted from it
+	}
+	go s.pump(upstream)
+	resp.Body = s
+	return resp, nil
+}
+
+// onlyJSON drops the binary encodings from an Accept header. Clients decode by the reply's content type.
+func onlyJSON(accept string) string {
+	kept := slices.DeleteFunc(strings.Split(accept, ","), func(mediaType string) bool {
+		return !strings.HasPrefix(strings.TrimSpace(mediaType), runtime.ContentTypeJSON)
+	})
+	if len(kept) == 0 {
+		return runtime.ContentTypeJSON
+	}
+	return strings.Join(kept, ",")
+}
+
+func (s *stream) pump(upstream io.Reader) {
+	decoder := json.NewDecoder(upstream)
+	for {
+		var event json.RawMessage
+		err := decoder.Decode(&event)
+		if !s.push(event, err) {
+			return
+		}
+	}
+}
+
+func (s *stream) push(event []byte, err error) (more bool) {
+	s.tap.mu.Lock()
+	defer s.tap.mu.Unlock()
+	defer s.changed.Broadcast()
+	if s.end == nil {
+		s.end = err
+	}
+	if s.end != nil {
+		return false
+	}
+	if s.held() {
+		s.tap.delayed++
+	}
+	s.events = append(s.events, append(event, '\n'))
+	return true
+}
+
+func (s *stream) held() bool { return s.tap.holds[s.resource] > 0 && !s.expired }
+
+func (s *stream) Read(p []byte) (int, error) {
+	s.tap.mu.Lock()
+	defer s.tap.mu.Unlock()
+	for {
+		switch {
+		case s.aborted != nil:
+			return 0, s.aborted
+		case len(s.current) > 0:
+			n := copy(p, s.current)
+			s.current = s.current[n:]
+			return n, nil
+		case !s.held() && len(s.events) > 0:
+			s.current, s.events = s.events[0], s.events[1:]
+		case !s.held() && s.end != nil:
+			return 0, s.end
+		default:
+			s.changed.Wait()
+		}
+	}
+}
+
+func (s *stream) Close() error {
+	s.abort(io.EOF)
+	return nil
+}
+
+func (s *stream) abort(reason error) {
+	s.tap.mu.Lock()
+	first := s.aborted == nil
+	if first {
+		s.aborted = reason
+		delete(s.tap.streams, s)
+		s.changed.Broadcast()
+	}
+	s.tap.mu.Unlock()
+	if first {
+		s.cancel()
+	}
+}

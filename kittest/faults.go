@@ -1,0 +1,72 @@
+package kittest
+
+import (
+	"testing"
+	"time"
+
+	"github.com/ctrlkit/ctrlkit/internal/wire"
+)
+
+// Fault is something that happens to the operator's requests.
+type Fault struct {
+	// Match picks the requests. The default is Request.IsWrite. Calls never overlap.
+	Match func(Request) bool
+	// Times is how many requests are struck. The default is 1; -1 is all, until Remove.
+	Times int
+
+	// Refuse answers with this HTTP status, from 400 to 599, and the server sees nothing.
+	Refuse int
+	// LoseReply lets the server act, and gives the operator a network error.
+	LoseReply bool
+	// Before runs just before the request is sent, and After between the
+	// server's answer and the operator's seeing it. The request waits for them.
+	// They run on the operator's goroutine, so they must not call t.Fatal.
+	Before, After func()
+}
+
+// Injection is a Fault in force.
+type Injection struct {
+	injection *wire.Injection
+	cluster   *Cluster
+}
+
+// Inject applies a fault to the operator's requests from now on. It panics if Refuse is not an error status.
+func (c *Cluster) Inject(f Fault) *Injection {
+	if f.Refuse != 0 && (f.Refuse < 400 || f.Refuse > 599) {
+		panic("kittest: Fault.Refuse must be an HTTP status from 400 to 599")
+	}
+	if f.Match == nil {
+		f.Match = Request.IsWrite
+	}
+	return &Injection{cluster: c, injection: c.tap.Inject(wire.Fault{
+		Match: func(r wire.Request) bool { return f.Match(Request(r)) },
+		Times: f.Times, Refuse: f.Refuse, LoseReply: f.LoseReply, Before: f.Before, After: f.After,
+	})}
+}
+
+// Fired counts the requests that the fault has struck.
+func (in *Injection) Fired() int { return in.injection.Fired() }
+
+// Remove spares all later requests.
+func (in *Injection) Remove() { in.injection.Remove() }
+
+// Wait returns once the fault has struck a request and that request has ended.
+func (in *Injection) Wait(t testing.TB) {
+	t.Helper()
+	select {
+	case <-in.injection.Done():
+	case <-time.After(in.cluster.timeout):
+		t.Fatalf("kittest: the fault struck no request within %v; the operator's last requests:\n%s",
+			in.cluster.timeout, lastLines(in.cluster.Requests(), 20))
+	}
+}
+
+// HoldWatches makes the operator's cache of a resource, such as "configmaps",
+// fall behind: its watches deliver nothing until release is called. Gets and
+// lists still work. An informer that starts meanwhile may not sync until then.
+func (c *Cluster) HoldWatches(resource string) (release func()) { return c.tap.Hold(resource) }
+
+// ExpireWatches ends the operator's open watches of a resource with 410 Gone,
+// so that its informers list again, and counts them. Events that HoldWatches
+// has kept back are lost; release the hold afterwards.
+func (c *Cluster) ExpireWatches(resource string) int { return c.tap.Expire(resource) }
