@@ -1,0 +1,147 @@
+package dag
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/go-logr/logr"
+	"go.opentelemetry.io/otel/attribute"
+	"k8s.io/apimachinery/pkg/util/resourceversion"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/ctrlkit/ctrlkit"
+	"github.com/ctrlkit/ctrlkit/internal/link"
+	"github.com/ctrlkit/ctrlkit/internal/recovery"
+	"github.com/ctrlkit/ctrlkit/internal/status"
+	"github.com/ctrlkit/ctrlkit/internal/telemetry"
+)
+
+const stepName = attribute.Key("step.name")
+
+var errExited = errors.New("its goroutine exited without returning")
+
+// call is one step's CreateOrUpdate or Delete, on a goroutine of its own.
+type call[T client.Object] struct {
+	*walk[T]
+	step     int
+	turn     turn
+	tornDown bool
+	saw      view
+}
+
+func (c *call[T]) run(ctx context.Context) {
+	n, path := &c.nodes[c.step], telemetry.PathCreateOrUpdate
+	if c.tornDown {
+		path = telemetry.PathDelete
+	}
+	ctx, span := telemetry.Start(ctx, "step "+n.Name, stepName.String(n.Name), telemetry.Path.String(path))
+	if log, err := logr.FromContext(ctx); err == nil {
+		ctx = logr.NewContext(ctx, log.WithValues("step", n.Name))
+	}
+	req := *c.req
+	link.SetSaver(&req, c.save)
+	r := result{step: c.step, err: errExited, after: c.saw}
+	// Deferred, so that runtime.Goexit, as from t.Fatal, does not hang the pass.
+	defer func() {
+		_, pending := r.action.Pending()
+		span.SetAttributes(telemetry.Outcome.String(telemetry.OutcomeOf(pending, r.err)))
+		telemetry.End(span, r.err)
+		c.ended <- r
+	}()
+
+	var err error
+	if req.Object, err = c.objectWith(c.saw.tree); err != nil {
+		r.err = err
+		return
+	}
+	generation := req.Object.GetGeneration()
+	r.action, r.err = c.invoke(ctx, &req)
+	if err := c.keepStatus(ctx, req.Object, generation, &r); err != nil {
+		r.err = joinErrors([]error{r.err, err})
+	}
+}
+
+func (c *call[T]) invoke(ctx context.Context, req *ctrlkit.Request[T]) (action ctrlkit.Action, err error) {
+	defer recovery.Into(ctx, &err)
+	if err := ctx.Err(); err != nil {
+		return action, fmt.Errorf("not started: %w", err)
+	}
+	if !c.tornDown {
+		return c.nodes[c.step].Run.CreateOrUpdate(ctx, req)
+	}
+	action, err = c.nodes[c.step].Run.Delete(ctx, req)
+	if _, pending := action.Pending(); !pending && action != ctrlkit.Done() {
+		action = withMessage(action, "not deleted yet")
+	}
+	return action, err
+}
+
+// keepStatus records what the step did to its copy, however it ended.
+func (c *call[T]) keepStatus(ctx context.Context, obj T, generation int64, r *result) (err error) {
+	defer recovery.Into(ctx, &err)
+	tree, err := status.Of(obj)
+	if err != nil {
+		return err
+	}
+	if tree == nil {
+		tree = status.Tree{}
+	}
+	c.setCondition(tree, c.step, c.tornDown, generation, r.action, r.err)
+	c.adopt(obj)
+	after, clash := c.ledger.record(c.turn, c.nodes[c.step].Name, c.saw, tree)
+	r.after, r.clashed = after, clash != nil
+	return nil
+}
+
+// save is the step's SaveStatus. It stores the changes of all steps so far, since
+// a status with this step's alone would undo what the others have saved.
+func (c *call[T]) save(ctx context.Context, obj client.Object) error {
+	tree, err := status.Of(obj)
+	if err != nil {
+		return err
+	}
+	c.saving <- struct{}{}
+	defer func() { <-c.saving }()
+
+	c.adopt(obj)
+	_, clash := c.ledger.record(c.turn, c.nodes[c.step].Name, c.saw, tree)
+	whole := c.ledger.whole()
+	outer := *c.req
+	if outer.Object, err = c.objectWith(whole); err != nil {
+		return err
+	}
+	upToDate := obj.GetResourceVersion() == outer.Object.GetResourceVersion()
+	if err := outer.SaveStatus(ctx); err != nil {
+		return err
+	}
+	c.ledger.setStored(whole)
+	c.adopt(outer.Object)
+	// On an older copy the new version would let an Update undo what it lacks.
+	if upToDate {
+		obj.SetResourceVersion(outer.Object.GetResourceVersion())
+		obj.SetGeneration(outer.Object.GetGeneration())
+	}
+	return clash
+}
+
+// objectWith returns a private copy of the object that has the given status.
+func (w *walk[T]) objectWith(tree status.Tree) (T, error) {
+	obj := (*w.newest.Load()).DeepCopyObject().(T)
+	return obj, status.Set(obj, tree)
+}
+
+// adopt makes obj the source of later copies if it has come back from a write, so
+// that a later step's own write meets no conflict with this pass.
+func (w *walk[T]) adopt(obj client.Object) {
+	for {
+		known := w.newest.Load()
+		if obj.GetResourceVersion() == (*known).GetResourceVersion() || obj.GetUID() != (*known).GetUID() {
+			return
+		}
+		order, err := resourceversion.CompareResourceVersion(obj.GetResourceVersion(), (*known).GetResourceVersion())
+		if err != nil || order < 0 || w.newest.CompareAndSwap(known, new(obj.DeepCopyObject().(T))) {
+			return
+		}
+	}
+}

@@ -1,0 +1,217 @@
+// Package dag builds a reconciler out of steps that depend on each other, and
+// takes them down in reverse.
+//
+// A step starts as soon as the steps that it comes after are finished in this
+// pass, so independent steps run concurrently. A step that is pending, fails or
+// panics holds back its dependents and nothing else. Each step works on its own
+// copy of the object, with the status changes of the steps before it.
+//
+// Every step runs on every pass: it must be safe to repeat, and its Delete must
+// count what is absent as deleted. A Delete that is never Done keeps the steps
+// before it from being deleted.
+package dag
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/ctrlkit/ctrlkit"
+	"github.com/ctrlkit/ctrlkit/internal/status"
+)
+
+// Step is one part of a [Graph].
+type Step[T client.Object] struct {
+	// Name identifies the step in After, errors, conditions and spans.
+	Name string
+	// After names the steps that must finish first, and that are deleted later.
+	After []string
+	// Run does the work. It may be another Graph.
+	Run ctrlkit.Reconciler[T]
+	// TearDownIf, while true, gives this step and its dependents Delete instead of
+	// CreateOrUpdate, on every pass. It sees the status changes of the steps
+	// before it, and is asked even if they are pending or failed.
+	TearDownIf func(T) bool
+	// Condition is an optional condition type that reports this step's outcome.
+	Condition string
+}
+
+// Graph is a [ctrlkit.Reconciler] that runs steps in the order of their
+// dependencies. It does not change after [New], and is safe for concurrent use.
+type Graph[T client.Object] struct {
+	// nodes has every step after its dependencies.
+	nodes      []node[T]
+	conditions []string
+}
+
+type node[T client.Object] struct {
+	Step[T]
+	dependencies, dependents []int
+	// conditions has the step's own and, if it is a graph, those of its steps.
+	conditions []string
+}
+
+// New checks the steps and returns their graph. The error lists every step with
+// no name or no Run, every name or condition used twice, every unknown name in
+// After, and the path of a cycle.
+func New[T client.Object](steps []Step[T]) (*Graph[T], error) {
+	byName, nameErr := indexByName(steps)
+	order, cycleErr := sortSteps(steps, byName)
+	if err := errors.Join(nameErr, checkSteps(steps, byName), cycleErr); err != nil {
+		return nil, fmt.Errorf("invalid graph: %w", err)
+	}
+	g := &Graph[T]{nodes: make([]node[T], len(steps))}
+	position := make(map[string]int, len(steps))
+	for i, declared := range order {
+		n := node[T]{Step: steps[declared], conditions: conditionsOf(steps[declared])}
+		for _, name := range n.After {
+			n.dependencies = append(n.dependencies, position[name])
+		}
+		slices.Sort(n.dependencies)
+		n.dependencies, n.After = slices.Compact(n.dependencies), nil
+		for _, dependency := range n.dependencies {
+			g.nodes[dependency].dependents = append(g.nodes[dependency].dependents, i)
+		}
+		g.nodes[i], position[n.Name] = n, i
+		g.conditions = append(g.conditions, n.conditions...)
+	}
+	return g, nil
+}
+
+// CreateOrUpdate runs the steps and merges their actions. The errors are joined,
+// name their step, and are terminal only if all of them are.
+func (g *Graph[T]) CreateOrUpdate(ctx context.Context, req *ctrlkit.Request[T]) (ctrlkit.Action, error) {
+	// Delete makes no such check: a condition is no reason to keep an object.
+	if len(g.conditions) > 0 && !status.HoldsConditions(req.Object) {
+		return ctrlkit.Done(), reconcile.TerminalError(fmt.Errorf(
+			"%T cannot hold the condition %q: give its status a conditions list of metav1.Condition, or clear the step's Condition",
+			req.Object, g.conditions[0]))
+	}
+	return g.walk(ctx, req, false)
+}
+
+// Delete deletes each step once all its dependents are deleted, and is Done when
+// all are. A step's RequeueAfter counts as Pending.
+func (g *Graph[T]) Delete(ctx context.Context, req *ctrlkit.Request[T]) (ctrlkit.Action, error) {
+	return g.walk(ctx, req, true)
+}
+
+var mermaidEscapes = strings.NewReplacer(`#`, "#35;", `"`, "#34;", `&`, "#38;", `<`, "#60;", `>`, "#62;", "`", "#96;", "%", "#37;", "\n", " ", "\r", " ")
+
+// Mermaid draws the graph as a Mermaid flowchart, with arrows in the order of
+// creation. A step that is a graph is drawn as a box around its own steps.
+func (g *Graph[T]) Mermaid() string {
+	var out strings.Builder
+	out.WriteString("flowchart TD\n")
+	g.draw(&out, "s", "  ")
+	return out.String()
+}
+
+func (g *Graph[T]) draw(out *strings.Builder, prefix, indent string) {
+	for i, n := range g.nodes {
+		id, label := fmt.Sprint(prefix, i), mermaidEscapes.Replace(n.Name)
+		if inner, ok := n.Run.(*Graph[T]); ok {
+			fmt.Fprintf(out, "%ssubgraph %s[\"%s\"]\n", indent, id, label)
+			inner.draw(out, id+"_", indent+"  ")
+			fmt.Fprintf(out, "%send\n", indent)
+		} else {
+			fmt.Fprintf(out, "%s%s[\"%s\"]\n", indent, id, label)
+		}
+	}
+	for i, n := range g.nodes {
+		for _, dependency := range n.dependencies {
+			fmt.Fprintf(out, "%s%s%d --> %s%d\n", indent, prefix, dependency, prefix, i)
+		}
+	}
+}
+
+func indexByName[T client.Object](steps []Step[T]) (map[string]int, error) {
+	var errs []error
+	byName := make(map[string]int, len(steps))
+	for i, step := range steps {
+		if first, taken := byName[step.Name]; taken {
+			errs = append(errs, fmt.Errorf("duplicate step %q, at index %d and %d: rename one", step.Name, first, i))
+		} else if step.Name == "" {
+			errs = append(errs, fmt.Errorf("the step at index %d has no Name", i))
+		} else {
+			byName[step.Name] = i
+		}
+	}
+	return byName, errors.Join(errs...)
+}
+
+func checkSteps[T client.Object](steps []Step[T], byName map[string]int) error {
+	var errs []error
+	keeper := map[string]string{}
+	for _, step := range steps {
+		if run := reflect.ValueOf(step.Run); !run.IsValid() || run.Kind() == reflect.Pointer && run.IsNil() {
+			errs = append(errs, fmt.Errorf("step %q has a nil Run: set it, to ctrlkit.Funcs{} if it has nothing to do", step.Name))
+		}
+		for _, name := range step.After {
+			if _, known := byName[name]; !known {
+				errs = append(errs, fmt.Errorf("step %q comes after unknown step %q: add that step or correct After", step.Name, name))
+			}
+		}
+		for _, condition := range conditionsOf(step) {
+			if problems := validation.IsQualifiedName(condition); len(problems) > 0 {
+				errs = append(errs, fmt.Errorf("step %q has the invalid Condition %q: %s", step.Name, condition, problems[0]))
+			} else if other, taken := keeper[condition]; taken {
+				errs = append(errs, fmt.Errorf("steps %q and %q both keep the condition %q: give each its own", other, step.Name, condition))
+			}
+			keeper[condition] = step.Name
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func conditionsOf[T client.Object](step Step[T]) []string {
+	var conditions []string
+	if inner, ok := step.Run.(*Graph[T]); ok && inner != nil {
+		conditions = slices.Clone(inner.conditions)
+	}
+	if step.Condition != "" {
+		conditions = append(conditions, step.Condition)
+	}
+	return conditions
+}
+
+// sortSteps puts each step after its dependencies, and otherwise keeps the order.
+func sortSteps[T client.Object](steps []Step[T], byName map[string]int) ([]int, error) {
+	var order []int
+	var path []string
+	entered, sorted := make([]bool, len(steps)), make([]bool, len(steps))
+	var visit func(i int) error
+	visit = func(i int) error {
+		if sorted[i] {
+			return nil
+		}
+		path = append(path, steps[i].Name)
+		if entered[i] {
+			cycle := path[slices.Index(path, steps[i].Name):]
+			return fmt.Errorf("cycle %s, where each step comes after the next: remove one of these from After", strings.Join(cycle, " -> "))
+		}
+		entered[i] = true
+		for _, name := range steps[i].After {
+			if dependency, known := byName[name]; known {
+				if err := visit(dependency); err != nil {
+					return err
+				}
+			}
+		}
+		path, order, sorted[i] = path[:len(path)-1], append(order, i), true
+		return nil
+	}
+	for i := range steps {
+		if err := visit(i); err != nil {
+			return nil, err
+		}
+	}
+	return order, nil
+}

@@ -1,0 +1,149 @@
+package dag
+
+import (
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/ctrlkit/ctrlkit"
+	"github.com/ctrlkit/ctrlkit/internal/status"
+)
+
+// report hands the outcome of all steps to the graph's own request.
+func (w *walk[T]) report() (ctrlkit.Action, error) {
+	tree, generation := w.ledger.whole(), w.req.Object.GetGeneration()
+	var actions []ctrlkit.Action
+	var errs []error
+	for step, s := range w.states {
+		n := &w.nodes[step]
+		switch {
+		case s.result == nil:
+			w.setHeldBack(tree, step, generation)
+		case s.result.err != nil:
+			w.setCondition(tree, step, s.tornDown, generation, s.result.action, s.result.err)
+			err := fmt.Errorf("step %q: %w", n.Name, s.result.err)
+			if s.tornDown && !w.deleting {
+				err = retried{err} // a failed Delete is always retried
+			}
+			errs = append(errs, err)
+		case s.result.action != ctrlkit.Done():
+			actions = append(actions, named(s.result.action, n.Name))
+		}
+	}
+	for _, c := range w.ledger.allClashes() {
+		errs = append(errs, c.err)
+		for _, t := range []turn{c.first, c.second} {
+			step := min(t, 2*len(w.nodes)-1-t)
+			w.setCondition(tree, step, w.states[step].tornDown, generation, ctrlkit.Done(), c.err)
+		}
+	}
+	if newest := *w.newest.Load(); newest.GetResourceVersion() != w.req.Object.GetResourceVersion() {
+		// In place: the caller may hold the same pointer.
+		reflect.ValueOf(w.req.Object).Elem().Set(reflect.ValueOf(newest).Elem())
+	}
+	return ctrlkit.Merge(actions...), joinErrors(append(errs, status.Set(w.req.Object, tree)))
+}
+
+// setCondition reports the outcome of a step that had its turn.
+func (w *walk[T]) setCondition(tree status.Tree, step int, tornDown bool, generation int64, action ctrlkit.Action, err error) {
+	n := &w.nodes[step]
+	message, pending := action.Pending()
+	condition := metav1.Condition{Type: n.Condition, Status: metav1.ConditionFalse, Message: message, ObservedGeneration: generation}
+	switch {
+	case err != nil && tornDown:
+		condition.Reason, condition.Message = status.ReasonDeleteFailed, err.Error()
+	case err != nil:
+		condition.Reason, condition.Message = status.ReasonFailed, err.Error()
+	case pending && tornDown:
+		condition.Reason = status.ReasonDeleting
+	case pending:
+		condition.Reason = status.ReasonPending
+	case w.deleting:
+		condition.Reason = status.ReasonDeleted
+	case tornDown:
+		// Removed, or it would outlive a retired step for good.
+		for _, conditionType := range n.conditions {
+			tree.RemoveCondition(conditionType)
+		}
+		return
+	default:
+		condition.Status, condition.Reason = metav1.ConditionTrue, status.ReasonReconciled
+	}
+	if n.Condition != "" {
+		tree.SetCondition(condition)
+	}
+}
+
+// setHeldBack reports which step another is waiting for.
+func (w *walk[T]) setHeldBack(tree status.Tree, step int, generation int64) {
+	n := &w.nodes[step]
+	if len(n.conditions) == 0 {
+		return
+	}
+	reason, format, awaited := status.ReasonPending, "waiting for step %q", n.dependencies
+	if w.states[step].tornDown {
+		reason, format, awaited = status.ReasonDeleting, "waiting for step %q to be deleted", n.dependents
+	}
+	blocker := awaited[slices.IndexFunc(awaited, func(i int) bool { return !w.states[i].result.finished() })]
+	for _, conditionType := range n.conditions {
+		tree.SetCondition(metav1.Condition{
+			Type: conditionType, Status: metav1.ConditionFalse, ObservedGeneration: generation,
+			Reason: reason, Message: fmt.Sprintf(format, w.nodes[blocker].Name),
+		})
+	}
+}
+
+// named says in a pending action's message which step it came from.
+func named(action ctrlkit.Action, step string) ctrlkit.Action {
+	message, pending := action.Pending()
+	if !pending {
+		return action
+	}
+	if message == "" {
+		message = "pending"
+	}
+	return withMessage(action, step+": "+message)
+}
+
+// withMessage returns a pending action with the timing of the given one.
+func withMessage(action ctrlkit.Action, message string) ctrlkit.Action {
+	delay, timed := action.Delay()
+	if !timed {
+		return ctrlkit.Pending(message, 0)
+	}
+	if delay == 0 {
+		delay = -1 // to Pending, 0 is not "at once"
+	}
+	// Merging in an untimed Pending changes nothing only if one is in it already,
+	// along with its bound of Backoff.Max.
+	if untimed := ctrlkit.Pending("", 0); ctrlkit.Merge(action, untimed) == action {
+		return ctrlkit.Merge(ctrlkit.Pending(message, delay), untimed)
+	}
+	return ctrlkit.Pending(message, delay)
+}
+
+func isTerminal(err error) bool { return errors.Is(err, reconcile.TerminalError(nil)) }
+
+// joinErrors is errors.Join, but terminal only if all the errors are.
+func joinErrors(errs []error) error {
+	errs = slices.DeleteFunc(errs, func(err error) bool { return err == nil })
+	if slices.ContainsFunc(errs, func(err error) bool { return !isTerminal(err) }) {
+		for i, err := range errs {
+			if isTerminal(err) {
+				errs[i] = retried{err}
+			}
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// retried hides that an error is terminal, and nothing else about it. With an
+// Unwrap method errors.Is would find that out.
+type retried struct{ error }
+
+func (r retried) Is(target error) bool { return !isTerminal(target) && errors.Is(r.error, target) }
+func (r retried) As(target any) bool   { return errors.As(r.error, target) }
