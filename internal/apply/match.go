@@ -1,0 +1,165 @@
+package apply
+
+import (
+	"slices"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+)
+
+// Matches reports whether live is still what applying the sealed body under
+// manager made it, so that no write is needed.
+//
+// The digest tells whether the body changed. The server's managedFields tell
+// whether live did: whoever changes or removes a field takes it from its manager.
+// Comparing values instead would take defaults, respelled quantities and the work
+// of admission webhooks for drift; it is the fallback where live has no
+// managedFields.
+func Matches(body, live *unstructured.Unstructured, manager string) bool {
+	if digest := digestOf(body); digest == "" || digest != digestOf(live) {
+		return false
+	}
+	if isSecret(body) && !sameSecretData(body, live) {
+		return false
+	}
+	m := matcher{entries: entriesOf(live), sameVersion: body.Object["apiVersion"] == live.Object["apiVersion"]}
+	if len(m.entries) == 0 {
+		return !m.sameVersion || contains(body.Object, live.Object)
+	}
+	var owned fieldSet
+	for _, e := range m.entries {
+		if e.by(manager) && (owned == nil || e.applied()) {
+			owned = e.fields()
+		}
+	}
+	m.path = make([]string, 0, 16)
+	for name, want := range body.Object {
+		if name != "apiVersion" && !m.field(name, want, live.Object[name], owned) {
+			return false
+		}
+	}
+	return true
+}
+
+func sameSecretData(body, live *unstructured.Unstructured) bool {
+	want, _ := body.Object["data"].(map[string]any)
+	have, _ := live.Object["data"].(map[string]any)
+	for key, value := range want {
+		if stored, ok := have[key]; !ok || stored != value && (stored != nil || value != "") {
+			return false
+		}
+	}
+	return true
+}
+
+type matcher struct {
+	entries     []entry
+	sameVersion bool     // else the live values have another shape, and say nothing
+	path        []string // fieldSet keys down to the value at hand
+}
+
+func (m *matcher) field(name string, want, have any, parent fieldSet) bool {
+	owned, _ := parent["f:"+name].(fieldSet)
+	switch want.(type) {
+	case nil:
+		return true
+	case map[string]any, []any:
+		return m.descend("f:"+name, want, have, owned)
+	default:
+		return owned != nil || equal(want, have)
+	}
+}
+
+func (m *matcher) descend(step string, want, have any, owned fieldSet) bool {
+	m.path = append(m.path, step)
+	defer func() { m.path = m.path[:len(m.path)-1] }()
+	switch want := want.(type) {
+	case map[string]any:
+		return m.object(want, have, owned)
+	case []any:
+		return m.list(want, have, owned)
+	default:
+		return true
+	}
+}
+
+func (m *matcher) object(want map[string]any, have any, owned fieldSet) bool {
+	switch {
+	case owned == nil && !claimsNothing(want):
+		return equal(want, have)
+	case owned != nil && len(owned) == 0:
+		// Either atomic and ours, or all that is left after its fields were taken.
+		return !m.sameVersion || contains(want, have)
+	}
+	fields, _ := have.(map[string]any)
+	for name, value := range want {
+		if !m.field(name, value, fields[name], owned) {
+			return false
+		}
+	}
+	return true
+}
+
+func (m *matcher) list(want []any, have any, owned fieldSet) bool {
+	items, _ := have.([]any)
+	switch {
+	case owned == nil && len(want) == 0:
+		return len(items) == 0 || !m.ownedWhole()
+	case owned == nil:
+		return equal(want, have)
+	case len(owned) == 0:
+		return !m.sameVersion || len(items) >= len(want)
+	}
+	last := -1
+	for i, e := range elementsFor(want, owned) {
+		if e.name == "" {
+			if !slices.ContainsFunc(items, func(item any) bool { return equal(want[i], item) }) {
+				return false
+			}
+			continue
+		}
+		if !e.keyed {
+			continue
+		}
+		var item any
+		if at := slices.IndexFunc(items, func(item any) bool { return e.is(item, false) }); at >= 0 {
+			if at < last {
+				return false // order has no owner, but matters to init containers and variables
+			}
+			item, last = items[at], at
+		}
+		fields, _ := owned[e.name].(fieldSet)
+		if !m.descend(e.name, want[i], item, fields) {
+			return false
+		}
+	}
+	return true
+}
+
+// ownedWhole reports whether some manager holds the value at hand as an atom.
+func (m *matcher) ownedWhole() bool {
+	return slices.ContainsFunc(m.entries, func(e entry) bool {
+		set := e.fields()
+		for _, step := range m.path {
+			set, _ = set[step].(fieldSet)
+		}
+		return set != nil && len(set) == 0
+	})
+}
+
+// claimsNothing reports whether value holds only empty lists, which leave no
+// trace in managedFields unless they are atomic.
+func claimsNothing(value any) bool {
+	switch value := value.(type) {
+	case []any:
+		return len(value) == 0
+	case map[string]any:
+		for _, item := range value {
+			if !claimsNothing(item) {
+				return false
+			}
+		}
+		return len(value) > 0
+	default:
+		return false
+	}
+}
