@@ -50,9 +50,12 @@ func (c *call[T]) run(ctx context.Context) {
 		c.ended <- r
 	}()
 
-	var err error
-	if req.Object, err = c.objectWith(c.saw.tree); err != nil {
-		r.err = err
+	err := ctx.Err()
+	if err == nil {
+		req.Object, err = c.objectWith(c.saw.tree)
+	}
+	if err != nil {
+		r.err, r.unstarted = fmt.Errorf("not started: %w", err), true
 		return
 	}
 	generation := req.Object.GetGeneration()
@@ -64,9 +67,6 @@ func (c *call[T]) run(ctx context.Context) {
 
 func (c *call[T]) invoke(ctx context.Context, req *ctrlkit.Request[T]) (action ctrlkit.Action, err error) {
 	defer recovery.Into(ctx, &err)
-	if err := ctx.Err(); err != nil {
-		return action, fmt.Errorf("not started: %w", err)
-	}
 	if !c.tornDown {
 		return c.nodes[c.step].Run.CreateOrUpdate(ctx, req)
 	}
@@ -87,7 +87,7 @@ func (c *call[T]) keepStatus(ctx context.Context, obj T, generation int64, r *re
 	if tree == nil {
 		tree = status.Tree{}
 	}
-	c.setCondition(tree, c.step, c.tornDown, generation, r.action, r.err)
+	c.setCondition(tree, c.tornDown, generation, r)
 	c.adopt(obj)
 	after, clash := c.ledger.record(c.turn, c.nodes[c.step].Name, c.saw, tree)
 	r.after, r.clashed = after, clash != nil

@@ -24,7 +24,7 @@ func (w *walk[T]) report() (ctrlkit.Action, error) {
 		case s.result == nil:
 			w.setHeldBack(tree, step, generation)
 		case s.result.err != nil:
-			w.setCondition(tree, step, s.tornDown, generation, s.result.action, s.result.err)
+			w.setCondition(tree, s.tornDown, generation, s.result)
 			err := fmt.Errorf("step %q: %w", n.Name, s.result.err)
 			if s.tornDown && !w.deleting {
 				err = retried{err} // a failed Delete is always retried
@@ -38,7 +38,7 @@ func (w *walk[T]) report() (ctrlkit.Action, error) {
 		errs = append(errs, c.err)
 		for _, t := range []turn{c.first, c.second} {
 			step := min(t, 2*len(w.nodes)-1-t)
-			w.setCondition(tree, step, w.states[step].tornDown, generation, ctrlkit.Done(), c.err)
+			w.setCondition(tree, w.states[step].tornDown, generation, &result{step: step, err: c.err})
 		}
 	}
 	if newest := *w.newest.Load(); newest.GetResourceVersion() != w.req.Object.GetResourceVersion() {
@@ -49,10 +49,10 @@ func (w *walk[T]) report() (ctrlkit.Action, error) {
 }
 
 // setCondition reports the outcome of a step that had its turn.
-func (w *walk[T]) setCondition(tree status.Tree, step int, tornDown bool, generation int64, action ctrlkit.Action, err error) {
-	n := &w.nodes[step]
-	message, pending := action.Pending()
-	condition := metav1.Condition{Type: n.Condition, Status: metav1.ConditionFalse, Message: message, ObservedGeneration: generation}
+func (w *walk[T]) setCondition(tree status.Tree, tornDown bool, generation int64, r *result) {
+	n, err := &w.nodes[r.step], r.err
+	message, pending := r.action.Pending()
+	condition := metav1.Condition{Status: metav1.ConditionFalse, Message: message, ObservedGeneration: generation}
 	switch {
 	case err != nil && tornDown:
 		condition.Reason, condition.Message = status.ReasonDeleteFailed, err.Error()
@@ -73,8 +73,11 @@ func (w *walk[T]) setCondition(tree status.Tree, step int, tornDown bool, genera
 	default:
 		condition.Status, condition.Reason = metav1.ConditionTrue, status.ReasonReconciled
 	}
-	if n.Condition != "" {
-		tree.SetCondition(condition)
+	for _, condition.Type = range n.conditions {
+		// A nested graph that ran has set its own.
+		if r.unstarted || condition.Type == n.Condition {
+			tree.SetCondition(condition)
+		}
 	}
 }
 

@@ -50,7 +50,9 @@ type result struct {
 	err    error
 	// clashed holds back dependents; the clash itself is reported once for both steps.
 	clashed bool
-	after   view
+	// unstarted marks an error that came before the step's own code could run.
+	unstarted bool
+	after     view
 }
 
 func (r *result) finished() bool {
@@ -108,7 +110,7 @@ func (w *walk[T]) decide(ctx context.Context, step int) {
 	}
 	switch {
 	case err != nil:
-		s.result = &result{step: step, err: err}
+		s.result = &result{step: step, err: err, unstarted: true}
 	case s.tornDown && s.undeleted == 0:
 		w.start(ctx, step, s.forward)
 	case !s.tornDown && free:
