@@ -1,0 +1,126 @@
+// Package memcluster answers the Kubernetes REST API from memory, behind a *rest.Config.
+//
+// It opens no socket and starts no goroutine, so an unmodified controller-runtime manager
+// runs on it, also inside testing/synctest. Call [New] inside the bubble that uses the cluster.
+//
+// It keeps the API server's rules for resource versions, generations, finalizers, status,
+// field management and custom resource schemas. It also collects garbage, empties deleted
+// namespaces and establishes CRDs, each before the request that caused the work returns.
+//
+// It has no authorization, no admission and no workload controllers, and it neither defaults
+// nor fully validates the specs of built-in kinds. A request that it cannot answer as a real
+// server would gets status 501 and a message that says so.
+package memcluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
+)
+
+// Options describes a new cluster. The zero value gives one with the built-in kinds.
+type Options struct {
+	// Scheme holds the caller's Go types. As on a real server, only a CRD makes a kind
+	// exist: the scheme lets a 404 name the kinds whose CRDs are missing. It may be nil.
+	Scheme *runtime.Scheme
+
+	// CRDs are established before New returns. More can be created through the API.
+	CRDs []*apiextensionsv1.CustomResourceDefinition
+}
+
+// Cluster is an in-memory Kubernetes API. It is safe for concurrent use.
+type Cluster struct {
+	scheme *runtime.Scheme
+
+	// mu makes each request, with all that follows from it, one atomic step. Nothing waits while holding it.
+	mu         sync.Mutex
+	closed     bool
+	version    uint64 // of the latest write
+	kinds      map[schema.GroupVersionResource]*kind
+	tables     map[schema.GroupResource]*table
+	dependents map[types.UID]map[location]struct{} // by the UID of their owner
+	watchers   map[*watcher]struct{}
+	unsettled  []change          // writes that the built-in controllers have yet to see
+	issued     map[string]uint64 // how many UIDs or names each seed has given
+}
+
+var errClosed = errors.New("memcluster: the cluster is closed")
+
+// New returns a cluster that holds the standard namespaces and opts.CRDs.
+func New(opts Options) (*Cluster, error) {
+	c := &Cluster{
+		scheme:     opts.Scheme,
+		version:    1,
+		kinds:      map[schema.GroupVersionResource]*kind{},
+		tables:     map[schema.GroupResource]*table{},
+		dependents: map[types.UID]map[location]struct{}{},
+		watchers:   map[*watcher]struct{}{},
+		issued:     map[string]uint64{},
+	}
+	for _, k := range builtinKinds() {
+		c.serve(k)
+	}
+	for _, name := range []string{metav1.NamespaceDefault, corev1.NamespaceNodeLease, metav1.NamespacePublic, metav1.NamespaceSystem} {
+		if err := c.seed(namespaces, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}); err != nil {
+			return nil, fmt.Errorf("memcluster: creating namespace %s: %w", name, err)
+		}
+	}
+	for i, crd := range opts.CRDs {
+		if crd == nil {
+			return nil, fmt.Errorf("memcluster: Options.CRDs[%d] is nil", i)
+		}
+		crd = crd.DeepCopy()
+		crd.ResourceVersion = "" // it may have been read from another cluster
+		if err := c.seed(definitions, crd); err != nil {
+			return nil, fmt.Errorf("memcluster: Options.CRDs[%d]: %w", i, err)
+		}
+	}
+	return c, nil
+}
+
+func (c *Cluster) seed(resource schema.GroupResource, typed runtime.Object) error {
+	r := &request{kind: c.tables[resource].kind, manager: serverManager}
+	obj, err := r.kind.fromTyped(typed)
+	if err != nil {
+		return err
+	}
+	if _, err := c.create(r, obj); err != nil {
+		return err
+	}
+	c.settle()
+	return nil
+}
+
+// Config returns a new configuration for clients of the cluster, without a rate limit.
+// It can be copied, and its transport wrapped with Wrap.
+func (c *Cluster) Config() *rest.Config {
+	return &rest.Config{
+		Host:      "http://memcluster.invalid",
+		Transport: transport{c},
+		QPS:       -1,
+		// A copy that has lost Transport must not go looking for the host.
+		Dial: func(context.Context, string, string) (net.Conn, error) {
+			return nil, errors.New("memcluster has no socket: keep the Transport of its rest.Config, and add to it with Wrap")
+		},
+	}
+}
+
+// Close ends every watch and fails every later request. It may be called more than once.
+func (c *Cluster) Close() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.closed = true
+	for w := range c.watchers {
+		c.endWatch(w)
+	}
+}

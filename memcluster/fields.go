@@ -1,0 +1,165 @@
+package memcluster
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"sync"
+
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	crdapply "k8s.io/apiextensions-apiserver/pkg/client/applyconfiguration"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/managedfields"
+	"k8s.io/client-go/applyconfigurations"
+	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
+	"sigs.k8s.io/structured-merge-diff/v6/typed"
+)
+
+// The field managers of the writes that the cluster makes itself.
+const (
+	serverManager     = "kube-apiserver"
+	controllerManager = "kube-controller-manager"
+)
+
+// fieldManagers returns the source of k's field managers, which builds each on first use.
+func fieldManagers(k *kind) func(string) (*managedfields.FieldManager, error) {
+	var built sync.Map
+	return func(subresource string) (*managedfields.FieldManager, error) {
+		if manager, ok := built.Load(subresource); ok {
+			return manager.(*managedfields.FieldManager), nil
+		}
+		ignored := map[fieldpath.APIVersion]*fieldpath.Set{}
+		for _, version := range k.versions {
+			ignored[fieldpath.APIVersion(version.gvk.GroupVersion().String())] = version.ignoredFields(subresource)
+		}
+		a := adapter{k}
+		manager, err := managedfields.NewDefaultCRDFieldManager(a, a, a, a, k.gvk, k.gvk.GroupVersion(), subresource, fieldpath.NewExcludeFilterSetMap(ignored))
+		if err != nil {
+			return nil, err
+		}
+		built.Store(subresource, manager)
+		return manager, nil
+	}
+}
+
+// ignoredFields are those that a write to the subresource cannot change, and so does not come to own.
+func (k *kind) ignoredFields(subresource string) *fieldpath.Set {
+	var paths []string
+	switch {
+	case subresource == "status" && k.custom != nil:
+		paths = []string{"metadata", "spec"}
+	case subresource == "status":
+		paths = append([]string{"spec"}, k.keptByStatus...)
+	case k.hasStatus:
+		paths = []string{"status"}
+	}
+	set := fieldpath.NewSet()
+	for _, path := range paths {
+		var elements fieldpath.Path
+		for _, name := range splitPath(path) {
+			elements = append(elements, fieldpath.PathElement{FieldName: &name})
+		}
+		set.Insert(elements)
+	}
+	return set
+}
+
+// trackUpdate records in obj which of its fields the request changed.
+func trackUpdate(r *request, live, obj *object) (*object, error) {
+	manager, err := r.kind.fieldManager(r.subresource)
+	if err != nil {
+		return nil, err
+	}
+	tracked, err := manager.Update(live, obj, r.manager)
+	if err != nil {
+		// An object that does not fit its schema must stay writable. UpdateNoErrors would log this.
+		obj.SetManagedFields(live.GetManagedFields())
+		return obj, nil
+	}
+	return tracked.(*object), nil
+}
+
+// sameButForTimes reports whether a and b differ in nothing but the times of their managed fields.
+func sameButForTimes(a, b *object) bool {
+	return reflect.DeepEqual(withoutTimes(a), withoutTimes(b))
+}
+
+func withoutTimes(obj *object) map[string]any {
+	meta, _ := obj.Object["metadata"].(map[string]any)
+	entries, ok := meta["managedFields"].([]any)
+	if !ok {
+		return obj.Object
+	}
+	content, meta, entries := maps.Clone(obj.Object), maps.Clone(meta), slices.Clone(entries)
+	for i := range entries {
+		entry, _ := entries[i].(map[string]any)
+		entry = maps.Clone(entry)
+		delete(entry, "time")
+		entries[i] = entry
+	}
+	meta["managedFields"], content["metadata"] = entries, meta
+	return content
+}
+
+// adapter gives a field manager the conversions that it needs among the versions of a kind.
+type adapter struct{ kind *kind }
+
+func (a adapter) version(gv schema.GroupVersion) (*kind, error) {
+	for _, k := range a.kind.versions {
+		if k.gvk.GroupVersion() == gv {
+			return k, nil
+		}
+	}
+	// This error makes the field manager drop the entries of a version that is gone.
+	return nil, runtime.NewNotRegisteredErrForKind("memcluster", gv.WithKind(a.kind.gvk.Kind))
+}
+
+func (a adapter) ObjectToTyped(obj runtime.Object, opts ...typed.ValidationOptions) (*typed.TypedValue, error) {
+	k, err := a.version(obj.GetObjectKind().GroupVersionKind().GroupVersion())
+	switch {
+	case err != nil:
+		return nil, err
+	case k.custom != nil:
+		return k.custom.MergeType().FromUnstructured(obj.(*object).Object, opts...)
+	case k.gvk.Group == apiextensionsv1.GroupName:
+		return crdapply.NewTypeConverter(builtinScheme()).ObjectToTyped(obj, opts...)
+	}
+	return applyconfigurations.NewTypeConverter(builtinScheme()).ObjectToTyped(obj, opts...)
+}
+
+func (adapter) TypedToObject(value *typed.TypedValue) (runtime.Object, error) {
+	content, ok := value.AsValue().Unstructured().(map[string]any)
+	if !ok {
+		return nil, errors.New("the merged value is not an object")
+	}
+	return &object{Object: content}, nil
+}
+
+func (a adapter) ConvertToVersion(in runtime.Object, target runtime.GroupVersioner) (runtime.Object, error) {
+	gv, ok := target.(schema.GroupVersion)
+	if !ok {
+		return nil, fmt.Errorf("cannot convert to %v", target)
+	}
+	if in.GetObjectKind().GroupVersionKind().GroupVersion() == gv {
+		return in, nil
+	}
+	k, err := a.version(gv)
+	if err != nil {
+		return nil, err
+	}
+	return k.convert(in.(*object)), nil
+}
+
+func (a adapter) New(schema.GroupVersionKind) (runtime.Object, error) { return a.kind.empty() }
+
+// Default does nothing, because the result of an apply is decoded like any other body.
+func (adapter) Default(runtime.Object) {}
+
+func (adapter) Convert(_, _, _ any) error { return errors.ErrUnsupported }
+
+func (adapter) ConvertFieldLabel(schema.GroupVersionKind, string, string) (string, string, error) {
+	return "", "", errors.ErrUnsupported
+}

@@ -1,0 +1,204 @@
+package memcluster
+
+import (
+	"fmt"
+	"maps"
+	"strings"
+
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	apivalidation "k8s.io/apimachinery/pkg/api/validation"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/managedfields"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	kjson "sigs.k8s.io/json"
+
+	"github.com/ctrlkit/ctrlkit/internal/memschema"
+)
+
+// kind describes one version of a resource. It never changes once built, and clusters share it.
+type kind struct {
+	gvk                        schema.GroupVersionKind
+	plural, singular, listKind string
+	shortNames, categories     []string
+	clusterScoped              bool
+	hasStatus                  bool
+	scale                      *apiextensionsv1.CustomResourceSubresourceScale
+	selectable                 map[string]string // field selector labels beyond metadata, to their paths
+
+	stored   *kind   // the version that is stored, which may be this one
+	versions []*kind // all that share the storage
+	hidden   bool    // not served
+	webhook  bool    // converting between versions takes a webhook
+
+	custom *memschema.Schema // nil for a built-in kind
+
+	// The rest are the habits in which built-in kinds differ from one another.
+	validName       apivalidation.ValidateNameFunc
+	generation      []string // the paths whose change raises it; none: the kind has no generation
+	immutable       []string
+	keptByStatus    []string // what a status write cannot change, besides the spec
+	emptyStatus     map[string]any
+	validate        func(obj, old *object) field.ErrorList // old is nil on create
+	needsVersion    bool                                   // an update must carry a resourceVersion
+	createsOnUpdate bool
+	createsStatus   bool // a create keeps the status that it was sent
+	returnsDeleted  bool // a delete answers with the object, not a Status
+	orphans         bool // the default propagation policy is Orphan
+	uncollected     bool // the garbage collector ignores it
+	anyFinalizer    bool // a finalizer needs no domain
+	unenforced      bool // a real server acts on such objects when it admits others
+
+	fieldManager func(subresource string) (*managedfields.FieldManager, error)
+}
+
+func (k *kind) resource() schema.GroupResource {
+	return schema.GroupResource{Group: k.gvk.Group, Resource: k.plural}
+}
+
+// empty returns what a create is compared with to find the fields that it sets.
+func (k *kind) empty() (*object, error) {
+	obj := &object{Object: map[string]any{}}
+	if k.custom == nil {
+		typed, err := builtinScheme().New(k.gvk)
+		if err != nil {
+			return nil, err
+		}
+		if obj.Object, err = runtime.DefaultUnstructuredConverter.ToUnstructured(typed); err != nil {
+			return nil, err
+		}
+	}
+	obj.SetGroupVersionKind(k.gvk)
+	return obj, nil
+}
+
+// decode reads JSON into the form that is stored, and lists the unknown and repeated fields.
+func (k *kind) decode(data []byte) (*object, []error, error) {
+	var stated metav1.TypeMeta
+	if err := kjson.UnmarshalCaseSensitivePreserveInts(data, &stated); err != nil {
+		return nil, nil, err
+	}
+	if k.custom != nil {
+		return k.decodeCustom(data, stated)
+	}
+	if stated.Kind != "" && stated.Kind != k.gvk.Kind || stated.APIVersion != "" && stated.APIVersion != k.gvk.GroupVersion().String() {
+		return nil, nil, k.mismatch(stated.GroupVersionKind())
+	}
+	typed, err := builtinScheme().New(k.gvk)
+	if err != nil {
+		return nil, nil, err
+	}
+	stray, err := kjson.UnmarshalStrict(data, typed)
+	if err != nil {
+		return nil, nil, err
+	}
+	obj, err := k.fromTyped(typed)
+	return obj, stray, err
+}
+
+func (k *kind) decodeCustom(data []byte, stated metav1.TypeMeta) (*object, []error, error) {
+	// Another kind in the right version gets as far as validation, as on a real server.
+	if stated.Kind == "" || stated.APIVersion != k.gvk.GroupVersion().String() {
+		return nil, nil, k.mismatch(stated.GroupVersionKind())
+	}
+	obj := &object{}
+	stray, err := kjson.UnmarshalStrict(data, &obj.Object)
+	if err != nil {
+		return nil, nil, err
+	}
+	unknown, err := k.custom.Coerce(obj.Object)
+	for _, path := range unknown {
+		stray = append(stray, fmt.Errorf("unknown field %q", path))
+	}
+	return obj, stray, err
+}
+
+func (k *kind) mismatch(got schema.GroupVersionKind) error {
+	return fmt.Errorf("the body has apiVersion %q and kind %q, but the URL is for %q and %q", got.GroupVersion(), got.Kind, k.gvk.GroupVersion(), k.gvk.Kind)
+}
+
+// fromTyped consumes a built-in object.
+func (k *kind) fromTyped(typed runtime.Object) (*object, error) {
+	setDefaults(typed)
+	content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(typed)
+	if err != nil {
+		return nil, err
+	}
+	obj := &object{Object: content}
+	obj.SetGroupVersionKind(k.gvk)
+	return obj, nil
+}
+
+// view returns r as a reader of this version sees it. The result must not be changed.
+func (k *kind) view(r *record) *object {
+	if r.writtenAs == k {
+		return r.obj
+	}
+	return k.convert(r.obj)
+}
+
+// convert returns a copy of obj in this version, pruned and defaulted by today's schema.
+func (k *kind) convert(obj *object) *object {
+	out := obj.DeepCopy()
+	if from := obj.GroupVersionKind(); from.Group != k.gvk.Group {
+		renameEventFields(out, k.gvk.Group)
+	}
+	out.SetGroupVersionKind(k.gvk)
+	if k.custom != nil {
+		// What no longer fits the schema is still served, so that it can be repaired.
+		_, _ = k.custom.Coerce(out.Object)
+	}
+	return out
+}
+
+// withVersion returns a copy of obj that shares all but its metadata.
+func withVersion(obj *object, version uint64) *object {
+	out := &object{Object: maps.Clone(obj.Object)}
+	meta, _ := obj.Object["metadata"].(map[string]any)
+	out.Object["metadata"] = maps.Clone(meta)
+	out.SetResourceVersion(formatVersion(version))
+	return out
+}
+
+// valueAt returns what obj holds at a dotted path, or nil.
+func valueAt(obj *object, path string) any {
+	value, _, _ := unstructured.NestedFieldNoCopy(obj.Object, splitPath(path)...)
+	return value
+}
+
+// setValue puts a copy of a JSON value at a dotted path. A nil value removes the field.
+func setValue(obj *object, path string, value any) {
+	if value == nil {
+		unstructured.RemoveNestedField(obj.Object, splitPath(path)...)
+		return
+	}
+	// This fails only below a value that is no map, and validation reports that one.
+	_ = unstructured.SetNestedField(obj.Object, value, splitPath(path)...)
+}
+
+func splitPath(path string) []string { return strings.Split(strings.TrimPrefix(path, "."), ".") }
+
+func fieldPath(path string) *field.Path {
+	parts := splitPath(path)
+	return field.NewPath(parts[0], parts[1:]...)
+}
+
+// typedAs converts a stored object of a built-in kind. That cannot fail: it was decoded from the same type.
+func typedAs[T any](obj *object) *T {
+	typed := new(T)
+	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(obj.Object, typed); err != nil {
+		panic(fmt.Sprintf("memcluster: a stored %s does not decode: %v", obj.GetKind(), err))
+	}
+	return typed
+}
+
+// untyped is the reverse of typedAs, for a pointer to an API struct.
+func untyped(typed any) map[string]any {
+	content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(typed)
+	if err != nil {
+		panic(fmt.Sprintf("memcluster: %T does not encode: %v", typed, err))
+	}
+	return content
+}

@@ -1,0 +1,83 @@
+package memcluster_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"testing"
+
+	"github.com/go-logr/logr"
+	"go.uber.org/goleak"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/yaml"
+
+	"github.com/ctrlkit/ctrlkit/internal/controlplane"
+	"github.com/ctrlkit/ctrlkit/internal/testapi"
+	"github.com/ctrlkit/ctrlkit/memcluster"
+)
+
+var plane struct {
+	once    sync.Once
+	running *controlplane.Plane
+	err     error
+}
+
+func TestMain(m *testing.M) {
+	log.SetLogger(logr.Discard())
+	// The second handler sleeps by the real clock, which is years ahead of a bubble's.
+	utilruntime.ErrorHandlers = utilruntime.ErrorHandlers[:1]
+	code := m.Run()
+	var err error
+	if plane.running != nil {
+		err = plane.running.Stop()
+	}
+	if code == 0 {
+		err = errors.Join(err, goleak.Find())
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		code = 1
+	}
+	os.Exit(code)
+}
+
+func testCRDs() []*apiextensionsv1.CustomResourceDefinition {
+	manifest, err := os.ReadFile("testdata/gadgets.yaml")
+	utilruntime.Must(err)
+	gadgets := &apiextensionsv1.CustomResourceDefinition{}
+	utilruntime.Must(yaml.UnmarshalStrict(manifest, gadgets))
+	return append(testapi.CRDs(), gadgets)
+}
+
+// realCluster returns the control plane that all tests share.
+func realCluster(t testing.TB) *rest.Config {
+	t.Helper()
+	plane.once.Do(func() {
+		plane.running, plane.err = controlplane.Start(context.Background(), controlplane.Options{CRDs: testCRDs(), Collector: true})
+	})
+	if _, missing := errors.AsType[*controlplane.NotFoundError](plane.err); missing && os.Getenv("CI") == "" {
+		t.Skip(plane.err)
+	}
+	check(t, plane.err)
+	return plane.running.Config()
+}
+
+func memoryCluster(t testing.TB) *rest.Config {
+	t.Helper()
+	cluster, err := memcluster.New(memcluster.Options{Scheme: testapi.Scheme(), CRDs: testCRDs()})
+	check(t, err)
+	t.Cleanup(cluster.Close)
+	return cluster.Config()
+}
+
+func check(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}

@@ -1,0 +1,150 @@
+package memcluster
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+
+	jsonpatch "gopkg.in/evanphx/json-patch.v4"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/strategicpatch"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/apimachinery/pkg/util/yaml"
+)
+
+func (r *request) readPatchOptions() (force bool, err error) {
+	patchType := types.PatchType(r.mediaType)
+	known := patchType == types.JSONPatchType || patchType == types.MergePatchType || patchType == types.ApplyYAMLPatchType ||
+		patchType == types.StrategicMergePatchType && r.kind.custom == nil
+	if !known {
+		return false, r.unsupportedMediaType()
+	}
+	var opts metav1.PatchOptions
+	if err := r.readQuery(&opts); err != nil {
+		return false, err
+	}
+	if err := invalidOptions("PatchOptions", metavalidation.ValidatePatchOptions(&opts, patchType)); err != nil {
+		return false, err
+	}
+	return opts.Force != nil && *opts.Force, r.readWriteOptions("PatchOptions")
+}
+
+func (c *Cluster) servePatch(r *request) (reply, error) {
+	force, err := r.readPatchOptions()
+	if err != nil {
+		return reply{}, err
+	}
+	current := c.lookup(r.locate(r.name))
+	var obj *object
+	switch isApply := types.PatchType(r.mediaType) == types.ApplyYAMLPatchType; {
+	case isApply && current != nil:
+		if obj, err = r.apply(r.kind.view(current), force); err == nil {
+			obj, err = c.replace(r, current, obj)
+		}
+	case isApply && r.subresource == "":
+		if obj, err = c.createByApply(r, force); err == nil {
+			return reply{http.StatusCreated, r.present(obj)}, nil
+		}
+	case current != nil:
+		obj, err = c.patch(r, current)
+	default:
+		err = r.notFound()
+	}
+	if err != nil {
+		return reply{}, err
+	}
+	return reply{http.StatusOK, r.present(obj)}, nil
+}
+
+func (c *Cluster) patch(r *request, current *record) (*object, error) {
+	data, err := r.patched(r.kind.view(current).Object, r.kind.gvk)
+	if err != nil {
+		return nil, err
+	}
+	obj, err := r.decode(data)
+	if err != nil {
+		return nil, apierrors.NewInvalid(schema.GroupKind{}, "", field.ErrorList{field.Invalid(field.NewPath("patch"), field.OmitValueType{}, err.Error())})
+	}
+	if err := r.place(obj); err != nil {
+		return nil, err
+	}
+	return c.update(r, current, obj)
+}
+
+// patched returns the JSON of target, which is of kind gvk, after any patch but an apply.
+func (r *request) patched(target any, gvk schema.GroupVersionKind) ([]byte, error) {
+	original, err := json.Marshal(target)
+	if err != nil {
+		return nil, err
+	}
+	if types.PatchType(r.mediaType) == types.JSONPatchType {
+		patch, err := jsonpatch.DecodePatch(r.body)
+		if err != nil {
+			return nil, badRequest(err)
+		}
+		data, err := patch.Apply(original)
+		if err != nil {
+			// A real server does not say which operation failed, so no client may come to rely on it.
+			return nil, apierrors.NewGenericServerResponse(http.StatusUnprocessableEntity, "", schema.GroupResource{}, "", "", 0, false)
+		}
+		return data, nil
+	}
+	if err := json.Unmarshal(r.body, &map[string]any{}); err != nil {
+		return nil, apierrors.NewBadRequest(fmt.Sprintf("error decoding patch: %v", err))
+	}
+	if types.PatchType(r.mediaType) == types.MergePatchType {
+		data, err := jsonpatch.MergePatch(original, r.body)
+		return data, badRequest(err)
+	}
+	typed, err := builtinScheme().New(gvk)
+	if err != nil {
+		return nil, err
+	}
+	return strategicpatch.StrategicMergePatch(original, r.body, typed)
+}
+
+func (c *Cluster) createByApply(r *request, force bool) (*object, error) {
+	empty, err := r.kind.empty()
+	if err != nil {
+		return nil, err
+	}
+	obj, err := r.apply(empty, force)
+	if err != nil {
+		return nil, err
+	}
+	if uid := obj.GetUID(); uid != "" {
+		return nil, r.conflict("uid mismatch: the provided object specified uid %s, and no existing object was found", uid)
+	}
+	obj.SetResourceVersion("")
+	return c.insert(r, obj)
+}
+
+// apply merges the body into live, which it leaves unchanged.
+func (r *request) apply(live *object, force bool) (*object, error) {
+	intent := &object{Object: map[string]any{}}
+	if err := yaml.Unmarshal(r.body, &intent.Object); err != nil {
+		return nil, apierrors.NewBadRequest(fmt.Sprintf("error decoding YAML: %v", err))
+	}
+	manager, err := r.kind.fieldManager(r.subresource)
+	if err != nil {
+		return nil, err
+	}
+	// The result shares parts of the live object and is then edited, hence the copy.
+	merged, err := manager.Apply(live.DeepCopy(), intent, r.manager, force)
+	if err != nil {
+		return nil, err
+	}
+	data, err := json.Marshal(merged)
+	if err != nil {
+		return nil, err
+	}
+	obj, _, err := r.kind.decode(data)
+	if err != nil {
+		return nil, err
+	}
+	return obj, r.place(obj)
+}

@@ -1,0 +1,231 @@
+package memcluster
+
+import (
+	"cmp"
+	"fmt"
+	"mime"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metascheme "k8s.io/apimachinery/pkg/apis/meta/internalversion/scheme"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"sigs.k8s.io/yaml"
+)
+
+// request is a call on a resource, by a client or by one of the built-in controllers.
+type request struct {
+	kind                         *kind
+	namespace, name, subresource string
+
+	query        url.Values
+	body         []byte
+	mediaType    string
+	metadataOnly bool // the client asked for PartialObjectMetadata
+
+	manager         string
+	dryRun          bool
+	fieldValidation string
+
+	warnings []string
+}
+
+func (r *request) locate(name string) location {
+	return location{r.kind.stored.resource(), r.namespace, name}
+}
+
+func (r *request) warn(format string, args ...any) {
+	r.warnings = append(r.warnings, fmt.Sprintf(format, args...))
+}
+
+func (r *request) notFound() error { return apierrors.NewNotFound(r.kind.resource(), r.name) }
+
+func (r *request) conflict(format string, args ...any) error {
+	return apierrors.NewConflict(r.kind.resource(), r.name, fmt.Errorf(format, args...))
+}
+
+// route finds what the segments of a path after the group and version refer to.
+func (c *Cluster) route(r *request, gv schema.GroupVersion, segments []string) error {
+	if segments[0] == "watch" {
+		return unsupported("the /watch/ path prefix; use ?watch=true")
+	}
+	if len(segments) > 2 && segments[0] == "namespaces" && segments[2] != "status" && segments[2] != "finalize" {
+		r.namespace, segments = segments[1], segments[2:]
+	}
+	if r.kind = c.kinds[gv.WithResource(segments[0])]; r.kind == nil {
+		return c.unknownResource(gv, segments[0])
+	}
+	if len(segments) > 1 {
+		r.name = segments[1]
+		r.subresource = strings.Join(segments[2:], "/")
+	}
+	k := r.kind
+	switch {
+	case k.clusterScoped && r.namespace != "", !k.clusterScoped && r.namespace == "" && r.name != "":
+		return errNoSuchPath
+	case k.webhook && k != k.stored:
+		return unsupported("conversion webhooks; use the stored version of %s, %s", k.resource(), k.stored.gvk.Version)
+	case r.subresource == "" || slices.Contains(k.subresources(), r.subresource):
+		return nil
+	case k.custom != nil:
+		return r.notFound()
+	case r.subresource == "status" || r.subresource == "scale":
+		return errNoSuchPath
+	}
+	return unsupported("the subresource %s/%s", k.plural, r.subresource)
+}
+
+func (k *kind) subresources() []string {
+	var names []string
+	if k.resource() == namespaces {
+		names = append(names, "finalize")
+	}
+	if k.scale != nil {
+		names = append(names, "scale")
+	}
+	if k.hasStatus {
+		names = append(names, "status")
+	}
+	return names
+}
+
+// negotiate picks the first form of answer that the client accepts. It is always JSON,
+// which client-go decodes even when it prefers protobuf.
+func (r *request) negotiate(accept string) error {
+	for clause := range strings.SplitSeq(cmp.Or(accept, "*/*"), ",") {
+		mediaType, params, err := mime.ParseMediaType(clause)
+		if err != nil || !slices.Contains([]string{runtime.ContentTypeJSON, "application/*", "*/*"}, mediaType) {
+			continue
+		}
+		switch params["as"] {
+		case "":
+			return nil
+		case "PartialObjectMetadata", "PartialObjectMetadataList":
+			r.metadataOnly = true
+			return nil
+		}
+	}
+	return failure(http.StatusNotAcceptable, metav1.StatusReasonNotAcceptable, "memcluster does not support answers in %q; accept application/json", accept)
+}
+
+func (r *request) readQuery(into runtime.Object) error {
+	if err := metascheme.ParameterCodec.DecodeParameters(r.query, metav1.SchemeGroupVersion, into); err != nil {
+		return apierrors.NewBadRequest(err.Error())
+	}
+	return nil
+}
+
+func invalidOptions(name string, errs field.ErrorList) error {
+	if len(errs) == 0 {
+		return nil
+	}
+	return apierrors.NewInvalid(schema.GroupKind{Group: metav1.GroupName, Kind: name}, "", errs)
+}
+
+// readWriteOptions reads the options that create, update and patch share.
+func (r *request) readWriteOptions(name string) error {
+	var opts metav1.UpdateOptions
+	if err := r.readQuery(&opts); err != nil {
+		return err
+	}
+	r.manager = cmp.Or(opts.FieldManager, r.manager)
+	r.dryRun = len(opts.DryRun) > 0
+	r.fieldValidation = opts.FieldValidation
+	return invalidOptions(name, metavalidation.ValidateUpdateOptions(&opts))
+}
+
+// managerOf returns the field manager of a client that names none.
+func managerOf(userAgent string) string {
+	product, _, _ := strings.Cut(cmp.Or(userAgent, "Go-http-client"), "/")
+	var name strings.Builder
+	for _, letter := range product {
+		if name.Len()+utf8.RuneLen(letter) > metavalidation.FieldManagerMaxLength {
+			break
+		}
+		if unicode.IsPrint(letter) {
+			name.WriteRune(letter)
+		}
+	}
+	return name.String()
+}
+
+// jsonBody returns the body as JSON, in whichever encoding it came.
+func (r *request) jsonBody() ([]byte, error) {
+	switch {
+	case r.mediaType == "" || r.mediaType == runtime.ContentTypeJSON:
+		return r.body, nil
+	case r.mediaType == runtime.ContentTypeYAML:
+		data, err := yaml.YAMLToJSON(r.body)
+		return data, badRequest(err)
+	case r.mediaType == runtime.ContentTypeProtobuf && (r.kind == nil || r.kind.custom == nil):
+		typed, gvk, err := protobuf.NewSerializer(builtinScheme(), builtinScheme()).Decode(r.body, nil, nil)
+		if err != nil {
+			return nil, badRequest(err)
+		}
+		typed.GetObjectKind().SetGroupVersionKind(*gvk)
+		return marshal(typed)
+	}
+	return nil, r.unsupportedMediaType()
+}
+
+func (r *request) unsupportedMediaType() error {
+	return failure(http.StatusUnsupportedMediaType, metav1.StatusReasonUnsupportedMediaType, "the body of the request was in an unknown format: %s is not accepted here", r.mediaType)
+}
+
+// readObject decodes the body of a create or an update.
+func (r *request) readObject() (*object, error) {
+	data, err := r.jsonBody()
+	if err != nil {
+		return nil, err
+	}
+	obj, err := r.decode(data)
+	if err != nil {
+		return nil, apierrors.NewBadRequest(fmt.Sprintf("%s in version %q cannot be handled as a %[1]s: %[3]v", r.kind.gvk.Kind, r.kind.gvk.Version, err))
+	}
+	return obj, r.place(obj)
+}
+
+// decode treats unknown fields as the request's fieldValidation says.
+func (r *request) decode(data []byte) (*object, error) {
+	obj, stray, err := r.kind.decode(data)
+	switch {
+	case err != nil:
+		return nil, err
+	case len(stray) > 0 && r.fieldValidation == metav1.FieldValidationStrict:
+		return nil, runtime.NewStrictDecodingError(stray)
+	case r.fieldValidation != metav1.FieldValidationIgnore:
+		for _, err := range stray {
+			r.warn("%v", err)
+		}
+	}
+	return obj, nil
+}
+
+// place checks that obj belongs where the URL puts it.
+func (r *request) place(obj *object) error {
+	if namespace := obj.GetNamespace(); namespace != "" && r.namespace != "" && namespace != r.namespace {
+		return apierrors.NewBadRequest("the namespace of the provided object does not match the namespace sent on the request")
+	}
+	obj.SetNamespace(r.namespace)
+	if r.name != "" && obj.GetName() != r.name {
+		return apierrors.NewBadRequest(fmt.Sprintf("the name of the object (%s) does not match the name on the URL (%s)", obj.GetName(), r.name))
+	}
+	return nil
+}
+
+// present returns obj in the form that the client asked for.
+func (r *request) present(obj *object) map[string]any {
+	if !r.metadataOnly {
+		return obj.Object
+	}
+	return map[string]any{"apiVersion": metav1.SchemeGroupVersion.String(), "kind": "PartialObjectMetadata", "metadata": obj.Object["metadata"]}
+}

@@ -1,0 +1,208 @@
+package memcluster
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"io"
+	"time"
+
+	"k8s.io/apimachinery/pkg/apis/meta/internalversion"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
+)
+
+// bookmarkDelay is how long a watch may trail the cluster's version before it is told.
+const bookmarkDelay = time.Minute
+
+type event struct {
+	Type   watch.EventType `json:"type"`
+	Object any             `json:"object"`
+}
+
+// watcher is the body of a watch response. The client's own Read does the waiting,
+// on channels and timers only, which is what lets fake time pass under synctest.
+type watcher struct {
+	cluster  *Cluster
+	request  *request
+	opts     *internalversion.ListOptions
+	from     uint64    // changes up to this version are not reported
+	deadline time.Time // zero: none
+	wake     chan struct{}
+
+	// Guarded by the cluster's lock.
+	queue      []event
+	bookmarkAt time.Time // zero while the client knows the latest version
+	ended      bool
+
+	// The reader's own.
+	ctx    context.Context
+	detach func() bool
+	unread bytes.Buffer
+}
+
+func (c *Cluster) watch(r *request, opts *internalversion.ListOptions) (*watcher, error) {
+	from, err := parseVersion(opts.ResourceVersion)
+	if err != nil {
+		return nil, err
+	}
+	w := &watcher{cluster: c, request: r, opts: opts, from: from, wake: make(chan struct{}, 1)}
+	if seconds := opts.TimeoutSeconds; seconds != nil && *seconds > 0 {
+		w.deadline = time.Now().Add(time.Duration(*seconds) * time.Second)
+	}
+	t := c.tables[r.kind.stored.resource()]
+	streamingList := opts.SendInitialEvents != nil && *opts.SendInitialEvents
+	switch {
+	case streamingList || opts.SendInitialEvents == nil && from == 0:
+		if _, err := c.reached(opts.ResourceVersion); err != nil {
+			return w.fail(err), nil
+		}
+		for _, rec := range t.at(c.version, r.namespace) {
+			if r.selects(opts, rec) {
+				w.push(watch.Added, r.kind.view(rec))
+			}
+		}
+		if streamingList && opts.AllowWatchBookmarks {
+			w.pushBookmark(map[string]string{metav1.InitialEventsAnnotationKey: "true"})
+		}
+	case from == 0:
+	case from < t.oldest:
+		return w.fail(expired(from, t.oldest)), nil
+	default:
+		for _, ch := range t.since(from) {
+			w.offer(ch)
+		}
+	}
+	c.watchers[w] = struct{}{}
+	return w, nil
+}
+
+func (w *watcher) fail(err error) *watcher {
+	w.queue, w.ended = []event{{watch.Error, statusOf(err)}}, true
+	return w
+}
+
+// offer reports a change as this watch sees it: an object that enters or leaves its selectors is added or deleted.
+func (w *watcher) offer(ch change) {
+	if ch.version <= w.from {
+		return
+	}
+	r := w.request
+	ours := ch.resource == r.kind.stored.resource()
+	switch was, is := ours && r.selects(w.opts, ch.before), ours && r.selects(w.opts, ch.after); {
+	case was && is:
+		w.push(watch.Modified, r.kind.view(ch.after))
+	case is:
+		w.push(watch.Added, r.kind.view(ch.after))
+	case was:
+		w.push(watch.Deleted, withVersion(r.kind.view(ch.before), ch.version))
+	case w.opts.AllowWatchBookmarks && w.bookmarkAt.IsZero():
+		w.bookmarkAt = time.Now().Add(bookmarkDelay)
+		w.notify()
+	}
+}
+
+func (w *watcher) push(what watch.EventType, obj *object) {
+	w.queue = append(w.queue, event{what, w.request.present(obj)})
+	w.bookmarkAt = time.Time{}
+	w.notify()
+}
+
+func (w *watcher) pushBookmark(annotations map[string]string) {
+	obj := &object{}
+	obj.SetGroupVersionKind(w.request.kind.gvk)
+	obj.SetResourceVersion(formatVersion(max(w.cluster.version, w.from)))
+	obj.SetAnnotations(annotations)
+	w.push(watch.Bookmark, obj)
+}
+
+func (w *watcher) notify() {
+	select {
+	case w.wake <- struct{}{}:
+	default:
+	}
+}
+
+// endWatch lets the client read what is queued, and then the end of the stream.
+func (c *Cluster) endWatch(w *watcher) {
+	delete(c.watchers, w)
+	w.ended = true
+	w.notify()
+}
+
+// open ties the watch to the context of its request.
+func (w *watcher) open(ctx context.Context) io.ReadCloser {
+	w.ctx, w.detach = ctx, context.AfterFunc(ctx, w.abandon)
+	return w
+}
+
+func (w *watcher) abandon() {
+	w.cluster.mu.Lock()
+	defer w.cluster.mu.Unlock()
+	w.queue = nil
+	w.cluster.endWatch(w)
+}
+
+// Close ends the watch, and any Read that is waiting.
+func (w *watcher) Close() error {
+	w.detach()
+	w.abandon()
+	return nil
+}
+
+// Read waits for the next events.
+func (w *watcher) Read(p []byte) (int, error) {
+	for w.unread.Len() == 0 {
+		events, ended, alarm := w.take()
+		if err := w.ctx.Err(); err != nil {
+			return 0, err
+		}
+		for _, e := range events {
+			if err := json.NewEncoder(&w.unread).Encode(e); err != nil {
+				return 0, err
+			}
+		}
+		switch {
+		case len(events) > 0:
+		case ended:
+			return 0, io.EOF
+		default:
+			w.sleep(alarm)
+		}
+	}
+	return w.unread.Read(p)
+}
+
+// take empties the queue, and says when to look again if nothing else happens.
+func (w *watcher) take() (events []event, ended bool, alarm time.Time) {
+	w.cluster.mu.Lock()
+	defer w.cluster.mu.Unlock()
+	due := func(t time.Time) bool { return !w.ended && !t.IsZero() && !time.Now().Before(t) }
+	timedOut := due(w.deadline)
+	if due(w.bookmarkAt) || timedOut && w.opts.AllowWatchBookmarks {
+		w.pushBookmark(nil)
+	}
+	if timedOut {
+		w.cluster.endWatch(w)
+	}
+	alarm = w.deadline
+	if !w.bookmarkAt.IsZero() && (alarm.IsZero() || w.bookmarkAt.Before(alarm)) {
+		alarm = w.bookmarkAt
+	}
+	events, w.queue = w.queue, nil
+	return events, w.ended, alarm
+}
+
+// sleep also ends with the request's context, through abandon.
+func (w *watcher) sleep(alarm time.Time) {
+	var ring <-chan time.Time
+	if !alarm.IsZero() {
+		timer := time.NewTimer(time.Until(alarm))
+		defer timer.Stop()
+		ring = timer.C
+	}
+	select {
+	case <-w.wake:
+	case <-ring:
+	}
+}

@@ -1,0 +1,306 @@
+package memcluster
+
+import (
+	"errors"
+	"maps"
+	"net/http"
+	"reflect"
+	"slices"
+	"strconv"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+)
+
+func (c *Cluster) serveCreate(r *request) (reply, error) {
+	if err := r.readWriteOptions("CreateOptions"); err != nil {
+		return reply{}, err
+	}
+	obj, err := r.readObject()
+	if err != nil {
+		return reply{}, err
+	}
+	if obj, err = c.create(r, obj); err != nil {
+		return reply{}, err
+	}
+	return reply{http.StatusCreated, r.present(obj)}, nil
+}
+
+func (c *Cluster) serveUpdate(r *request) (reply, error) {
+	if err := r.readWriteOptions("UpdateOptions"); err != nil {
+		return reply{}, err
+	}
+	obj, err := r.readObject()
+	if err != nil {
+		return reply{}, err
+	}
+	current := c.lookup(r.locate(r.name))
+	if err := r.checkUID(obj, current); err != nil {
+		return reply{}, err
+	}
+	if current == nil {
+		if !r.kind.createsOnUpdate || r.subresource != "" {
+			return reply{}, r.notFound()
+		}
+		obj.SetResourceVersion("")
+		if obj, err = c.create(r, obj); err != nil {
+			return reply{}, err
+		}
+		return reply{http.StatusCreated, r.present(obj)}, nil
+	}
+	if obj, err = c.update(r, current, obj); err != nil {
+		return reply{}, err
+	}
+	return reply{http.StatusOK, r.present(obj)}, nil
+}
+
+// checkUID treats a UID in the body of an update as a precondition.
+func (r *request) checkUID(obj *object, current *record) error {
+	stored := ""
+	if current != nil {
+		stored = string(current.obj.GetUID())
+	}
+	if uid := string(obj.GetUID()); uid != "" && uid != stored {
+		return r.conflict("Precondition failed: UID in precondition: %s, UID in object meta: %s", uid, stored)
+	}
+	return nil
+}
+
+// create tracks the fields of obj and inserts it.
+func (c *Cluster) create(r *request, obj *object) (*object, error) {
+	empty, err := r.kind.empty()
+	if err != nil {
+		return nil, err
+	}
+	wipeSystemFields(obj)
+	if obj, err = trackUpdate(r, empty, obj); err != nil {
+		return nil, err
+	}
+	return c.insert(r, obj)
+}
+
+func wipeSystemFields(obj *object) {
+	meta, _ := obj.Object["metadata"].(map[string]any)
+	for _, name := range []string{"uid", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "selfLink"} {
+		delete(meta, name)
+	}
+}
+
+// insert stores a new object whose managed fields are final.
+func (c *Cluster) insert(r *request, obj *object) (*object, error) {
+	k := r.kind
+	if err := c.admit(r, obj); err != nil {
+		return nil, err
+	}
+	wipeSystemFields(obj)
+	dropRepeatedOwners(r, obj)
+	if obj.GetName() == "" && obj.GetGenerateName() != "" {
+		obj.SetName(c.newName(r, obj.GetGenerateName()))
+	}
+	if err := prepareCreate(k, obj); err != nil {
+		return nil, err
+	}
+	if err := c.validate(r, obj, nil); err != nil {
+		return nil, err
+	}
+	if version := obj.GetResourceVersion(); version != "" && version != "0" && !r.dryRun {
+		return nil, errors.New("resourceVersion should not be set on objects to be created")
+	}
+	if existing := c.lookup(r.locate(obj.GetName())); existing != nil {
+		err := apierrors.NewAlreadyExists(k.resource(), obj.GetName())
+		if existing.terminating() {
+			err.ErrStatus.Message = "object is being deleted: " + err.ErrStatus.Message
+		}
+		return nil, err
+	}
+	obj.SetUID(c.newUID(r, obj.GetName()))
+	obj.SetCreationTimestamp(metav1.Now())
+	if k.unenforced {
+		r.warn("memcluster stores %s but does not enforce them", k.resource())
+	}
+	if r.dryRun {
+		return obj, nil
+	}
+	return k.view(c.put(k.stored, k.toStored(obj))), nil
+}
+
+// admit refuses a new object whose namespace or definition is absent or on its way out.
+func (c *Cluster) admit(r *request, obj *object) error {
+	if r.kind.custom != nil && c.lookup(definitionOf(r.kind.resource())).terminating() {
+		return apierrors.NewForbidden(r.kind.resource(), obj.GetName(), errors.New("create not allowed while custom resource definition is terminating"))
+	}
+	if r.kind.clusterScoped {
+		return nil
+	}
+	return c.admitToNamespace(r, obj)
+}
+
+func prepareCreate(k *kind, obj *object) error {
+	if k.custom != nil || len(k.generation) > 0 {
+		obj.SetGeneration(1)
+	}
+	if k.hasStatus && !k.createsStatus {
+		empty, err := k.empty()
+		if err != nil {
+			return err
+		}
+		setValue(obj, "status", empty.Object["status"])
+		if k.emptyStatus != nil {
+			setValue(obj, "status", k.emptyStatus)
+		}
+	}
+	switch k.resource() {
+	case namespaces:
+		prepareNamespace(obj)
+	case definitions:
+		recordStoredVersion(obj)
+	}
+	return nil
+}
+
+// update tracks the fields that obj changes and replaces current with it.
+func (c *Cluster) update(r *request, current *record, obj *object) (*object, error) {
+	obj, err := trackUpdate(r, r.kind.view(current), obj)
+	if err != nil {
+		return nil, err
+	}
+	return c.replace(r, current, obj)
+}
+
+// replace stores the next version of an object, whose managed fields are final.
+func (c *Cluster) replace(r *request, current *record, obj *object) (*object, error) {
+	k := r.kind
+	old := k.view(current)
+	if err := r.checkVersion(obj, old); err != nil {
+		return nil, err
+	}
+	dropRepeatedOwners(r, obj)
+	obj = prepareUpdate(r, obj, old)
+	if err := c.validate(r, obj, old); err != nil {
+		return nil, err
+	}
+	if sameButForTimes(obj, old) {
+		obj = old.DeepCopy()
+	}
+	if released(k, obj, old) {
+		// The write is never stored: the reply keeps the old version, and watchers see the old state go.
+		if !r.dryRun {
+			c.remove(current)
+		}
+		return obj, nil
+	}
+	stored := k.toStored(obj)
+	if r.dryRun || reflect.DeepEqual(stored.Object, current.obj.Object) {
+		return obj, nil
+	}
+	return k.view(c.put(k.stored, stored)), nil
+}
+
+func (k *kind) toStored(obj *object) *object {
+	if k.stored == k {
+		return obj
+	}
+	return k.stored.convert(obj)
+}
+
+func (r *request) checkVersion(obj, old *object) error {
+	var version uint64
+	if text := obj.GetResourceVersion(); text != "" {
+		var err error
+		if version, err = strconv.ParseUint(text, 10, 64); err != nil {
+			return err
+		}
+	}
+	switch {
+	case version == 0 && r.kind.needsVersion:
+		return apierrors.NewInvalid(schema.GroupKind{Group: r.kind.gvk.Group, Kind: r.kind.plural}, r.name,
+			field.ErrorList{field.Invalid(fieldPath("metadata.resourceVersion"), version, "must be specified for an update")})
+	case version != 0 && formatVersion(version) != old.GetResourceVersion():
+		return r.conflict("the object has been modified; please apply your changes to the latest version and try again")
+	}
+	obj.SetResourceVersion(old.GetResourceVersion())
+	return nil
+}
+
+// prepareUpdate undoes the changes that this request may not make, and sets the generation.
+func prepareUpdate(r *request, obj, old *object) *object {
+	k := r.kind
+	keep := func(paths ...string) {
+		for _, path := range paths {
+			setValue(obj, path, valueAt(old, path))
+		}
+	}
+	keep("metadata.generation")
+	switch {
+	case r.subresource == "status" && k.custom != nil:
+		sent := obj
+		obj = old.DeepCopy()
+		setValue(obj, "status", sent.Object["status"])
+		setValue(obj, "metadata.managedFields", valueAt(sent, "metadata.managedFields"))
+	case r.subresource == "status":
+		keep("spec")
+		keep(k.keptByStatus...)
+	default:
+		if k.hasStatus {
+			keep("status")
+		}
+		if k.resource() == namespaces && r.subresource != "finalize" {
+			keep("spec")
+		}
+		if k.resource() == definitions {
+			recordStoredVersion(obj)
+		}
+		if k.raisesGeneration(obj, old) {
+			obj.SetGeneration(old.GetGeneration() + 1)
+		}
+	}
+	if obj.GetUID() == "" {
+		keep("metadata.uid")
+	}
+	keep("metadata.creationTimestamp")
+	if old.GetDeletionTimestamp() != nil {
+		keep("metadata.deletionTimestamp")
+	}
+	if obj.GetDeletionGracePeriodSeconds() == nil {
+		keep("metadata.deletionGracePeriodSeconds")
+	}
+	setValue(obj, "metadata.selfLink", nil)
+	return obj
+}
+
+func (k *kind) raisesGeneration(obj, old *object) bool {
+	if k.custom == nil {
+		return differs(obj, old, k.generation...)
+	}
+	a, b := maps.Clone(obj.Object), maps.Clone(old.Object)
+	a["metadata"], b["metadata"] = nil, nil
+	return !reflect.DeepEqual(a, b)
+}
+
+// released reports whether obj drops the last thing that kept a deleted object.
+func released(k *kind, obj, old *object) bool {
+	if old.GetDeletionTimestamp() == nil || len(obj.GetFinalizers()) > 0 {
+		return false
+	}
+	if k.resource() == namespaces && len(namespaceFinalizers(obj)) > 0 {
+		return false
+	}
+	grace := old.GetDeletionGracePeriodSeconds()
+	return grace == nil || *grace == 0
+}
+
+func dropRepeatedOwners(r *request, obj *object) {
+	var distinct []metav1.OwnerReference
+	owners := obj.GetOwnerReferences()
+	for _, owner := range owners {
+		if !slices.ContainsFunc(distinct, func(seen metav1.OwnerReference) bool { return reflect.DeepEqual(seen, owner) }) {
+			distinct = append(distinct, owner)
+		}
+	}
+	if len(distinct) < len(owners) {
+		obj.SetOwnerReferences(distinct)
+		r.warn(".metadata.ownerReferences contains duplicate entries, which were dropped")
+	}
+}
