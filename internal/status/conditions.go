@@ -33,6 +33,24 @@ const (
 	ReasonDeleted      = "Deleted"
 )
 
+// Reason picks the reason for the result of a pass or a step.
+func Reason(deleting, pending bool, err error) string {
+	switch {
+	case deleting && err != nil:
+		return ReasonDeleteFailed
+	case deleting && pending:
+		return ReasonDeleting
+	case deleting:
+		return ReasonDeleted
+	case err != nil:
+		return ReasonFailed
+	case pending:
+		return ReasonPending
+	default:
+		return ReasonReconciled
+	}
+}
+
 // SetCondition adds or replaces the condition of c's type. A long message is cut,
 // and the transition time moves only when the condition's status does.
 func (t Tree) SetCondition(c metav1.Condition) {

@@ -1,0 +1,362 @@
+package ctrlkit_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+
+	"github.com/ctrlkit/ctrlkit"
+	"github.com/ctrlkit/ctrlkit/internal/testapi"
+	"github.com/ctrlkit/ctrlkit/internal/testenv"
+	"github.com/ctrlkit/ctrlkit/kittest"
+)
+
+func TestALifeCostsTwoCallsAndThreeWrites(t *testing.T) {
+	r := newRig(t)
+	start(r, funcs{}, usual())
+	w := r.ready(r.widget("a"))
+	r.wantFinalizers(w, ours)
+	r.settle()
+	r.remove(w)
+	r.gone(w)
+	r.settle()
+
+	r.wantCalls("a", "create", "delete")
+	if writes := r.writesTo("a"); len(writes) != 3 || !isApply(writes[0]) || !isStatus(writes[1]) || !isRelease(writes[2]) {
+		t.Errorf("writes: %v, want add, status, release", writes)
+	}
+	if reads := r.reads("a"); reads != 0 {
+		t.Errorf("%d live reads, want none", reads)
+	}
+	r.wantNoFailure()
+}
+
+func TestARestartAndAnIdleMinuteCostNothing(t *testing.T) {
+	r := newRig(t)
+	first := start(r, copyValue, usual())
+	r.ready(r.widget("a"))
+	r.stop(first)
+
+	start(r, copyValue, usual())
+	r.waitPasses("a", 2)
+	if !testing.Short() {
+		time.Sleep(time.Minute) // the idle time is what is being tested
+	}
+	r.settle()
+	r.wantCalls("a", "create", "create")
+	r.wantWrites("a", 2)
+	if reads := r.reads("a"); reads != 0 {
+		t.Errorf("%d live reads, want none", reads)
+	}
+}
+
+// slowCreate makes an external resource, waits at g, and then notes its ID.
+func slowCreate(g *gate) funcs {
+	return funcs{OnCreateOrUpdate: does(func(ctx context.Context, req *request) error {
+		if req.Object.Status.ExternalID != "" {
+			return nil
+		}
+		if err := g.wait(ctx); err != nil {
+			return err
+		}
+		req.Object.Status.ExternalID = "id-1"
+		return nil
+	})}
+}
+
+func (r *rig) waitStopping() {
+	r.t.Helper()
+	r.eventually("Stop has begun", func() bool {
+		for _, span := range r.spans.Started() {
+			if span.Name() == "stop controller" {
+				return true
+			}
+		}
+		return false
+	})
+}
+
+func TestStopLetsAPassSaveItsExternalID(t *testing.T) {
+	r, g := newRig(t), newGate()
+	c := start(r, slowCreate(g), usual())
+	w := r.widget("a")
+	receive(r, "the pass", g.entered)
+
+	var stops sync.WaitGroup
+	for range 3 {
+		stops.Go(func() { r.check(c.Stop(t.Context())) })
+	}
+	r.waitStopping()
+	late := r.widget("late")
+	get(r, late)
+	select {
+	case <-c.Done():
+		t.Error("Done closed while a pass was running")
+	default:
+	}
+	g.open()
+	stops.Wait()
+
+	if w = get(r, w); w.Status.ExternalID != "id-1" || readiness(w).Status != "True" {
+		t.Errorf("status after Stop: %+v", w.Status)
+	}
+	r.wantCalls("late")
+	r.must(c.Err())
+	r.stop(c)
+	r.wantNoFailure()
+
+	r.remove(late)
+	start(r, slowCreate(g), usual())
+	r.waitPasses("a", 2)
+	if len(g.entered) != 0 {
+		t.Error("the external resource was created twice")
+	}
+}
+
+func TestStopThatRunsOutOfTimeCancelsAndNamesThePass(t *testing.T) {
+	r, g, cancelled := newRig(t), newGate(), make(chan struct{})
+	c := start(r, funcs{OnCreateOrUpdate: does(func(ctx context.Context, req *request) error {
+		req.Object.Status.ExternalID = "id-1"
+		err := newGateEntering(g).wait(ctx)
+		close(cancelled)
+		<-g.opened
+		return err
+	})}, usual())
+	w := r.widget("a")
+	receive(r, "the pass", g.entered)
+
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	err := c.Stop(ctx)
+	var overrun *ctrlkit.StopError
+	if !errors.As(err, &overrun) || !errors.Is(err, context.Canceled) || !slices.Equal(overrun.Unfinished, []client.ObjectKey{client.ObjectKeyFromObject(w)}) {
+		t.Fatalf("Stop returned %v", err)
+	}
+	receive(r, "the cancellation", cancelled)
+	select {
+	case <-c.Done():
+		t.Error("Done closed while a pass was running")
+	default:
+	}
+	g.open()
+	receive(r, "Done", c.Done())
+	if w = get(r, w); w.Status.ExternalID != "id-1" || len(w.Status.Conditions) > 0 {
+		t.Errorf("want the ID saved, and no verdict from a cancelled pass: %+v", w.Status)
+	}
+}
+
+// newGateEntering returns a gate that reports entries to g and never opens.
+func newGateEntering(g *gate) *gate { return &gate{entered: g.entered} }
+
+func TestRunDrainsWhenItsContextEnds(t *testing.T) {
+	r, g := newRig(t), newGate()
+	cfg := usual()
+	cfg.Scheme, cfg.Namespaces, cfg.TracerProvider = testapi.Scheme(), []string{r.namespace}, r.traces
+	ctx, cancel := context.WithCancel(r.context())
+	defer cancel()
+	ended := make(chan error, 1)
+	go func() { ended <- ctrlkit.Run(ctx, r.Config(), slowCreate(g), cfg) }()
+	w := r.widget("a")
+	receive(r, "the pass", g.entered)
+	cancel()
+	r.waitStopping()
+	g.open()
+	r.must(receive(r, "Run", ended))
+	if get(r, w).Status.ExternalID != "id-1" {
+		t.Error("the pass did not finish")
+	}
+}
+
+func TestStartsContextBoundsStartUpOnly(t *testing.T) {
+	r := newRig(t)
+	cfg := usual()
+	cfg.Scheme, cfg.Namespaces = testapi.Scheme(), []string{r.namespace}
+	ctx, cancel := context.WithCancel(r.context())
+	c, err := ctrlkit.Start(ctx, r.Config(), funcs{}, cfg)
+	cancel()
+	r.must(err)
+	r.ready(r.widget("a"))
+	r.stop(c)
+}
+
+func TestTwentyCyclesLeaveNoGoroutine(t *testing.T) {
+	r := newSerialRig(t)
+	settings := create(r, &corev1.ConfigMap{ObjectMeta: r.meta("settings")})
+	r.widget("a")
+	before := goleak.IgnoreCurrent()
+	cfg := elected(r, time.Hour)
+	cfg.Watches = []ctrlkit.Watch{ctrlkit.Owns(&corev1.Secret{})}
+	for cycle := range 20 {
+		c := start(r, funcs{OnCreateOrUpdate: func(ctx context.Context, req *request) (ctrlkit.Action, error) {
+			return ctrlkit.RequeueAfter(time.Hour), req.Track(ctx, client.ObjectKeyFromObject(settings), &corev1.ConfigMap{})
+		}}, cfg)
+		r.waitPasses("a", cycle+1)
+		r.stop(c)
+	}
+	r.eventually("the goroutines are gone", func() bool { return goleak.Find(before) == nil })
+	r.wantNoFailure()
+}
+
+func freeAddress(t *testing.T) string {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer listener.Close()
+	return listener.Addr().String()
+}
+
+func ofKind(gvk schema.GroupVersionKind) *unstructured.Unstructured {
+	obj := &unstructured.Unstructured{}
+	obj.SetGroupVersionKind(gvk)
+	return obj
+}
+
+func TestAFailedStartNamesTheFixAndLeavesNothingRunning(t *testing.T) {
+	r := newSerialRig(t)
+	type anyConfig = ctrlkit.Config[*unstructured.Unstructured]
+	widgets, missing := ofKind(testapi.GroupVersion.WithKind("Widget")), ofKind(schema.GroupVersionKind{Group: "absent.example.com", Version: "v1", Kind: "Ghost"})
+	silent := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, req *http.Request) { <-req.Context().Done() }))
+	defer silent.Close()
+	mayOnly := func(verb string) *rest.Config {
+		return testenv.User(t, r.Cluster, r.namespace, rule(testapi.GroupVersion.Group, "widgets", verb))
+	}
+	for name, tc := range map[string]struct {
+		server *rest.Config
+		cfg    anyConfig
+		want   []string
+	}{
+		"closed port":     {&rest.Config{Host: "http://" + freeAddress(t)}, anyConfig{Object: widgets}, []string{"cannot reach", "kubeconfig"}},
+		"silent server":   {&rest.Config{Host: silent.URL}, anyConfig{Object: widgets}, []string{"cannot reach", silent.URL}},
+		"missing CRD":     {r.Config(), anyConfig{Object: missing}, []string{"ghosts.absent.example.com", "install its CustomResourceDefinition"}},
+		"missing watched": {r.Config(), anyConfig{Object: widgets, Watches: []ctrlkit.Watch{ctrlkit.Owns(missing)}}, []string{"ghosts.absent.example.com"}},
+		"no list":         {mayOnly("watch"), anyConfig{Object: widgets}, []string{"cannot list widgets.test.ctrlkit.dev", `grant "list"`}},
+		"no watch":        {mayOnly("list"), anyConfig{Object: widgets}, []string{"cannot watch widgets.test.ctrlkit.dev", `grant "watch"`}},
+		"forbidden index": {mayOnly("list"), anyConfig{Object: widgets, Setup: func(ctx context.Context, mgr manager.Manager) error {
+			return mgr.GetFieldIndexer().IndexField(ctx, &corev1.Secret{}, "type", func(client.Object) []string { return nil })
+		}}, []string{"in Setup", "cannot list secrets"}},
+	} {
+		before, probes := goleak.IgnoreCurrent(), freeAddress(t)
+		tc.cfg.Manager = func(o *manager.Options) { o.HealthProbeBindAddress = probes }
+		r.server = tc.server
+		_, err := tryStart(r, ctrlkit.Funcs[*unstructured.Unstructured]{}, tc.cfg)
+		if err == nil {
+			t.Fatalf("%s: Start succeeded", name)
+		}
+		r.wantContains(err.Error(), tc.want...)
+		r.eventually(name+" leaves no goroutine", func() bool { return goleak.Find(before) == nil })
+		listener, err := net.Listen("tcp", probes)
+		r.must(err)
+		r.must(listener.Close())
+	}
+}
+
+func TestStartReturnsWhenCancelledOnACacheThatCannotSync(t *testing.T) {
+	r := newRig(t)
+	defer r.HoldWatches("secrets")()
+	ctx, cancel := context.WithCancel(r.context())
+	defer cancel()
+	cfg := config{Scheme: testapi.Scheme(), Namespaces: []string{r.namespace}}
+	cfg.Setup = func(ctx context.Context, mgr manager.Manager) error {
+		return mgr.GetFieldIndexer().IndexField(ctx, &corev1.Secret{}, "type", func(client.Object) []string { return nil })
+	}
+	ended := make(chan error, 1)
+	go func() {
+		_, err := ctrlkit.Start(ctx, r.Config(), funcs{}, cfg)
+		ended <- err
+	}()
+	r.eventually("the informer has started", func() bool {
+		return slices.ContainsFunc(r.Requests(), func(q kittest.Request) bool {
+			return q.Resource == "secrets" && q.URL.Query().Get("sendInitialEvents") == "true"
+		})
+	})
+	cancel()
+	if err := receive(r, "Start", ended); !errors.Is(err, context.Canceled) {
+		t.Errorf("Start returned %v", err)
+	}
+}
+
+func TestARunnableThatFailsEndsTheController(t *testing.T) {
+	r, fail, broken := newRig(t), make(chan struct{}), errors.New("broken")
+	cfg := usual()
+	cfg.Setup = func(_ context.Context, mgr manager.Manager) error {
+		return mgr.Add(manager.RunnableFunc(func(context.Context) error { <-fail; return broken }))
+	}
+	c := start(r, funcs{}, cfg)
+	close(fail)
+	receive(r, "Done", c.Done())
+	if !errors.Is(c.Err(), broken) || !errors.Is(c.Stop(t.Context()), broken) {
+		t.Errorf("Err is %v", c.Err())
+	}
+}
+
+// startManager runs a manager such as a kubebuilder project has, until the result is called.
+func (r *rig) startManager(register func(manager.Manager)) (cancel func(), ended <-chan error) {
+	mgr, err := manager.New(r.server, manager.Options{
+		Scheme: testapi.Scheme(), Logger: r.logger(), Metrics: metricsserver.Options{BindAddress: "0"},
+		Cache: cache.Options{DefaultNamespaces: map[string]cache.Config{r.namespace: {}}},
+	})
+	r.must(err)
+	register(mgr)
+	ctx, cancel := context.WithCancel(context.Background())
+	result := make(chan error, 1)
+	var running sync.WaitGroup
+	running.Go(func() { result <- mgr.Start(ctx) })
+	r.t.Cleanup(func() { cancel(); running.Wait() })
+	return cancel, result
+}
+
+func TestRegisterDrainsWithALiveContext(t *testing.T) {
+	r, g := newRig(t), newGate()
+	cancel, ended := r.startManager(func(mgr manager.Manager) {
+		r.must(ctrlkit.Register(mgr, slowCreate(g), usual()))
+		r.must(ctrlkit.Register(mgr, ctrlkit.Funcs[*corev1.ConfigMap]{}, ctrlkit.Config[*corev1.ConfigMap]{Finalizer: ours}))
+	})
+	kittest.WaitFor(t, r.Cluster, create(r, &corev1.ConfigMap{ObjectMeta: r.meta("b")}), func(m *corev1.ConfigMap) bool { return len(m.Finalizers) == 1 })
+	w := r.widget("a")
+	receive(r, "the pass", g.entered)
+	cancel()
+	r.eventually("both controllers are stopping", func() bool { return len(r.logged("Shutdown signal received")) == 2 })
+	g.open()
+	r.must(receive(r, "the manager", ended))
+	if w = get(r, w); w.Status.ExternalID != "id-1" || readiness(w).Status != "True" {
+		t.Errorf("status after the drain: %+v", w.Status)
+	}
+}
+
+func TestRegisterCancelsAPassAfterShutdownGrace(t *testing.T) {
+	r, g := newRig(t), newGate()
+	cancel, ended := r.startManager(func(mgr manager.Manager) {
+		r.must(ctrlkit.Register(mgr, slowCreate(g), config{ShutdownGrace: time.Millisecond}))
+	})
+	r.widget("a")
+	receive(r, "the pass", g.entered)
+	cancel()
+	r.must(receive(r, "the manager", ended))
+}
+
+func TestRegisterForAMissingKindFailsTheManager(t *testing.T) {
+	r := newRig(t)
+	_, ended := r.startManager(func(mgr manager.Manager) {
+		missing := ofKind(schema.GroupVersionKind{Group: "absent.example.com", Version: "v1", Kind: "Ghost"})
+		r.must(ctrlkit.Register(mgr, ctrlkit.Funcs[*unstructured.Unstructured]{}, ctrlkit.Config[*unstructured.Unstructured]{Object: missing}))
+	})
+	r.wantContains(fmt.Sprint(receive(r, "the manager", ended)), "install its CustomResourceDefinition")
+}

@@ -1,0 +1,282 @@
+package ctrlkit_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/yaml"
+
+	"github.com/ctrlkit/ctrlkit"
+	"github.com/ctrlkit/ctrlkit/internal/testapi"
+	"github.com/ctrlkit/ctrlkit/internal/testenv"
+	"github.com/ctrlkit/ctrlkit/kittest"
+)
+
+// elected is the usual config with a lease that lasts for the given time.
+func elected(r *rig, lease time.Duration) config {
+	cfg := usual()
+	cfg.Manager = func(o *manager.Options) {
+		o.LeaderElection, o.LeaderElectionNamespace = true, r.namespace
+		o.LeaseDuration, o.RenewDeadline, o.RetryPeriod = &lease, new(lease/2), new(100*time.Millisecond)
+		o.LeaderElectionReleaseOnCancel = true // the kit must overrule this
+	}
+	return cfg
+}
+
+func rule(group, resource string, verbs ...string) rbacv1.PolicyRule {
+	return rbacv1.PolicyRule{APIGroups: []string{group}, Resources: []string{resource}, Verbs: verbs}
+}
+
+func (r *rig) holder() string {
+	return *get(r, &coordinationv1.Lease{ObjectMeta: r.meta("widget")}).Spec.HolderIdentity
+}
+
+// waitLeaseTries returns once the standby has looked at the lease a few more times.
+func (r *rig) waitLeaseTries() {
+	from := r.reads("widget")
+	r.eventually("the standby has tried for the lease", func() bool { return r.reads("widget") >= from+5 })
+}
+
+func TestTheStandbyLeadsOnlyAfterTheLeadersLastPass(t *testing.T) {
+	for _, overrun := range []bool{false, true} {
+		t.Run(fmt.Sprint("overrun=", overrun), func(t *testing.T) {
+			r, g := newRig(t), newGate()
+			var inPass atomic.Bool
+			cfg := elected(r, time.Hour)
+			cfg.ShutdownGrace = time.Millisecond
+			leader := start(r, funcs{OnCreateOrUpdate: does(func(context.Context, *request) error {
+				inPass.Store(true)
+				defer inPass.Store(false)
+				return g.wait(t.Context()) // deaf to its own context
+			})}, cfg)
+			r.widget("a")
+			receive(r, "the leader's pass", g.entered)
+			first := r.holder()
+			start(r, funcs{OnCreateOrUpdate: does(func(context.Context, *request) error {
+				if inPass.Load() {
+					t.Error("two leaders are in a pass")
+				}
+				return nil
+			})}, cfg)
+
+			ctx, cancel := context.WithCancel(t.Context())
+			defer cancel()
+			stopped := make(chan error, 1)
+			go func() { stopped <- leader.Stop(ctx) }()
+			r.waitStopping()
+			if overrun {
+				cancel()
+				if err := receive(r, "Stop", stopped); !errors.As(err, new(*ctrlkit.StopError)) {
+					t.Errorf("Stop returned %v", err)
+				}
+			}
+			r.waitLeaseTries()
+			renewed := get(r, &coordinationv1.Lease{ObjectMeta: r.meta("widget")})
+			kittest.WaitFor(t, r.Cluster, renewed, func(l *coordinationv1.Lease) bool { return l.ResourceVersion != renewed.ResourceVersion })
+			if r.holder() != first {
+				t.Error("the lease changed hands during the pass")
+			}
+			r.wantCalls("a", "create")
+
+			g.open()
+			receive(r, "Done", leader.Done())
+			r.waitPasses("a", 2)
+			r.must(leader.Err())
+			if lines := r.logged("leader election lost"); len(lines) > 0 {
+				t.Errorf("a stop was logged as a loss: %v", lines)
+			}
+		})
+	}
+}
+
+func TestALostLeaseCancelsPassesAndKeepsTheFinalizer(t *testing.T) {
+	r, g := newRig(t), newGate()
+	w := r.widget("a", ours)
+	r.remove(w)
+	c := start(r, funcs{OnDelete: does(func(ctx context.Context, _ *request) error {
+		_ = g.wait(ctx) // claims success although it was cancelled
+		return nil
+	})}, elected(r, 8*time.Second))
+	receive(r, "the pass", g.entered)
+	r.Inject(kittest.Fault{Match: func(q kittest.Request) bool { return q.Resource == "leases" }, Refuse: 500, Times: -1})
+	receive(r, "Done", c.Done())
+	if !errors.Is(c.Err(), ctrlkit.ErrLeadershipLost) {
+		t.Errorf("Err is %v", c.Err())
+	}
+	r.wantFinalizers(w, ours)
+}
+
+func TestANewLeaderWithALaggingCacheSeesTheOldLeadersWrites(t *testing.T) {
+	r, g := newRig(t), newGate()
+	leader := start(r, slowCreate(g), elected(r, time.Hour))
+	w := r.widget("a")
+	receive(r, "the leader's pass", g.entered)
+	start(r, slowCreate(g), elected(r, time.Hour))
+	defer r.HoldWatches("widgets")()
+	g.open()
+	r.ready(w)
+	r.stop(leader)
+	r.waitPasses("a", 2)
+	if len(g.entered) != 0 {
+		t.Error("the new leader created the external resource again")
+	}
+}
+
+func TestMissingLeaseAccessFailsStart(t *testing.T) {
+	verbs := []string{"get", "create", "update"}
+	for i, verb := range verbs {
+		t.Run(verb, func(t *testing.T) {
+			r := newRig(t)
+			r.server = testenv.User(t, r.Cluster, r.namespace,
+				rule(testapi.GroupVersion.Group, "widgets", "list", "watch"),
+				rule(coordinationv1.GroupName, "leases", slices.Delete(slices.Clone(verbs), i, i+1)...))
+			_, err := tryStart(r, funcs{}, elected(r, time.Hour))
+			r.wantContains(fmt.Sprint(err), "cannot "+verb+" leases", "grant")
+		})
+	}
+}
+
+func httpGet(r *rig, url string) (int, string) {
+	client := &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
+	resp, err := client.Get(url)
+	if err != nil {
+		return 0, err.Error()
+	}
+	defer resp.Body.Close()
+	body, err := io.ReadAll(resp.Body)
+	r.must(err)
+	return resp.StatusCode, string(body)
+}
+
+func TestProbesAndMetricsAnswerOnAStandby(t *testing.T) {
+	r := newRig(t)
+	start(r, funcs{}, elected(r, time.Hour))
+	r.ready(r.widget("a"))
+	cfg, probes, metrics := elected(r, time.Hour), freeAddress(t), freeAddress(t)
+	elect := cfg.Manager
+	cfg.Manager = func(o *manager.Options) {
+		elect(o)
+		o.HealthProbeBindAddress, o.Metrics.BindAddress = probes, metrics
+	}
+	start(r, funcs{}, cfg)
+	for _, url := range []string{probes + "/healthz", probes + "/readyz", metrics + "/metrics"} {
+		r.eventually(url+" answers", func() bool { code, _ := httpGet(r, "http://"+url); return code == http.StatusOK })
+	}
+	_, body := httpGet(r, "http://"+metrics+"/metrics")
+	r.wantContains(body, "ctrlkit_passes_total", "ctrlkit_finalizer_waiting_objects", "controller_runtime_reconcile_total")
+	r.wantCalls("a", "create")
+}
+
+func TestMovingBetweenShardsCleansUpOnlyOnDeletion(t *testing.T) {
+	r := newRig(t)
+	for _, shard := range []string{"east", "west"} {
+		cfg := elected(r, time.Hour)
+		cfg.Selector = labels.SelectorFromSet(labels.Set{"shard": shard})
+		start(r, funcs{OnCreateOrUpdate: does(func(_ context.Context, req *request) error {
+			req.Object.Status.Note = shard
+			return nil
+		})}, cfg)
+	}
+	w := r.widget("a")
+	for _, shard := range []string{"east", "west"} {
+		r.patch(w, `{"metadata":{"labels":{"shard":%q}}}`, shard)
+		r.waitFor(w, func(w *widget) bool { return w.Status.Note == shard })
+	}
+	r.wantFinalizers(w, ours)
+	r.remove(w)
+	r.gone(w)
+	for _, shard := range []string{"east", "west"} {
+		barrier := &widget{}
+		barrier.Labels = map[string]string{"shard": shard}
+		r.settleWith(barrier)
+	}
+	r.wantCalls("a", "create", "create", "delete")
+
+	var leases coordinationv1.LeaseList
+	r.must(r.Client().List(t.Context(), &leases, client.InNamespace(r.namespace)))
+	if len(leases.Items) != 2 {
+		t.Errorf("%d leases, want one per shard", len(leases.Items))
+	}
+}
+
+func TestFourShardsEachCacheTheirOwnAndAddNoWrite(t *testing.T) {
+	r := newRig(t)
+	const shards, each = 4, 5
+	for i := range shards * each {
+		w := &widget{ObjectMeta: r.meta(fmt.Sprint("w", i))}
+		w.Labels = map[string]string{"shard": fmt.Sprint(i % shards)}
+		create(r, w)
+	}
+	for shard := range shards {
+		cfg := usual()
+		cfg.Selector = labels.SelectorFromSet(labels.Set{"shard": fmt.Sprint(shard)})
+		start(r, funcs{OnCreateOrUpdate: does(func(ctx context.Context, req *request) error {
+			var cached testapi.WidgetList
+			err := req.Client.List(ctx, &cached)
+			req.Object.Status.Count = int32(len(cached.Items))
+			return err
+		})}, cfg)
+	}
+	for i := range shards * each {
+		if w := r.ready(&widget{ObjectMeta: r.meta(fmt.Sprint("w", i))}); w.Status.Count != each {
+			t.Errorf("the shard of %s caches %d widgets, want %d", w.Name, w.Status.Count, each)
+		}
+	}
+	if writes := len(r.Writes()); writes != 2*shards*each {
+		t.Errorf("%d writes, want two per object", writes)
+	}
+}
+
+// The rules come from the operations page, so that it cannot promise too little.
+func TestTheDocumentedRoleIsEnough(t *testing.T) {
+	r := newRig(t)
+	r.server = testenv.User(t, r.Cluster, r.namespace, documentedRules(r)...)
+	settings := create(r, &corev1.ConfigMap{ObjectMeta: r.meta("settings")})
+	r.Inject(kittest.Fault{Match: isStatus, LoseReply: true}) // so that the object is read again
+	cfg := elected(r, time.Hour)
+	cfg.Watches = []ctrlkit.Watch{ctrlkit.Owns(&corev1.Secret{})}
+	c := start(r, funcs{OnCreateOrUpdate: does(func(ctx context.Context, req *request) error {
+		if req.Attempt < 2 {
+			return errors.New("not yet")
+		}
+		return req.Track(ctx, client.ObjectKeyFromObject(settings), &corev1.ConfigMap{})
+	})}, cfg)
+	w := r.ready(r.widget("a"))
+	r.warning("a", "Failed")
+	r.remove(w)
+	r.gone(w)
+	r.stop(c)
+	for _, q := range r.Requests() {
+		if q.Code == http.StatusForbidden {
+			t.Errorf("forbidden: %v", q)
+		}
+	}
+	if r.holder() != "" {
+		t.Error("the lease was not released")
+	}
+}
+
+func documentedRules(r *rig) []rbacv1.PolicyRule {
+	page, err := os.ReadFile("docs/operations.md")
+	r.must(err)
+	_, rest, _ := strings.Cut(string(page), "```yaml\napiVersion: rbac.authorization.k8s.io/v1\n")
+	manifest, _, _ := strings.Cut(rest, "```")
+	var role rbacv1.Role
+	r.must(yaml.UnmarshalStrict([]byte(strings.ReplaceAll(manifest, "example.com", testapi.GroupVersion.Group)), &role))
+	return role.Rules
+}

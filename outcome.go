@@ -1,0 +1,177 @@
+package ctrlkit
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/go-logr/logr"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/tools/events"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/ctrlkit/ctrlkit/internal/recovery"
+	"github.com/ctrlkit/ctrlkit/internal/redact"
+	"github.com/ctrlkit/ctrlkit/internal/status"
+)
+
+// The condition types that kstatus reads.
+const (
+	conditionReady       = "Ready"
+	conditionReconciling = "Reconciling"
+	conditionStalled     = "Stalled"
+)
+
+// outcome is how a pass ended, and when the next is due.
+type outcome struct {
+	pending bool
+	message string
+	err     error
+	delay   time.Duration
+	timed   bool
+}
+
+// conclude turns what run returned into an outcome, and tells the cluster of it.
+func (p *pass[T]) conclude(ctx context.Context, action Action, err error) outcome {
+	if errors.Is(err, errGone) {
+		p.turn.Retire()
+		return outcome{}
+	}
+	if errors.Is(err, errNotOurs) {
+		return outcome{}
+	}
+	result := p.judge(ctx, action, err)
+	saveErr := p.saveOutcome(ctx, result)
+	if errors.Is(saveErr, errGone) {
+		p.turn.Retire()
+		return outcome{err: result.err}
+	}
+	if saveErr != nil {
+		// Whatever the pass gave up on, the status is still owed.
+		if result.err == nil {
+			result = p.judge(ctx, action, saveErr)
+		} else {
+			result.err = errors.Join(result.err, saveErr)
+			result.timed, result.delay = true, min(p.backoff(), result.delayOr(p.cfg.Backoff.Max))
+		}
+		// The author's fields may be what was refused: the condition alone can still say so.
+		if p.cfg.Condition != "" && invalid(saveErr) && p.saver.discard(p.req.Object) == nil {
+			_ = p.saveOutcome(ctx, result) // the first error is the one to report
+		}
+	}
+	if result.err != nil && p.passes.Err() == nil {
+		p.recorder.Eventf(p.saver.latest(), nil, corev1.EventTypeWarning, p.reason(result), p.verb(), "%s", result.err)
+	}
+	return result
+}
+
+func (o outcome) delayOr(fallback time.Duration) time.Duration {
+	if o.timed {
+		return o.delay
+	}
+	return fallback
+}
+
+func (p *pass[T]) backoff() time.Duration { return p.cfg.Backoff.after(p.turn.Attempt) }
+
+func (p *pass[T]) judge(ctx context.Context, action Action, err error) outcome {
+	result := outcome{err: err}
+	switch {
+	case err == nil:
+		result.message, result.pending = action.Pending()
+	case !p.leaving && errors.Is(err, reconcile.TerminalError(nil)):
+		action = Done()
+	default:
+		action = p.retryFor(ctx, err)
+	}
+	result.delay, result.timed = action.wait(p.cfg.Backoff.Max)
+	if err != nil && p.leaving {
+		result.delay, result.timed = min(result.delayOr(p.cfg.Backoff.Max), p.cfg.Backoff.Max), true
+	}
+	return result
+}
+
+func (p *pass[T]) retryFor(ctx context.Context, err error) (retry Action) {
+	retry = RequeueAfter(p.backoff())
+	if p.cfg.OnError == nil {
+		return retry
+	}
+	var logged error
+	defer recovery.Into(ctx, &logged)
+	return p.cfg.OnError(ctx, p.request(), err, retry.delay)
+}
+
+// saveOutcome saves the status with the outcome in it.
+func (p *pass[T]) saveOutcome(ctx context.Context, result outcome) (err error) {
+	defer recovery.Into(ctx, &err) // the author may have left anything in req.Object
+	obj := p.request().Object
+	// A pass cut short by a shutdown says nothing about its object, and one that
+	// could not read its object knows nothing.
+	if p.cfg.Condition != "" && p.passes.Err() == nil && p.steps > 0 {
+		if err := status.Edit(obj, func(tree status.Tree) { p.report(tree, result) }); err != nil {
+			return fmt.Errorf("set the condition: %w", err)
+		}
+	}
+	err = p.saver.save(ctx, obj)
+	if errors.As(err, &lostFields{}) {
+		logr.FromContextOrDiscard(ctx).V(1).Info("Left part of the status to the next pass", "reason", err.Error())
+		return nil
+	}
+	return err
+}
+
+func (p *pass[T]) report(tree status.Tree, result outcome) {
+	generation := p.object.GetGeneration()
+	condition := metav1.Condition{
+		Type: p.cfg.Condition, Status: metav1.ConditionFalse,
+		Reason: p.reason(result), Message: result.message, ObservedGeneration: generation,
+	}
+	if result.err != nil {
+		condition.Message = result.err.Error()
+	}
+	if condition.Reason == status.ReasonReconciled {
+		condition.Status = metav1.ConditionTrue
+	}
+	tree.SetCondition(condition)
+	if p.cfg.Condition != conditionReady {
+		return
+	}
+	if generation > 0 {
+		tree[status.GenerationKey] = generation
+	}
+	// These two are present only while they are true.
+	keep := func(conditionType string, present bool) {
+		if condition.Type, condition.Status = conditionType, metav1.ConditionTrue; present {
+			tree.SetCondition(condition)
+		} else {
+			tree.RemoveCondition(conditionType)
+		}
+	}
+	stalled := result.err != nil && !result.timed
+	keep(conditionReconciling, result.pending || result.err != nil && !stalled)
+	keep(conditionStalled, stalled)
+}
+
+func (p *pass[T]) reason(result outcome) string {
+	return status.Reason(p.leaving, result.pending, result.err)
+}
+
+func (p *pass[T]) verb() string {
+	if p.leaving {
+		return "Delete"
+	}
+	return "CreateOrUpdate"
+}
+
+// maxNote is the server's limit for an event.
+const maxNote = 1024
+
+// cuttingRecorder shortens a note that the server would refuse.
+type cuttingRecorder struct{ events.EventRecorder }
+
+func (r cuttingRecorder) Eventf(regarding, related runtime.Object, eventType, reason, action, note string, args ...any) {
+	r.EventRecorder.Eventf(regarding, related, eventType, reason, action, "%s", redact.Cut(fmt.Sprintf(note, args...), maxNote))
+}
