@@ -1,42 +1,81 @@
-// Package kittest tests Kubernetes operators, whether or not they use ctrlkit.
 package kittest
 
 import (
 	"cmp"
 	"errors"
 	"os"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/dynamic"
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit/internal/controlplane"
 	"github.com/ctrlkit/ctrlkit/internal/wire"
+	"github.com/ctrlkit/ctrlkit/memcluster"
 )
 
 // Options describes a test cluster. The zero value has the built-in kinds only.
 type Options struct {
 	// Scheme is for Client and the helpers. The default is client-go's.
 	Scheme *runtime.Scheme
-	// CRDs are served from the start.
+	// CRDs are served from the start. LoadCRDs reads them from manifests.
 	CRDs []*apiextensionsv1.CustomResourceDefinition
-	// Workloads makes Deployments, StatefulSets, DaemonSets and Pods ready, and Jobs complete.
+	// Workloads makes Deployments, StatefulSets, DaemonSets and Pods ready, and
+	// Jobs complete, by writing their status. It makes no Pods. A status that
+	// the test then writes stays, until the next change to the spec.
 	Workloads bool
-	// Timeout bounds each wait. The default is one minute.
+	// Timeout bounds each wait. The default is one minute, or two hours on a fake clock.
 	Timeout time.Duration
 }
 
 // Cluster is a Kubernetes API for one test, and ends with it. Its methods are
 // safe for concurrent use.
 type Cluster struct {
-	direct  *rest.Config
-	client  client.WithWatch
-	tap     wire.Tap
-	timeout time.Duration
+	direct    *rest.Config
+	client    client.WithWatch
+	dynamic   dynamic.Interface
+	tap       wire.Tap
+	footprint wire.Footprint
+	timeout   time.Duration
+	shared    bool         // other tests may use the server
+	passes    atomic.Int64 // running now, under Run
+	close     func()
+}
+
+// InMemory starts a [memcluster.Cluster], which needs no other program and no socket.
+// To get a fake clock, call it inside [testing/synctest.Test].
+func InMemory(t testing.TB, opts Options) *Cluster {
+	t.Helper()
+	c, err := newInMemory(opts)
+	if err != nil {
+		t.Fatalf("kittest: %v", err)
+	}
+	c.endWith(t)
+	return c
+}
+
+func newInMemory(opts Options) (*Cluster, error) {
+	server, err := memcluster.New(memcluster.Options{Scheme: opts.Scheme, CRDs: opts.CRDs})
+	if err != nil {
+		return nil, err
+	}
+	c, err := newCluster(server.Config(), opts)
+	if err != nil {
+		server.Close()
+		return nil, err
+	}
+	disconnect := c.close
+	c.close = func() {
+		disconnect()
+		server.Close()
+	}
+	return c, nil
 }
 
 // Real starts etcd and kube-apiserver on loopback, with a garbage collector and
@@ -47,6 +86,9 @@ type Cluster struct {
 // skipped, or fails if $CI is set.
 func Real(t testing.TB, opts Options) *Cluster {
 	t.Helper()
+	if bubble() != "" {
+		t.Fatal("kittest: a real server cannot run on a fake clock; use InMemory inside synctest.Test")
+	}
 	plane, err := controlplane.Start(t.Context(), controlplane.Options{CRDs: opts.CRDs, Collector: true})
 	if _, missing := errors.AsType[*controlplane.NotFoundError](err); missing && os.Getenv("CI") == "" {
 		t.Skipf("kittest: %v", err)
@@ -59,13 +101,20 @@ func Real(t testing.TB, opts Options) *Cluster {
 			t.Errorf("kittest: stopping the control plane: %v", err)
 		}
 	})
-	opts.CRDs = nil
-	return Connect(t, plane.Config(), opts)
+	if !plane.Collecting() {
+		t.Log("kittest: without kube-controller-manager, no garbage is collected and no namespace goes")
+	}
+	c, err := newCluster(plane.Config(), opts)
+	if err != nil {
+		t.Fatalf("kittest: %v", err)
+	}
+	c.endWith(t)
+	return c
 }
 
 // Connect uses a test server that is already running, such as an envtest that a
 // whole suite shares. Each Cluster has its own requests and faults. The CRDs and
-// objects that the test makes stay behind.
+// objects that the test makes stay behind, and Workloads acts in all namespaces.
 func Connect(t testing.TB, server *rest.Config, opts Options) *Cluster {
 	t.Helper()
 	if server == nil {
@@ -74,11 +123,43 @@ func Connect(t testing.TB, server *rest.Config, opts Options) *Cluster {
 	if err := controlplane.InstallCRDs(t.Context(), server, opts.CRDs...); err != nil {
 		t.Fatalf("kittest: %v", err)
 	}
-	cl, err := client.NewWithWatch(server, client.Options{Scheme: cmp.Or(opts.Scheme, clientgoscheme.Scheme)})
+	c, err := newCluster(server, opts)
 	if err != nil {
 		t.Fatalf("kittest: %v", err)
 	}
-	return &Cluster{direct: rest.CopyConfig(server), client: cl, timeout: cmp.Or(opts.Timeout, time.Minute)}
+	c.shared = true
+	c.endWith(t)
+	return c
+}
+
+func newCluster(server *rest.Config, opts Options) (*Cluster, error) {
+	c := &Cluster{timeout: cmp.Or(opts.Timeout, time.Minute), close: func() {}}
+	if bubble() != "" {
+		c.timeout = cmp.Or(opts.Timeout, 2*time.Hour)
+	}
+	c.direct = c.footprint.Wrap(server)
+	var err error
+	if c.client, err = client.NewWithWatch(c.direct, client.Options{Scheme: cmp.Or(opts.Scheme, clientgoscheme.Scheme)}); err != nil {
+		return nil, err
+	}
+	if c.dynamic, err = dynamic.NewForConfig(server); err != nil {
+		return nil, err
+	}
+	if opts.Workloads {
+		if c.close, err = startWorkloads(server); err != nil {
+			return nil, err
+		}
+	}
+	return c, nil
+}
+
+func (c *Cluster) endWith(t testing.TB) {
+	t.Cleanup(func() {
+		defer c.close()
+		if t.Failed() {
+			t.Logf("kittest: the cluster at the end of the test\n%s", c.Dump())
+		}
+	})
 }
 
 // Config returns a new config for the operator. Its requests are recorded and subject to faults.

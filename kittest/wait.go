@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -94,14 +95,12 @@ func (c *Cluster) await(obj client.Object, goal string, done func(*unstructured.
 
 // identify rejects at once what could otherwise only time out, or be gone from the start.
 func (c *Cluster) identify(obj client.Object) (gvk schema.GroupVersionKind, key client.ObjectKey, err error) {
-	if gvk, err = c.client.GroupVersionKindFor(obj); err != nil {
-		return gvk, key, fmt.Errorf("%w; add it to Options.Scheme", err)
-	}
-	namespaced, err := c.client.IsObjectNamespaced(obj)
+	mapping, err := c.resolve(obj)
 	if err != nil {
-		return gvk, key, fmt.Errorf("%w; add its CRD to Options.CRDs", err)
+		return gvk, key, err
 	}
-	key = client.ObjectKeyFromObject(obj)
+	gvk, key = mapping.GroupVersionKind, client.ObjectKeyFromObject(obj)
+	namespaced := mapping.Scope.Name() == meta.RESTScopeNameNamespace
 	switch {
 	case key.Name == "":
 		err = fmt.Errorf("the %s to wait for has no name", gvk.Kind)
@@ -111,6 +110,18 @@ func (c *Cluster) identify(obj client.Object) (gvk schema.GroupVersionKind, key 
 		key.Namespace = ""
 	}
 	return gvk, key, err
+}
+
+func (c *Cluster) resolve(kind client.Object) (*meta.RESTMapping, error) {
+	gvk, err := c.client.GroupVersionKindFor(kind)
+	if err != nil {
+		return nil, fmt.Errorf("%w; add it to Options.Scheme", err)
+	}
+	mapping, err := c.client.RESTMapper().RESTMapping(gvk.GroupKind(), gvk.Version)
+	if meta.IsNoMatchError(err) {
+		err = fmt.Errorf("%w; add its CRD to Options.CRDs", err)
+	}
+	return mapping, err
 }
 
 // follow lists one object and then watches it, until see returns true or the watch ends.

@@ -79,6 +79,15 @@ func (r Request) String() string {
 	return s
 }
 
+// GenerateName returns the prefix of the name that a create leaves to the server, or "".
+func (r Request) GenerateName() string {
+	var object metav1.PartialObjectMetadata
+	if r.Verb != "create" || r.Name != "" || !decode([]byte(r.Body), &object) {
+		return ""
+	}
+	return object.GenerateName
+}
+
 var paths = request.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")}
 
 // describe consumes the body of req, and returns a copy of req that can be sent.

@@ -27,14 +27,14 @@ type Tap struct {
 	faults   []*Injection
 	streams  map[*stream]struct{}
 	holds    map[string]int // by resource
-	delayed  int
+	events   map[string]int // by resource
 }
 
 // Wrap returns a copy of cfg whose requests pass through the tap.
 func (t *Tap) Wrap(cfg *rest.Config) *rest.Config { return t.WrapUntil(context.Background(), cfg) }
 
 // WrapUntil is Wrap on a line that is cut when life ends: from that instant no
-// request is sent, no reply is delivered, and the watches end.
+// request is sent, no reply is delivered, and the watches fall silent.
 func (t *Tap) WrapUntil(life context.Context, cfg *rest.Config) *rest.Config {
 	cfg = rest.CopyConfig(cfg)
 	cfg.Wrap(func(next http.RoundTripper) http.RoundTripper { return &line{tap: t, life: life, next: next} })

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"slices"
 	"strings"
@@ -12,6 +13,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
 )
 
 // Hold keeps back the events of all watches of a resource, open or opened
@@ -33,11 +35,32 @@ func (t *Tap) addHold(resource string, n int) {
 	}
 }
 
-// Delayed counts the events that arrived during a hold.
-func (t *Tap) Delayed() int {
+// Drip lets the oldest event of each held watch of the resource through, and reports whether there was any.
+func (t *Tap) Drip(resource string) (found bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.delayed
+	for s := range t.streams {
+		if s.resource == resource && len(s.events) > 0 && s.life.Err() == nil {
+			s.current, s.events = append(s.current, s.events[0]...), s.events[1:]
+			s.changed.Broadcast()
+			found = true
+		}
+	}
+	return found
+}
+
+// Held reports whether a hold is in force for the resource.
+func (t *Tap) Held(resource string) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.holds[resource] > 0
+}
+
+// Events counts, by resource, the changes that watches have brought so far, delivered or not.
+func (t *Tap) Events() map[string]int {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return maps.Clone(t.events)
 }
 
 // Expire ends the open watches of a resource with 410 Gone, drops the events
@@ -61,6 +84,7 @@ func (t *Tap) Expire(resource string) (watches int) {
 // own can follow any of them. The tap's mutex guards it.
 type stream struct {
 	tap      *Tap
+	life     context.Context
 	resource string
 	changed  *sync.Cond
 	cancel   func()
@@ -79,18 +103,16 @@ func (l *line) watch(r Request, req *http.Request) (*http.Response, error) {
 		return resp, err
 	}
 	t, upstream := l.tap, resp.Body
-	s := &stream{tap: t, resource: r.Resource, changed: sync.NewCond(&t.mu)}
+	s := &stream{tap: t, life: l.life, resource: r.Resource, changed: sync.NewCond(&t.mu)}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.streams == nil {
-		t.streams = map[*stream]struct{}{}
+		t.streams, t.events = map[*stream]struct{}{}, map[string]int{}
 	}
 	t.streams[s] = struct{}{}
 	forgetRequest := context.AfterFunc(req.Context(), func() { s.abort(req.Context().Err()) })
-	forgetLine := context.AfterFunc(l.life, func() { s.abort(io.EOF) })
 	s.cancel = func() {
 		forgetRequest()
-		forgetLine()
 		_ = upstream.Close() // nothing more is wanted from it
 	}
 	go s.pump(upstream)
@@ -121,6 +143,8 @@ func (s *stream) pump(upstream io.Reader) {
 }
 
 func (s *stream) push(event []byte, err error) (more bool) {
+	var header struct{ Type watch.EventType }
+	isChange := json.Unmarshal(event, &header) == nil && header.Type != watch.Bookmark
 	s.tap.mu.Lock()
 	defer s.tap.mu.Unlock()
 	defer s.changed.Broadcast()
@@ -130,8 +154,8 @@ func (s *stream) push(event []byte, err error) (more bool) {
 	if s.end != nil {
 		return false
 	}
-	if s.held() {
-		s.tap.delayed++
+	if isChange {
+		s.tap.events[s.resource]++
 	}
 	s.events = append(s.events, append(event, '\n'))
 	return true
@@ -150,6 +174,8 @@ func (s *stream) Read(p []byte) (int, error) {
 			n := copy(p, s.current)
 			s.current = s.current[n:]
 			return n, nil
+		case s.life.Err() != nil && len(s.events) > 0:
+			s.events = nil
 		case !s.held() && len(s.events) > 0:
 			s.current, s.events = s.events[0], s.events[1:]
 		case !s.held() && s.end != nil:

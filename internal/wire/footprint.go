@@ -1,0 +1,79 @@
+package wire
+
+import (
+	"maps"
+	"net/http"
+	"slices"
+	"sync"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/rest"
+)
+
+// Footprint remembers where clients have written, so that their objects can be
+// found without listing every kind. The zero value is ready for use.
+type Footprint struct {
+	mu     sync.Mutex
+	places []Place
+}
+
+// Place is one resource in one namespace, and the names that were written there.
+type Place struct {
+	Resource  schema.GroupVersionResource
+	Namespace string
+	Names     sets.Set[string]
+}
+
+// Wrap returns a copy of cfg whose writes are noted.
+func (f *Footprint) Wrap(cfg *rest.Config) *rest.Config {
+	cfg = rest.CopyConfig(cfg)
+	cfg.Wrap(func(next http.RoundTripper) http.RoundTripper { return &tracker{footprint: f, next: next} })
+	return cfg
+}
+
+// Places returns the places in the order of their first writes. A resource
+// that was written in several versions is given in one.
+func (f *Footprint) Places() []Place {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	places := slices.Clone(f.places)
+	for i := range places {
+		places[i].Names = maps.Clone(places[i].Names)
+	}
+	return places
+}
+
+func (f *Footprint) note(resource schema.GroupVersionResource, namespace, name string) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, p := range f.places {
+		if p.Namespace == namespace && p.Resource.GroupResource() == resource.GroupResource() {
+			p.Names.Insert(name)
+			return
+		}
+	}
+	f.places = append(f.places, Place{Resource: resource, Namespace: namespace, Names: sets.New(name)})
+}
+
+type tracker struct {
+	footprint *Footprint
+	next      http.RoundTripper
+}
+
+// WrappedRoundTripper lets client-go reach the transport below, to close its connections.
+func (t *tracker) WrappedRoundTripper() http.RoundTripper { return t.next }
+
+func (t *tracker) RoundTrip(req *http.Request) (*http.Response, error) {
+	if req.Method == http.MethodGet {
+		return t.next.RoundTrip(req)
+	}
+	r, req, err := describe(req)
+	if err != nil {
+		return nil, err
+	}
+	if info, err := paths.NewRequestInfo(req); err == nil && info.IsResourceRequest && r.IsWrite() {
+		t.footprint.note(schema.GroupVersionResource{Group: r.Group, Version: info.APIVersion, Resource: r.Resource}, r.Namespace, r.Name)
+	}
+	return t.next.RoundTrip(req)
+}

@@ -1,0 +1,123 @@
+package kittest_test
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/config"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/ctrlkit/ctrlkit/internal/testapi"
+)
+
+const finalizer = "example.com/bucket"
+
+type (
+	operator = func(context.Context, *rest.Config) error
+	step     = func(context.Context, client.Client) error
+)
+
+// cloud is an external system of buckets.
+type cloud struct {
+	mu      sync.Mutex
+	buckets map[string]string
+}
+
+func newCloud() *cloud { return &cloud{buckets: map[string]string{}} }
+
+func (c *cloud) put(ctx context.Context, id, value string) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if ctx.Err() == nil {
+		c.buckets[id] = value
+	}
+	return ctx.Err()
+}
+
+func (c *cloud) remove(ctx context.Context, id string) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if ctx.Err() == nil {
+		delete(c.buckets, id)
+	}
+	return ctx.Err()
+}
+
+func (c *cloud) values() []string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.Sorted(maps.Values(c.buckets))
+}
+
+// oneBucketPerWidget is a Check.
+func (c *cloud) oneBucketPerWidget(ctx context.Context, cl client.Client) error {
+	var widgets testapi.WidgetList
+	if err := cl.List(ctx, &widgets); err != nil {
+		return err
+	}
+	var want []string
+	for _, w := range widgets.Items {
+		want = append(want, w.Spec.Value)
+	}
+	slices.Sort(want)
+	if got := c.values(); !slices.Equal(got, want) {
+		return fmt.Errorf("the cloud has buckets %q, want %q", got, want)
+	}
+	return nil
+}
+
+func createWidget(ctx context.Context, c client.Client) error {
+	w := widget("default", "a")
+	w.Spec.Value = "small"
+	return c.Create(ctx, w)
+}
+
+func editWidget(ctx context.Context, c client.Client) error {
+	return c.Patch(ctx, widget("default", "a"), client.RawPatch("application/merge-patch+json", []byte(`{"spec":{"value":"large"}}`)))
+}
+
+func deleteWidget(ctx context.Context, c client.Client) error {
+	return c.Delete(ctx, widget("default", "a"))
+}
+
+// plain makes an operator for Widgets out of controller-runtime alone.
+func plain(setUp func(client.Client, *builder.Builder) reconcile.Func) operator {
+	return func(ctx context.Context, cluster *rest.Config) error {
+		mgr, err := manager.New(cluster, manager.Options{
+			Scheme:     scheme,
+			Logger:     log.FromContext(ctx),
+			Metrics:    metricsserver.Options{BindAddress: "0"},
+			Controller: config.Controller{SkipNameValidation: new(true)},
+		})
+		if err != nil {
+			return err
+		}
+		b := builder.ControllerManagedBy(mgr).For(&testapi.Widget{})
+		if err := b.Complete(setUp(mgr.GetClient(), b)); err != nil {
+			return err
+		}
+		return mgr.Start(ctx)
+	}
+}
+
+// eachWidget is plain, for a reconciler that acts only on Widgets that exist.
+func eachWidget(pass func(context.Context, client.Client, *testapi.Widget) (reconcile.Result, error)) operator {
+	return plain(func(c client.Client, _ *builder.Builder) reconcile.Func {
+		return func(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
+			w := &testapi.Widget{}
+			if err := c.Get(ctx, req.NamespacedName, w); err != nil {
+				return reconcile.Result{}, client.IgnoreNotFound(err)
+			}
+			return pass(ctx, c, w)
+		}
+	})
+}

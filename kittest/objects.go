@@ -1,0 +1,56 @@
+package kittest
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+)
+
+// objects lists each kind that the test or the operator has written, in each
+// namespace where they did. Events and Leases are left out.
+func (c *Cluster) objects(ctx context.Context) ([]unstructured.Unstructured, error) {
+	var objects []unstructured.Unstructured
+	for _, place := range c.footprint.Places() {
+		list, err := c.dynamic.Resource(place.Resource).Namespace(place.Namespace).List(ctx, metav1.ListOptions{})
+		if apierrors.IsNotFound(err) || apierrors.IsMethodNotSupported(err) {
+			continue // its CRD has gone, or it is not a stored kind
+		}
+		if err != nil {
+			return objects, fmt.Errorf("listing %s: %w", place.Resource.GroupResource(), err)
+		}
+		for _, obj := range list.Items {
+			anotherTests := c.shared && place.Namespace == "" && !place.Names.Has(obj.GetName())
+			if !anotherTests && obj.GetNamespace() == place.Namespace {
+				objects = append(objects, obj)
+			}
+		}
+	}
+	return objects, nil
+}
+
+// Dump returns the operator's last writes and, as YAML, up to 50 objects of the
+// kinds that it or the test has written. The values in Secrets are hidden. A
+// test that fails logs this by itself.
+func (c *Cluster) Dump() string {
+	const most = 50
+	ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
+	defer cancel()
+	var b strings.Builder
+	b.WriteString("the operator's writes:\n" + lastLines(c.Writes(), 30))
+	objects, err := c.objects(ctx)
+	for _, obj := range objects[:min(len(objects), most)] {
+		b.WriteString("---\n" + toYAML(&obj))
+	}
+	if len(objects) > most {
+		fmt.Fprintf(&b, "--- and %d more\n", len(objects)-most)
+	}
+	if err != nil {
+		fmt.Fprintf(&b, "--- the rest is unknown: %v\n", err)
+	}
+	return b.String()
+}

@@ -1,0 +1,65 @@
+package kittest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"k8s.io/client-go/rest"
+)
+
+// Start runs an operator on Config until stop is called or the test ends. The
+// operator has the form of Trial.Operator. The test fails if it returns an error
+// or returns early, or if it does not return once its context has ended.
+func (c *Cluster) Start(t testing.TB, operator func(ctx context.Context, cluster *rest.Config) error) (stop func()) {
+	t.Helper()
+	ctx, cancel := context.WithCancel(context.Background())
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		err := protect(func() error { return operator(ctx, c.Config()) })
+		switch {
+		case ctx.Err() == nil:
+			t.Errorf("kittest: %v", earlyExit(err))
+		case err != nil && !errors.Is(err, context.Canceled):
+			t.Errorf("kittest: stopping the operator: %v", err)
+		}
+	}()
+	stop = sync.OnceFunc(func() {
+		cancel()
+		select {
+		case <-ended:
+		case <-time.After(c.timeout):
+			t.Errorf("kittest: the operator has not returned %v after its context ended", c.timeout)
+		}
+	})
+	t.Cleanup(stop)
+	return stop
+}
+
+// earlyExit explains an operator's return while its context was live.
+func earlyExit(err error) error {
+	switch {
+	case err == nil:
+		return errors.New("the operator returned before its context ended; it must block until then")
+	case strings.Contains(err.Error(), "Controller names must be unique"):
+		return fmt.Errorf("the operator ended: %w\nTests start it many times in one process: "+
+			"set Controller.SkipNameValidation in its manager.Options", err)
+	}
+	return fmt.Errorf("the operator ended: %w", err)
+}
+
+// protect turns a panic into an error.
+func protect(f func() error) (err error) {
+	defer func() {
+		if p := recover(); p != nil {
+			err = fmt.Errorf("panic: %v\n%s", p, debug.Stack())
+		}
+	}()
+	return f()
+}

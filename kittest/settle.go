@@ -1,0 +1,159 @@
+package kittest
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/ctrlkit/ctrlkit/internal/wire"
+)
+
+// pace says how long to watch a cluster before calling it settled.
+type pace struct {
+	lead  time.Duration // not watched: the time in which changes are expected
+	quiet time.Duration // without a change
+	limit time.Duration // in all
+}
+
+// The quiet time exceeds controller-runtime's longest backoff of 1000 seconds,
+// so every retry that is due has been made, and has changed nothing.
+var fakePace = pace{lead: 2 * time.Minute, quiet: 17 * time.Minute, limit: 2 * time.Hour}
+
+// Settle returns once no object has changed for a while and no pass under Run
+// is in progress. Events and Leases do not count, nor do passes and writes that
+// change nothing. If changes go on, it fails the test with the writes that repeat.
+//
+// On a fake clock the while is 17 minutes, which outlasts any default backoff.
+// On the real clock it is one second, so a slow operator can seem settled: where
+// there is a state to wait for, prefer WaitFor.
+func (c *Cluster) Settle(t testing.TB) {
+	t.Helper()
+	p := pace{quiet: time.Second, limit: c.timeout}
+	ctx, cancel := context.WithCancelCause(context.Background())
+	defer cancel(nil)
+	if bubble() != "" {
+		p = fakePace
+		guard := c.guardAgainstLoops(cancel)
+		t.Cleanup(guard.Remove) // after a failure it stays, or the loop would go on
+		defer func() {
+			if ctx.Err() == nil {
+				guard.Remove()
+			}
+		}()
+	}
+	if err := c.settle(ctx, p); err != nil {
+		t.Fatalf("kittest: %v", err)
+	}
+}
+
+func (c *Cluster) settle(ctx context.Context, p pace) error {
+	deadline := time.Now().Add(p.limit)
+	if err := sleep(ctx, p.lead); err != nil {
+		return err
+	}
+	before, err := c.versions(ctx)
+	if err != nil {
+		return err
+	}
+	for {
+		from := c.tap.Len()
+		if err := sleep(ctx, p.quiet); err != nil {
+			return err
+		}
+		after, err := c.versions(ctx)
+		if err != nil {
+			return err
+		}
+		requests := c.tap.Requests(from)
+		// An object that was made and deleted again is in neither listing.
+		changed := !maps.Equal(before, after) || slices.ContainsFunc(requests, createdAnObject)
+		switch {
+		case !changed && c.passes.Load() == 0:
+			return nil
+		case time.Now().Before(deadline):
+			before = after
+		case changed:
+			return fmt.Errorf("the operator never settles: objects still change after %v; the writes that repeat:\n%s", p.limit, tally(requests))
+		default:
+			return errors.New("the operator never settles: a pass is still running after " + p.limit.String())
+		}
+	}
+}
+
+func createdAnObject(r wire.Request) bool {
+	return r.IsWrite() && !r.DryRun && r.Subresource == "" && r.Code == http.StatusCreated
+}
+
+// versions maps each object's UID to its resourceVersion.
+func (c *Cluster) versions(ctx context.Context) (map[string]string, error) {
+	objects, err := c.objects(ctx)
+	versions := map[string]string{}
+	for _, obj := range objects {
+		versions[string(obj.GetUID())] = obj.GetResourceVersion()
+	}
+	return versions, cmp.Or(context.Cause(ctx), err)
+}
+
+// guardAgainstLoops reports an operator that repeats requests so fast that a
+// fake clock would never reach the end of a wait. It then refuses everything,
+// which turns the loop into a backoff.
+func (c *Cluster) guardAgainstLoops(report func(error)) *wire.Injection {
+	const (
+		perTarget = 200  // writes to one object within a second
+		perSecond = 5000 // requests of any kind
+		inAll     = 20000
+	)
+	var (
+		from    = c.tap.Len()
+		second  time.Time
+		targets = map[string]int{}
+		recent  int
+		writes  int
+		tripped bool
+	)
+	return c.tap.Inject(wire.Fault{Times: -1, Refuse: http.StatusServiceUnavailable, Match: func(r wire.Request) bool {
+		if tripped {
+			return true
+		}
+		if time.Since(second) >= time.Second {
+			second, recent = time.Now(), 0
+			clear(targets)
+		}
+		recent++
+		if r.IsWrite() {
+			writes++
+			targets[r.Target()]++
+		}
+		if tripped = targets[r.Target()] > perTarget || recent > perSecond || writes > inAll; tripped {
+			report(fmt.Errorf("the operator never settles: it is in a loop; the requests that repeat:\n%s", tally(c.tap.Requests(from))))
+		}
+		return tripped
+	}})
+}
+
+// tally lists the most frequent writes or, where reads far outnumber them, requests.
+func tally(requests []wire.Request) string {
+	writes := slices.DeleteFunc(slices.Clone(requests), func(r wire.Request) bool { return !r.IsWrite() })
+	if len(requests) < 1000*len(writes) {
+		requests = writes
+	}
+	counts := map[string]int{}
+	for _, r := range requests {
+		counts[r.Target()]++
+	}
+	targets := slices.SortedFunc(maps.Keys(counts), func(a, b string) int {
+		return cmp.Or(counts[b]-counts[a], strings.Compare(a, b))
+	})
+	var lines []string
+	for _, target := range targets[:min(len(targets), 10)] {
+		lines = append(lines, fmt.Sprintf("%d × %s", counts[target], target))
+	}
+	return lastLines(lines, len(lines))
+}

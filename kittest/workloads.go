@@ -1,0 +1,149 @@
+package kittest
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/rest"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+// startWorkloads stands in for the workload controllers and the kubelet.
+func startWorkloads(server *rest.Config) (stop func(), err error) {
+	c, err := client.NewWithWatch(server, client.Options{})
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	var wg sync.WaitGroup
+	wg.Go(func() { keepReady(ctx, c, &appsv1.DeploymentList{}, readyDeployment) })
+	wg.Go(func() { keepReady(ctx, c, &appsv1.StatefulSetList{}, readyStatefulSet) })
+	wg.Go(func() { keepReady(ctx, c, &appsv1.DaemonSetList{}, readyDaemonSet) })
+	wg.Go(func() { keepReady(ctx, c, &corev1.PodList{}, readyPod) })
+	wg.Go(func() { keepReady(ctx, c, &batchv1.JobList{}, completeJob) })
+	return func() {
+		cancel()
+		wg.Wait()
+	}, nil
+}
+
+// keepReady saves the status of each object for which ready returns true.
+func keepReady[T client.Object](ctx context.Context, c client.WithWatch, kind client.ObjectList, ready func(T) bool) {
+	follow := func() {
+		// A watch from no version starts with all that exists, so a new one makes up for any error.
+		events, err := c.Watch(ctx, kind)
+		if err != nil {
+			return
+		}
+		defer events.Stop()
+		for event := range events.ResultChan() {
+			obj, ok := event.Object.(T)
+			if !ok || event.Type == watch.Deleted || event.Type == watch.Bookmark {
+				continue
+			}
+			var err error
+			if ptr.Deref(obj.GetDeletionGracePeriodSeconds(), 0) > 0 { // a Pod that waits for its kubelet
+				err = c.Delete(ctx, obj, client.GracePeriodSeconds(0), client.Preconditions{UID: new(obj.GetUID())})
+			} else if obj.GetDeletionTimestamp() == nil && ready(obj) {
+				err = c.Status().Update(ctx, obj)
+			}
+			if err != nil && !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) {
+				return
+			}
+		}
+	}
+	for follow(); sleep(ctx, time.Second) == nil; {
+		follow()
+	}
+}
+
+func readyDeployment(d *appsv1.Deployment) bool {
+	if d.Status.ObservedGeneration == d.Generation {
+		return false
+	}
+	n, now := ptr.Deref(d.Spec.Replicas, 1), metav1.Now()
+	d.Status = appsv1.DeploymentStatus{
+		ObservedGeneration: d.Generation, Replicas: n, UpdatedReplicas: n, ReadyReplicas: n, AvailableReplicas: n,
+		Conditions: []appsv1.DeploymentCondition{
+			{Type: appsv1.DeploymentAvailable, Status: corev1.ConditionTrue, Reason: "MinimumReplicasAvailable", LastUpdateTime: now, LastTransitionTime: now},
+			{Type: appsv1.DeploymentProgressing, Status: corev1.ConditionTrue, Reason: "NewReplicaSetAvailable", LastUpdateTime: now, LastTransitionTime: now},
+		},
+	}
+	return true
+}
+
+func readyStatefulSet(s *appsv1.StatefulSet) bool {
+	if s.Status.ObservedGeneration == s.Generation {
+		return false
+	}
+	n, revision := ptr.Deref(s.Spec.Replicas, 1), fmt.Sprintf("%s-%d", s.Name, s.Generation)
+	s.Status = appsv1.StatefulSetStatus{
+		ObservedGeneration: s.Generation, Replicas: n, CurrentReplicas: n, UpdatedReplicas: n, ReadyReplicas: n, AvailableReplicas: n,
+		CurrentRevision: revision, UpdateRevision: revision,
+	}
+	return true
+}
+
+// readyDaemonSet pretends that there is one node.
+func readyDaemonSet(d *appsv1.DaemonSet) bool {
+	if d.Status.ObservedGeneration == d.Generation {
+		return false
+	}
+	d.Status = appsv1.DaemonSetStatus{
+		ObservedGeneration:     d.Generation,
+		DesiredNumberScheduled: 1, CurrentNumberScheduled: 1, UpdatedNumberScheduled: 1, NumberReady: 1, NumberAvailable: 1,
+	}
+	return true
+}
+
+func readyPod(p *corev1.Pod) bool {
+	if p.Status.StartTime != nil || len(p.Spec.SchedulingGates) > 0 || (p.Status.Phase != "" && p.Status.Phase != corev1.PodPending) {
+		return false
+	}
+	now := metav1.Now()
+	p.Status.Phase, p.Status.StartTime, p.Status.Conditions = corev1.PodRunning, &now, nil
+	for _, condition := range []corev1.PodConditionType{corev1.PodScheduled, corev1.PodInitialized, corev1.ContainersReady, corev1.PodReady} {
+		p.Status.Conditions = append(p.Status.Conditions, corev1.PodCondition{Type: condition, Status: corev1.ConditionTrue, LastTransitionTime: now})
+	}
+	for _, container := range p.Spec.Containers {
+		p.Status.ContainerStatuses = append(p.Status.ContainerStatuses, corev1.ContainerStatus{
+			Name: container.Name, Image: container.Image, Ready: true, Started: new(true),
+			State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: now}},
+		})
+	}
+	return true
+}
+
+func completeJob(j *batchv1.Job) bool {
+	finished := slices.ContainsFunc(j.Status.Conditions, func(c batchv1.JobCondition) bool {
+		return c.Status == corev1.ConditionTrue && c.Type != batchv1.JobSuspended
+	})
+	if finished || ptr.Deref(j.Spec.Suspend, false) {
+		return false
+	}
+	n, now := ptr.Deref(j.Spec.Completions, 1), metav1.Now()
+	j.Status = batchv1.JobStatus{StartTime: &now, CompletionTime: &now, Succeeded: n}
+	if ptr.Deref(j.Spec.CompletionMode, "") == batchv1.IndexedCompletion && n > 0 {
+		j.Status.CompletedIndexes = "0"
+		if n > 1 {
+			j.Status.CompletedIndexes = fmt.Sprintf("0-%d", n-1)
+		}
+	}
+	// The server accepts Complete only together with SuccessCriteriaMet.
+	for _, condition := range []batchv1.JobConditionType{batchv1.JobSuccessCriteriaMet, batchv1.JobComplete} {
+		j.Status.Conditions = append(j.Status.Conditions, batchv1.JobCondition{
+			Type: condition, Status: corev1.ConditionTrue, Reason: batchv1.JobReasonCompletionsReached, LastProbeTime: now, LastTransitionTime: now,
+		})
+	}
+	return true
+}
