@@ -30,7 +30,8 @@ type Options struct {
 	// Jobs complete, by writing their status. It makes no Pods. A status that
 	// the test then writes stays, until the next change to the spec.
 	Workloads bool
-	// Timeout bounds each wait. The default is one minute, or two hours on a fake clock.
+	// Timeout bounds each wait, and each step and Check of a Trial. The default
+	// is one minute, or two hours on a fake clock.
 	Timeout time.Duration
 }
 

@@ -69,7 +69,7 @@ func Explore(t *testing.T, opts Options, newTrial func() Trial) {
 			t.Fatal("kittest: no further fault is tried while a run is stuck")
 		}
 	}
-	t.Logf("kittest: of %d faults, %d were survived, %d failed and %d did not come about",
+	t.Logf("kittest: of %d faults, %d were survived, %d failed and %d were skipped",
 		len(faults), counts[survived], counts[failed], counts[untried])
 }
 

@@ -10,15 +10,18 @@ import (
 	"testing"
 	"time"
 
+	"github.com/go-logr/logr"
+	"github.com/go-logr/logr/funcr"
 	"k8s.io/client-go/rest"
 )
 
 // Start runs an operator on Config until stop is called or the test ends. The
-// operator has the form of Trial.Operator. The test fails if it returns an error
-// or returns early, or if it does not return once its context has ended.
+// operator has the form of Trial.Operator, and the logger in its context writes
+// to the test's log. The test fails if it returns an error or returns early, or
+// if it does not return once its context has ended.
 func (c *Cluster) Start(t testing.TB, operator func(ctx context.Context, cluster *rest.Config) error) (stop func()) {
 	t.Helper()
-	ctx, cancel := context.WithCancel(context.Background())
+	ctx, cancel := context.WithCancel(logr.NewContext(context.Background(), testLogger(t)))
 	ended := make(chan struct{})
 	go func() {
 		defer close(ended)
@@ -40,6 +43,26 @@ func (c *Cluster) Start(t testing.TB, operator func(ctx context.Context, cluster
 	})
 	t.Cleanup(stop)
 	return stop
+}
+
+// testLogger falls silent when the test ends, after which t.Logf would panic.
+func testLogger(t testing.TB) logr.Logger {
+	var (
+		mu    sync.Mutex
+		ended bool
+	)
+	t.Cleanup(func() {
+		mu.Lock()
+		defer mu.Unlock()
+		ended = true
+	})
+	return funcr.New(func(_, line string) {
+		mu.Lock()
+		defer mu.Unlock()
+		if !ended {
+			t.Logf("%s", line)
+		}
+	}, funcr.Options{})
 }
 
 // earlyExit explains an operator's return while its context was live.

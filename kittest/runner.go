@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
@@ -66,7 +67,7 @@ type Runner struct {
 func (c *Cluster) Run(t testing.TB, ctrl Controller) *Runner {
 	t.Helper()
 	r := &Runner{cluster: c, kind: ctrl.For, changed: make(chan struct{})}
-	mgr, err := r.newManager(ctrl)
+	mgr, err := r.newManager(ctrl, testLogger(t))
 	if err != nil {
 		t.Fatalf("kittest: Run: %v", err)
 	}
@@ -84,7 +85,7 @@ func (c *Cluster) Run(t testing.TB, ctrl Controller) *Runner {
 	return r
 }
 
-func (r *Runner) newManager(ctrl Controller) (manager.Manager, error) {
+func (r *Runner) newManager(ctrl Controller, logger logr.Logger) (manager.Manager, error) {
 	if ctrl.For == nil || ctrl.New == nil {
 		return nil, errors.New("set both Controller.For and Controller.New")
 	}
@@ -95,6 +96,7 @@ func (r *Runner) newManager(ctrl Controller) (manager.Manager, error) {
 	}
 	opts := manager.Options{
 		Scheme:     r.cluster.client.Scheme(),
+		Logger:     logger,
 		Metrics:    metricsserver.Options{BindAddress: "0"},
 		Controller: config.Controller{SkipNameValidation: new(true)},
 	}

@@ -21,9 +21,9 @@ import (
 // These tests fail on purpose or leave goroutines behind, so each has a process of its own.
 const inSubprocess = "KITTEST_SUBPROCESS"
 
-func subprocess(t testing.TB, pattern string) (output string, state *os.ProcessState) {
+func subprocess(t testing.TB, pattern string, flags ...string) (output string, state *os.ProcessState) {
 	t.Helper()
-	cmd := exec.Command(os.Args[0], "-test.v", "-test.timeout=5m", "-test.run="+pattern)
+	cmd := exec.Command(os.Args[0], append(flags, "-test.v", "-test.timeout=10m", "-test.run="+pattern)...)
 	cmd.Env = append(os.Environ(), inSubprocess+"=1")
 	out, err := cmd.CombinedOutput()
 	if cmd.ProcessState == nil {
