@@ -65,7 +65,7 @@ var builtinKinds = sync.OnceValue(func() []*kind {
 		validName: apivalidation.NameIsDNS1035Label, selectable: paths("spec.clusterIP spec.type")})
 	add("v1", "ServiceAccount", kind{shortNames: list("sa"), returnsDeleted: true})
 
-	coreEvent := add("v1", "Event", kind{shortNames: list("ev"), createsOnUpdate: true, uncollected: true, validName: isPathSegment, selectable: coreEventFields()})
+	coreEvent := add("v1", "Event", kind{shortNames: list("ev"), createsOnUpdate: true, uncollected: true, anyFinalizer: true, validName: isPathSegment, selectable: coreEventFields()})
 	event := add("events.k8s.io/v1", "Event", kind{shortNames: list("ev"), createsOnUpdate: true, uncollected: true, validate: validateEvent, selectable: eventFields(),
 		immutable: list("regarding related reason note action type eventTime reportingController reportingInstance")})
 	event.stored = coreEvent
@@ -79,22 +79,21 @@ var builtinKinds = sync.OnceValue(func() []*kind {
 		generation: list("spec metadata.annotations"), keptByStatus: list("metadata.labels")})
 	add("apps/v1", "ReplicaSet", kind{shortNames: list("rs"), categories: all, hasStatus: true, scale: replicas, generation: spec, immutable: selector, validate: validateWorkload,
 		selectable: paths("status.replicas")})
-	add("apps/v1", "StatefulSet", kind{shortNames: list("sts"), categories: all, hasStatus: true, scale: replicas, generation: spec, validate: validateWorkload,
+	add("apps/v1", "StatefulSet", kind{shortNames: list("sts"), categories: all, hasStatus: true, scale: replicas, generation: spec, validate: validateStatefulSet,
 		validName: apivalidation.NameIsDNSLabel, immutable: list("spec.selector spec.serviceName")})
 	add("batch/v1", "CronJob", kind{shortNames: list("cj"), categories: all, hasStatus: true, generation: spec})
 	add("batch/v1", "Job", kind{categories: all, hasStatus: true, generation: spec, orphans: true, validate: validateJob,
 		selectable: map[string]string{"status.successful": "status.succeeded"}})
 	add("autoscaling/v2", "HorizontalPodAutoscaler", kind{shortNames: list("hpa"), categories: all, hasStatus: true})
-	add("policy/v1", "PodDisruptionBudget", kind{shortNames: list("pdb"), hasStatus: true, generation: spec, needsVersion: true, validName: isPathSegment})
+	add("policy/v1", "PodDisruptionBudget", kind{shortNames: list("pdb"), hasStatus: true, generation: spec, needsVersion: true, anyFinalizer: true, validName: isPathSegment})
 
-	add("coordination.k8s.io/v1", "Lease", kind{needsVersion: true, createsOnUpdate: true})
+	add("coordination.k8s.io/v1", "Lease", kind{needsVersion: true, createsOnUpdate: true, anyFinalizer: true})
 	add("discovery.k8s.io/v1", "EndpointSlice", kind{generation: list("endpoints ports metadata.labels"), immutable: list("addressType")})
 	add("networking.k8s.io/v1", "Ingress", kind{shortNames: list("ing"), hasStatus: true, generation: spec})
 	add("networking.k8s.io/v1", "IngressClass", kind{clusterScoped: true, generation: spec, immutable: list("spec.controller")})
 	add("networking.k8s.io/v1", "NetworkPolicy", kind{shortNames: list("netpol"), generation: spec})
-	add("node.k8s.io/v1", "RuntimeClass", kind{clusterScoped: true, needsVersion: true, createsOnUpdate: true, immutable: list("handler")})
+	add("node.k8s.io/v1", "RuntimeClass", kind{clusterScoped: true, needsVersion: true, createsOnUpdate: true, anyFinalizer: true, immutable: list("handler")})
 	add("scheduling.k8s.io/v1", "PriorityClass", kind{shortNames: list("pc"), clusterScoped: true, generation: list("value"), immutable: list("value")})
-	add("storage.k8s.io/v1", "CSIDriver", kind{clusterScoped: true, needsVersion: true, returnsDeleted: true})
 	add("storage.k8s.io/v1", "StorageClass", kind{shortNames: list("sc"), clusterScoped: true, returnsDeleted: true, immutable: list("provisioner parameters")})
 
 	const rbac = "rbac.authorization.k8s.io/v1"
@@ -104,13 +103,14 @@ var builtinKinds = sync.OnceValue(func() []*kind {
 	add(rbac, "RoleBinding", kind{createsOnUpdate: true, validName: isPathSegment, immutable: list("roleRef")})
 
 	const admission = "admissionregistration.k8s.io/v1"
+	metadata := list("metadata.labels metadata.annotations metadata.finalizers metadata.ownerReferences")
 	extensions, webhooks := list("api-extensions"), list("webhooks")
-	add(admission, "MutatingWebhookConfiguration", kind{categories: extensions, clusterScoped: true, needsVersion: true, generation: webhooks, unenforced: true})
-	add(admission, "ValidatingWebhookConfiguration", kind{categories: extensions, clusterScoped: true, needsVersion: true, generation: webhooks, unenforced: true})
-	add(admission, "ValidatingAdmissionPolicy", kind{categories: extensions, clusterScoped: true, needsVersion: true, generation: spec, hasStatus: true, unenforced: true})
-	add(admission, "ValidatingAdmissionPolicyBinding", kind{categories: extensions, clusterScoped: true, needsVersion: true, generation: spec, unenforced: true})
-	add("flowcontrol.apiserver.k8s.io/v1", "FlowSchema", kind{clusterScoped: true, hasStatus: true, generation: spec, unenforced: true})
-	add("flowcontrol.apiserver.k8s.io/v1", "PriorityLevelConfiguration", kind{clusterScoped: true, hasStatus: true, generation: spec, unenforced: true})
+	add(admission, "MutatingWebhookConfiguration", kind{categories: extensions, clusterScoped: true, needsVersion: true, anyFinalizer: true, generation: webhooks, unenforced: true})
+	add(admission, "ValidatingWebhookConfiguration", kind{categories: extensions, clusterScoped: true, needsVersion: true, anyFinalizer: true, generation: webhooks, unenforced: true})
+	add(admission, "ValidatingAdmissionPolicy", kind{categories: extensions, clusterScoped: true, needsVersion: true, anyFinalizer: true, generation: spec, hasStatus: true, keptByStatus: metadata, unenforced: true})
+	add(admission, "ValidatingAdmissionPolicyBinding", kind{categories: extensions, clusterScoped: true, needsVersion: true, anyFinalizer: true, generation: spec, unenforced: true})
+	add("flowcontrol.apiserver.k8s.io/v1", "FlowSchema", kind{clusterScoped: true, hasStatus: true, generation: spec, keptByStatus: metadata, unenforced: true})
+	add("flowcontrol.apiserver.k8s.io/v1", "PriorityLevelConfiguration", kind{clusterScoped: true, hasStatus: true, generation: spec, keptByStatus: metadata, unenforced: true})
 	add("apiextensions.k8s.io/v1", "CustomResourceDefinition", kind{shortNames: list("crd crds"), categories: extensions, clusterScoped: true, hasStatus: true,
 		needsVersion: true, anyFinalizer: true, generation: spec, immutable: list("spec.group spec.scope spec.names.plural spec.names.kind")})
 	return kinds

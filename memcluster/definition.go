@@ -52,6 +52,9 @@ func (c *Cluster) validateDefinition(obj *object) error {
 	if len(errs) > 0 {
 		return apierrors.NewInvalid(apiextensionsv1.Kind("CustomResourceDefinition"), crd.Name, errs)
 	}
+	if crd.Spec.Conversion.Strategy == apiextensionsv1.WebhookConverter && len(crd.Status.StoredVersions) > 1 {
+		return unsupported("conversion webhooks, which a second stored version would need")
+	}
 	for _, k := range c.kinds {
 		samePlural, sameKind := k.plural == crd.Spec.Names.Plural, k.gvk.Kind == crd.Spec.Names.Kind
 		if k.gvk.Group == crd.Spec.Group && (sameKind && !samePlural || samePlural && k.custom == nil) {
@@ -94,10 +97,10 @@ func (c *Cluster) syncDefinition(name string) {
 	if current == nil {
 		if t != nil {
 			// Objects are left only if the CRD's finalizer was forced off.
-			for _, rec := range t.at(c.version, "") {
-				c.indexOwners(change{location: rec.location, before: rec})
-			}
 			c.withdraw(resource)
+			for _, rec := range t.at(c.version, "") {
+				c.remove(rec)
+			}
 			delete(c.tables, resource)
 		}
 		return

@@ -110,7 +110,7 @@ func (c *Cluster) delete(current *record, opts *metav1.DeleteOptions) (last *rec
 		return &record{obj: withVersion(current.obj, c.version), writtenAs: current.writtenAs}, true
 	case dryRun:
 		return &record{obj: obj, writtenAs: k}, false
-	case reflect.DeepEqual(obj.Object, current.obj.Object):
+	case reflect.DeepEqual(obj.Object, current.written.Object):
 		return current, false
 	}
 	return c.put(k, obj), false

@@ -31,10 +31,7 @@ func fieldManagers(k *kind) func(string) (*managedfields.FieldManager, error) {
 		if manager, ok := built.Load(subresource); ok {
 			return manager.(*managedfields.FieldManager), nil
 		}
-		ignored := map[fieldpath.APIVersion]*fieldpath.Set{}
-		for _, version := range k.versions {
-			ignored[fieldpath.APIVersion(version.gvk.GroupVersion().String())] = version.ignoredFields(subresource)
-		}
+		ignored := map[fieldpath.APIVersion]*fieldpath.Set{fieldpath.APIVersion(k.gvk.GroupVersion().String()): k.ignoredFields(subresource)}
 		a := adapter{k}
 		manager, err := managedfields.NewDefaultCRDFieldManager(a, a, a, a, k.gvk, k.gvk.GroupVersion(), subresource, fieldpath.NewExcludeFilterSetMap(ignored))
 		if err != nil {
@@ -49,8 +46,6 @@ func fieldManagers(k *kind) func(string) (*managedfields.FieldManager, error) {
 func (k *kind) ignoredFields(subresource string) *fieldpath.Set {
 	var paths []string
 	switch {
-	case subresource == "status" && k.custom != nil:
-		paths = []string{"metadata", "spec"}
 	case subresource == "status":
 		paths = append([]string{"spec"}, k.keptByStatus...)
 	case k.hasStatus:

@@ -108,7 +108,8 @@ func (k *kind) decodeCustom(data []byte, stated metav1.TypeMeta) (*object, []err
 	if err != nil {
 		return nil, nil, err
 	}
-	unknown, err := k.custom.Coerce(obj.Object)
+	unknown, err := k.custom.Prune(obj.Object)
+	k.custom.Default(obj.Object)
 	for _, path := range unknown {
 		stray = append(stray, fmt.Errorf("unknown field %q", path))
 	}
@@ -136,21 +137,43 @@ func (k *kind) view(r *record) *object {
 	if r.writtenAs == k {
 		return r.obj
 	}
-	return k.convert(r.obj)
+	obj := r.obj
+	// Defaults come from the version in which the object was stored, as it is defined today.
+	for _, version := range k.versions {
+		if version.custom != nil && version != r.writtenAs && version.gvk == r.writtenAs.gvk {
+			obj = version.readBack(obj)
+		}
+	}
+	return k.prune(k.convert(obj))
 }
 
-// convert returns a copy of obj in this version, pruned and defaulted by today's schema.
+// readBack returns what a reader gets of an object stored in this version. A server prunes
+// and defaults a custom resource when it reads it, and stores the result of an apply as it is.
+func (k *kind) readBack(stored *object) *object {
+	if k.custom == nil {
+		return stored
+	}
+	obj := k.prune(stored.DeepCopy())
+	k.custom.Default(obj.Object)
+	return obj
+}
+
+// convert returns a copy of obj in this version.
 func (k *kind) convert(obj *object) *object {
 	out := obj.DeepCopy()
-	if from := obj.GroupVersionKind(); from.Group != k.gvk.Group {
+	if obj.GroupVersionKind().Group != k.gvk.Group {
 		renameEventFields(out, k.gvk.Group)
 	}
 	out.SetGroupVersionKind(k.gvk)
+	return out
+}
+
+func (k *kind) prune(obj *object) *object {
 	if k.custom != nil {
 		// What no longer fits the schema is still served, so that it can be repaired.
-		_, _ = k.custom.Coerce(out.Object)
+		_, _ = k.custom.Prune(obj.Object)
 	}
-	return out
+	return obj
 }
 
 // withVersion returns a copy of obj that shares all but its metadata.

@@ -46,13 +46,13 @@ func TestMain(m *testing.M) {
 	os.Exit(code)
 }
 
-func testCRDs() []*apiextensionsv1.CustomResourceDefinition {
+var testCRDs = sync.OnceValue(func() []*apiextensionsv1.CustomResourceDefinition {
 	manifest, err := os.ReadFile("testdata/gadgets.yaml")
 	utilruntime.Must(err)
 	gadgets := &apiextensionsv1.CustomResourceDefinition{}
 	utilruntime.Must(yaml.UnmarshalStrict(manifest, gadgets))
 	return append(testapi.CRDs(), gadgets)
-}
+})
 
 // realCluster returns the control plane that all tests share.
 func realCluster(t testing.TB) *rest.Config {
@@ -69,7 +69,7 @@ func realCluster(t testing.TB) *rest.Config {
 
 func memoryCluster(t testing.TB) *rest.Config {
 	t.Helper()
-	cluster, err := memcluster.New(memcluster.Options{Scheme: testapi.Scheme(), CRDs: testCRDs()})
+	cluster, err := memcluster.New(memcluster.Options{CRDs: testCRDs()})
 	check(t, err)
 	t.Cleanup(cluster.Close)
 	return cluster.Config()

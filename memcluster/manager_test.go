@@ -92,13 +92,12 @@ func lifecycle(t testing.TB, c client.Client, await func(done func() bool)) {
 	})
 }
 
-const mergePatch = "application/merge-patch+json"
-
 func TestAnUnmodifiedManagerRunsInFakeTime(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		cluster, scheme := memoryCluster(t), testapi.Scheme()
 		c, err := client.New(cluster, client.Options{Scheme: scheme})
 		check(t, err)
+		defer synctest.Wait() // for the last event, which is sent after the manager has stopped
 		defer runMirror(t, cluster, scheme, true)()
 
 		lifecycle(t, c, func(done func() bool) {

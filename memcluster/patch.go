@@ -119,7 +119,7 @@ func (c *Cluster) createByApply(r *request, force bool) (*object, error) {
 	if uid := obj.GetUID(); uid != "" {
 		return nil, r.conflict("uid mismatch: the provided object specified uid %s, and no existing object was found", uid)
 	}
-	obj.SetResourceVersion("")
+	r.ignoreVersion(obj)
 	return c.insert(r, obj)
 }
 
@@ -142,7 +142,12 @@ func (r *request) apply(live *object, force bool) (*object, error) {
 	if err != nil {
 		return nil, err
 	}
-	obj, _, err := r.kind.decode(data)
+	obj := &object{}
+	if r.kind.custom == nil {
+		obj, _, err = r.kind.decode(data)
+	} else if err = obj.UnmarshalJSON(data); err == nil {
+		r.kind.custom.Default(obj.Object) // and no pruning: a null that the merge left is validated
+	}
 	if err != nil {
 		return nil, err
 	}

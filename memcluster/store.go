@@ -36,6 +36,7 @@ func compareLocations(a, b location) int {
 type record struct {
 	location
 	obj       *object
+	written   *object // obj before it was read back: a write that equals this one is dropped
 	writtenAs *kind
 	owners    []metav1.OwnerReference
 }
@@ -91,7 +92,7 @@ func (c *Cluster) put(k *kind, obj *object) *record {
 	c.version++
 	obj.SetResourceVersion(formatVersion(c.version))
 	at := location{k.resource(), obj.GetNamespace(), obj.GetName()}
-	after := &record{location: at, obj: obj, writtenAs: k, owners: obj.GetOwnerReferences()}
+	after := &record{location: at, obj: k.readBack(obj), written: obj, writtenAs: k, owners: obj.GetOwnerReferences()}
 	before := c.lookup(at)
 	c.tables[at.resource].records[at.key()] = after
 	c.announce(change{at, c.version, before, after})

@@ -128,6 +128,8 @@ func (c *Cluster) dispatch(method string, r *request) (reply, error) {
 	collection := r.name == ""
 	placed := r.kind.clusterScoped || r.namespace != ""
 	switch {
+	case !placed && method != http.MethodGet && r.kind.custom != nil:
+		return reply{}, errNoSuchPath
 	case r.subresource == "scale":
 		return c.serveScale(method, r)
 	case r.subresource == "finalize" && method != http.MethodPut:

@@ -6,7 +6,9 @@ import (
 	"slices"
 	"strings"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -134,6 +136,23 @@ func validateWorkload(obj, _ *object) field.ErrorList {
 		return field.ErrorList{field.Invalid(fieldPath("spec.template.metadata.labels"), podLabels, "`selector` does not match template `labels`")}
 	}
 	return nil
+}
+
+// validateStatefulSet compares claim templates by name and spec, since a real server defaults the rest.
+func validateStatefulSet(obj, old *object) field.ErrorList {
+	errs := validateWorkload(obj, old)
+	if old == nil {
+		return errs
+	}
+	claims := func(set *object) []corev1.PersistentVolumeClaim {
+		return typedAs[appsv1.StatefulSet](set).Spec.VolumeClaimTemplates
+	}
+	if !slices.EqualFunc(claims(obj), claims(old), func(a, b corev1.PersistentVolumeClaim) bool {
+		return a.Name == b.Name && equality.Semantic.DeepEqual(a.Spec, b.Spec)
+	}) {
+		errs = append(errs, field.Forbidden(fieldPath("spec.volumeClaimTemplates"), apivalidation.FieldImmutableErrorMsg))
+	}
+	return errs
 }
 
 func validateJob(obj, old *object) field.ErrorList {

@@ -37,14 +37,14 @@ func (c *Cluster) serveUpdate(r *request) (reply, error) {
 		return reply{}, err
 	}
 	current := c.lookup(r.locate(r.name))
+	if current == nil && (!r.kind.createsOnUpdate || r.subresource != "") {
+		return reply{}, r.notFound()
+	}
 	if err := r.checkUID(obj, current); err != nil {
 		return reply{}, err
 	}
 	if current == nil {
-		if !r.kind.createsOnUpdate || r.subresource != "" {
-			return reply{}, r.notFound()
-		}
-		obj.SetResourceVersion("")
+		r.ignoreVersion(obj)
 		if obj, err = c.create(r, obj); err != nil {
 			return reply{}, err
 		}
@@ -66,6 +66,13 @@ func (r *request) checkUID(obj *object, current *record) error {
 		return r.conflict("Precondition failed: UID in precondition: %s, UID in object meta: %s", uid, stored)
 	}
 	return nil
+}
+
+// ignoreVersion is for an update or apply that creates its object. A dry run echoes the version.
+func (r *request) ignoreVersion(obj *object) {
+	if !r.dryRun {
+		obj.SetResourceVersion("")
+	}
 }
 
 // create tracks the fields of obj and inserts it.
@@ -121,7 +128,7 @@ func (c *Cluster) insert(r *request, obj *object) (*object, error) {
 		r.warn("memcluster stores %s but does not enforce them", k.resource())
 	}
 	if r.dryRun {
-		return obj, nil
+		return k.readBack(obj), nil
 	}
 	return k.view(c.put(k.stored, k.toStored(obj))), nil
 }
@@ -192,8 +199,8 @@ func (c *Cluster) replace(r *request, current *record, obj *object) (*object, er
 		return obj, nil
 	}
 	stored := k.toStored(obj)
-	if r.dryRun || reflect.DeepEqual(stored.Object, current.obj.Object) {
-		return obj, nil
+	if r.dryRun || reflect.DeepEqual(stored.Object, current.written.Object) {
+		return k.readBack(obj), nil
 	}
 	return k.view(c.put(k.stored, stored)), nil
 }
@@ -202,7 +209,7 @@ func (k *kind) toStored(obj *object) *object {
 	if k.stored == k {
 		return obj
 	}
-	return k.stored.convert(obj)
+	return k.stored.prune(k.stored.convert(obj))
 }
 
 func (r *request) checkVersion(obj, old *object) error {
@@ -237,7 +244,10 @@ func prepareUpdate(r *request, obj, old *object) *object {
 	case r.subresource == "status" && k.custom != nil:
 		sent := obj
 		obj = old.DeepCopy()
-		setValue(obj, "status", sent.Object["status"])
+		delete(obj.Object, "status")
+		if status, ok := sent.Object["status"]; ok {
+			obj.Object["status"] = status // even a null, which is invalid
+		}
 		setValue(obj, "metadata.managedFields", valueAt(sent, "metadata.managedFields"))
 	case r.subresource == "status":
 		keep("spec")

@@ -70,8 +70,11 @@ func Compile(props *apiextensionsv1.JSONSchemaProps, path *field.Path) (*Schema,
 // MergeType is the type by which server-side apply merges objects of this schema.
 func (s *Schema) MergeType() typed.ParseableType { return s.mergeType }
 
-// Coerce prunes and defaults obj in place, and returns the paths of the fields that it dropped.
-func (s *Schema) Coerce(obj map[string]any) ([]string, error) {
+// Default fills in the defaults of obj.
+func (s *Schema) Default(obj map[string]any) { defaulting.Default(obj, s.structure) }
+
+// Prune drops the fields of obj that the schema does not know, and returns their paths.
+func (s *Schema) Prune(obj map[string]any) ([]string, error) {
 	meta, hasMeta, unknown, err := objectmeta.GetObjectMetaWithOptions(obj, objectmeta.ObjectMetaOptions{ReturnUnknownFieldPaths: true})
 	if err != nil {
 		return nil, err
@@ -87,7 +90,6 @@ func (s *Schema) Coerce(obj map[string]any) ([]string, error) {
 			return nil, err
 		}
 	}
-	defaulting.Default(obj, s.structure)
 	return append(unknown, embedded...), nil
 }
 

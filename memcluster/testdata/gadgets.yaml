@@ -11,7 +11,7 @@ spec:
     - name: v1
       served: true
       storage: true
-      selectableFields: [{jsonPath: .spec.color}]
+      selectableFields: &selectable [{jsonPath: .spec.color}]
       subresources: &subresources
         status: {}
         scale: {specReplicasPath: .spec.replicas, statusReplicasPath: .status.replicas, labelSelectorPath: .status.selector}
@@ -52,5 +52,6 @@ spec:
                 phase: {type: string, enum: [Pending, Running]}
                 replicas: {type: integer}
                 selector: {type: string}
-    - {name: v1beta1, served: true, storage: false, subresources: *subresources, schema: *schema}
-    - {name: v1alpha1, served: false, storage: false, schema: *schema}
+                notes: {type: object, additionalProperties: {type: string}}
+    - {name: v1beta1, served: true, storage: false, subresources: *subresources, selectableFields: *selectable, schema: *schema}
+    - {name: v1alpha1, served: false, storage: false, selectableFields: *selectable, schema: *schema}

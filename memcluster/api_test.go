@@ -1,0 +1,415 @@
+package memcluster_test
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/diff"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/yaml"
+)
+
+const (
+	mergePatch     = "application/merge-patch+json"
+	jsonPatch      = "application/json-patch+json"
+	strategicPatch = "application/strategic-merge-patch+json"
+	applyPatch     = "application/apply-patch+yaml"
+)
+
+var namespacesMade atomic.Int64
+
+// conform runs body on both clusters. Each run must meet the body's own expectations,
+// and the two must get the same answers, field for field.
+func conform(t *testing.T, body func(*api)) {
+	t.Helper()
+	t.Parallel()
+	namespace := fmt.Sprint("test-", namespacesMade.Add(1))
+	var transcripts [][]exchange
+	for _, side := range []struct {
+		name    string
+		cluster func(testing.TB) *rest.Config
+	}{{"real", realCluster}, {"memory", memoryCluster}} {
+		t.Run(side.name, func(t *testing.T) {
+			a := connect(t, side.cluster(t), namespace)
+			body(a)
+			transcripts = append(transcripts, a.transcript)
+		})
+	}
+	if len(transcripts) < 2 {
+		return
+	}
+	onReal, inMemory := transcripts[0], transcripts[1]
+	if len(onReal) != len(inMemory) {
+		t.Errorf("%d answers from the real server, %d from memory", len(onReal), len(inMemory))
+	}
+	for i := range min(len(onReal), len(inMemory)) {
+		if onReal[i].answer != inMemory[i].answer {
+			var before strings.Builder
+			for _, e := range onReal[max(0, i-4) : i+1] {
+				fmt.Fprintln(&before, e.request)
+			}
+			t.Fatalf("answer %d differs (-real +memory) after\n%s%s", i, &before, diff.Diff(decoded(onReal[i].answer), decoded(inMemory[i].answer)))
+		}
+	}
+}
+
+func decoded(text string) (value any) {
+	_ = json.Unmarshal([]byte(text), &value) // it was encoded from a value
+	return value
+}
+
+type exchange struct{ request, answer string }
+
+// api makes raw requests and keeps their answers in a form that can be compared between clusters.
+type api struct {
+	*testing.T
+	client    *http.Client
+	host      string
+	namespace string
+	accept    string
+	only      []string // if set, the only fields of an object that are compared
+
+	transcript []exchange
+	aliases    map[string]string // by UID
+	versions   map[string]uint64 // the last seen, by UID
+}
+
+func connect(t *testing.T, cluster *rest.Config, namespace string) *api {
+	cluster.UserAgent = "tester/1"
+	client, err := rest.HTTPClientFor(cluster)
+	check(t, err)
+	a := &api{T: t, client: client, host: strings.TrimSuffix(cluster.Host, "/"), namespace: namespace, aliases: map[string]string{}, versions: map[string]uint64{}}
+	a.create(namespaces, `{metadata: {name: %s}}`, namespace).is(201)
+	return a
+}
+
+// resource is a collection. NS in its path stands for the test's namespace.
+type resource struct{ path, apiVersion, kind string }
+
+func namespaced(apiVersion, kind, plural string) resource {
+	return clusterScoped(apiVersion, kind, "namespaces/NS/"+plural)
+}
+
+func clusterScoped(apiVersion, kind, plural string) resource {
+	root := "/apis/"
+	if apiVersion == "v1" {
+		root = "/api/"
+	}
+	return resource{root + apiVersion + "/" + plural, apiVersion, kind}
+}
+
+var (
+	namespaces     = clusterScoped("v1", "Namespace", "namespaces")
+	definitions    = clusterScoped("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions")
+	clusterWidgets = clusterScoped("test.ctrlkit.dev/v1", "ClusterWidget", "clusterwidgets")
+	configMaps     = namespaced("v1", "ConfigMap", "configmaps")
+	secrets        = namespaced("v1", "Secret", "secrets")
+	pods           = namespaced("v1", "Pod", "pods")
+	deployments    = namespaced("apps/v1", "Deployment", "deployments")
+	leases         = namespaced("coordination.k8s.io/v1", "Lease", "leases")
+	widgets        = namespaced("test.ctrlkit.dev/v1", "Widget", "widgets")
+	plainWidgets   = namespaced("test.ctrlkit.dev/v1", "PlainWidget", "plainwidgets")
+	gadgets        = namespaced("test.ctrlkit.dev/v1", "Gadget", "gadgets")
+	betaGadgets    = namespaced("test.ctrlkit.dev/v1beta1", "Gadget", "gadgets")
+)
+
+// at returns the URL of a name, which may carry a subresource and a query, or of the collection.
+func (r resource) at(name string) string {
+	if name == "" || name[0] == '?' {
+		return r.path + name
+	}
+	return r.path + "/" + name
+}
+
+func (a *api) fromYAML(format string, args ...any) string {
+	a.Helper()
+	data, err := yaml.YAMLToJSON(fmt.Appendf(nil, format, args...))
+	check(a, err)
+	return string(data)
+}
+
+// manifest completes an object with its type and, unless it has one, the name in target.
+func (a *api) manifest(r resource, target, format string, args ...any) string {
+	a.Helper()
+	obj := map[string]any{"apiVersion": r.apiVersion, "kind": r.kind, "metadata": map[string]any{}}
+	check(a, json.Unmarshal([]byte(a.fromYAML(format, args...)), &obj))
+	if meta, _ := obj["metadata"].(map[string]any); meta["name"] == nil && target != "" {
+		meta["name"] = target[:strings.IndexAny(target+"/", "/?")]
+	}
+	data, err := json.Marshal(obj)
+	check(a, err)
+	return string(data)
+}
+
+func (a *api) get(r resource, target string) answer {
+	a.Helper()
+	return a.do("GET", r.at(target), "", "")
+}
+
+func (a *api) create(r resource, format string, args ...any) answer {
+	a.Helper()
+	return a.do("POST", r.path, "application/json", a.manifest(r, "", format, args...))
+}
+
+func (a *api) update(r resource, target, format string, args ...any) answer {
+	a.Helper()
+	return a.do("PUT", r.at(target), "application/json", a.manifest(r, target, format, args...))
+}
+
+func (a *api) patch(r resource, target, patchType, format string, args ...any) answer {
+	a.Helper()
+	return a.do("PATCH", r.at(target), patchType, a.fromYAML(format, args...))
+}
+
+func (a *api) merge(r resource, target, format string, args ...any) answer {
+	a.Helper()
+	return a.patch(r, target, mergePatch, format, args...)
+}
+
+// apply takes the manager and any further query parameters in one string, such as "one&force=true".
+func (a *api) apply(r resource, target, manager, format string, args ...any) answer {
+	a.Helper()
+	return a.do("PATCH", r.at(target)+"?fieldManager="+manager, applyPatch, a.manifest(r, target, format, args...))
+}
+
+func (a *api) delete(r resource, target string) answer {
+	a.Helper()
+	return a.do("DELETE", r.at(target), "", "")
+}
+
+func (a *api) deleteWith(r resource, target, format string, args ...any) answer {
+	a.Helper()
+	return a.do("DELETE", r.at(target), "application/json", a.fromYAML(format, args...))
+}
+
+func (a *api) do(method, path, contentType, body string) answer {
+	a.Helper()
+	got := a.unrecorded(method, path, contentType, body)
+	a.record(got)
+	return got
+}
+
+func (a *api) send(ctx context.Context, method, path, contentType, body string) *http.Response {
+	a.Helper()
+	req, err := http.NewRequestWithContext(ctx, method, a.host+strings.Replace(path, "/NS/", "/"+a.namespace+"/", 1), strings.NewReader(body))
+	check(a, err)
+	req.Header.Set("Content-Type", contentType)
+	req.Header.Set("Accept", cmp.Or(a.accept, "application/json"))
+	resp, err := a.client.Do(req)
+	check(a, err)
+	return resp
+}
+
+func (a *api) unrecorded(method, path, contentType, body string) answer {
+	a.Helper()
+	resp := a.send(a.Context(), method, path, contentType, body)
+	defer resp.Body.Close()
+	data, err := io.ReadAll(resp.Body)
+	check(a, err)
+	return answer{a, fmt.Sprintf("%s %s %s %.400s", method, path, contentType, body), resp.StatusCode, data, len(resp.Header.Values("Warning"))}
+}
+
+// await reads until done, for what a real cluster does in the background, and records only the last answer.
+func (a *api) await(r resource, target string, done func(answer) bool) answer {
+	a.Helper()
+	var last answer
+	err := wait.PollUntilContextTimeout(a.Context(), 20*time.Millisecond, 2*time.Minute, true, func(context.Context) (bool, error) {
+		last = a.unrecorded("GET", r.at(target), "", "")
+		return done(last), nil
+	})
+	if err != nil {
+		a.Fatalf("gave up waiting on %s: %d %s", last.request, last.code, last.data)
+	}
+	a.record(last)
+	return last
+}
+
+func gone(got answer) bool  { return got.code == http.StatusNotFound }
+func found(got answer) bool { return got.code == http.StatusOK }
+
+func where(path, want string) func(answer) bool {
+	return func(got answer) bool { return found(got) && got.field(path) == want }
+}
+
+var (
+	uidPattern  = regexp.MustCompile(`[0-9a-f]{8}-[0-9a-f]{4}-4[0-9a-f]{3}-[0-9a-f]{4}-[0-9a-f]{12}`)
+	timePattern = regexp.MustCompile(`\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ`)
+)
+
+// record leaves out only what must differ: UIDs, times, version numbers and the wording of errors.
+func (a *api) record(got answer) {
+	text := uidPattern.ReplaceAllStringFunc(timePattern.ReplaceAllString(string(got.data), "TIME"), func(uid string) string {
+		a.aliases[uid] = cmp.Or(a.aliases[uid], fmt.Sprint("uid-", len(a.aliases)))
+		return a.aliases[uid]
+	})
+	if gone(got) && !json.Valid(got.data) {
+		text = `{"kind": "Status", "status": "Failure", "reason": "NotFound"}` // what client-go makes of a plain 404
+	}
+	data, err := json.Marshal(map[string]any{"code": got.code, "warned": got.warnings > 0 && got.code < 300 && a.only == nil, "body": a.comparable(decoded(text))})
+	check(a, err)
+	a.transcript = append(a.transcript, exchange{fmt.Sprint(got.request, " => ", got.code), string(data)})
+}
+
+func (a *api) comparable(value any) any {
+	obj, ok := value.(map[string]any)
+	meta, _ := obj["metadata"].(map[string]any)
+	switch items, isList := obj["items"].([]any); {
+	case !ok:
+		return nil
+	case obj["kind"] == "Status" && obj["status"] == "Failure":
+		return obj["reason"]
+	case obj["kind"] == "Status":
+		return obj
+	case obj["object"] != nil:
+		return []any{obj["type"], a.comparable(obj["object"])}
+	case isList:
+		for i := range items {
+			items[i] = a.comparable(items[i])
+		}
+		obj["metadata"] = []any{meta["remainingItemCount"], cmp.Or(meta["continue"], "") != ""}
+		return obj
+	}
+	if version, err := strconv.ParseUint(fmt.Sprint(meta["resourceVersion"]), 10, 64); err == nil {
+		uid := fmt.Sprint(meta["uid"])
+		meta["resourceVersion"] = []string{"older", "same", "newer"}[1+cmp.Compare(version, a.versions[uid])]
+		a.versions[uid] = version
+	}
+	if entries, ok := meta["managedFields"].([]any); ok {
+		// A server orders them by their times, to the second.
+		slices.SortFunc(entries, func(x, y any) int { return cmp.Compare(fmt.Sprint(x), fmt.Sprint(y)) })
+	}
+	if a.only == nil {
+		return obj
+	}
+	chosen := map[string]any{}
+	for _, path := range a.only {
+		chosen[path] = lookup(obj, path)
+	}
+	return chosen
+}
+
+type answer struct {
+	api      *api
+	request  string
+	code     int
+	data     []byte
+	warnings int
+}
+
+// lookup follows a dotted path. In a list it goes on in every item.
+func lookup(value any, path string) any {
+	name, rest, _ := strings.Cut(path, ".")
+	switch v := value.(type) {
+	case map[string]any:
+		if path != "" {
+			return lookup(v[name], rest)
+		}
+	case []any:
+		each := make([]any, len(v))
+		for i := range v {
+			each[i] = lookup(v[i], path)
+		}
+		return each
+	default:
+		if path != "" {
+			return nil
+		}
+	}
+	return value
+}
+
+// field prints the value at a path, or nothing if there is none.
+func (got answer) field(path string) string {
+	if value := lookup(decoded(string(got.data)), path); value != nil {
+		return fmt.Sprint(value)
+	}
+	return ""
+}
+
+func (got answer) uid() string     { return got.field("metadata.uid") }
+func (got answer) version() string { return got.field("metadata.resourceVersion") }
+
+func (got answer) is(code int) answer {
+	got.api.Helper()
+	if got.code != code {
+		got.api.Fatalf("%s\ngot %d, want %d: %.2000s", got.request, got.code, code, got.data)
+	}
+	return got
+}
+
+func (got answer) has(path, want string) answer {
+	got.api.Helper()
+	if value := got.field(path); value != want {
+		got.api.Errorf("%s\n%s is %q, want %q: %.2000s", got.request, path, value, want, got.data)
+	}
+	return got
+}
+
+func (got answer) says(text string) answer {
+	got.api.Helper()
+	if message := got.field("message"); !strings.Contains(message, text) {
+		got.api.Errorf("%s\nthe message %q lacks %q", got.request, message, text)
+	}
+	return got
+}
+
+// stream is an open watch.
+type stream struct {
+	api     *api
+	request string
+	events  *json.Decoder
+}
+
+func (a *api) watch(r resource, query string, args ...any) stream {
+	a.Helper()
+	ctx, cancel := context.WithTimeout(a.Context(), 2*time.Minute)
+	path := r.at("?watch=true&" + fmt.Sprintf(query, args...))
+	resp := a.send(ctx, "GET", path, "", "") //nolint:bodyclose // closed when the test ends
+	a.Cleanup(func() {
+		cancel()
+		resp.Body.Close()
+	})
+	if resp.StatusCode != http.StatusOK {
+		a.Fatalf("GET %s: %s", path, resp.Status)
+	}
+	return stream{a, "WATCH " + path, json.NewDecoder(resp.Body)}
+}
+
+// next expects an event of a type for a name.
+func (s stream) next(eventType, name string) answer {
+	s.api.Helper()
+	return s.any().has("type", eventType).has("object.metadata.name", name)
+}
+
+func (s stream) any() answer {
+	s.api.Helper()
+	var data json.RawMessage
+	check(s.api, s.events.Decode(&data))
+	got := answer{api: s.api, request: s.request, code: http.StatusOK, data: data}
+	s.api.record(got)
+	return got
+}
+
+// ends expects the stream to end, after any number of events.
+func (s stream) ends() {
+	s.api.Helper()
+	var err error
+	for err == nil {
+		err = s.events.Decode(new(json.RawMessage))
+	}
+	if err != io.EOF { //nolint:errorlint // a wrapped EOF is a broken stream
+		s.api.Fatalf("%s ended with %v", s.request, err)
+	}
+}
