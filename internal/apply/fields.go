@@ -38,6 +38,11 @@ func (e entry) applied() bool          { return e["operation"] == "Apply" }
 func (e entry) onSubresource() bool    { return !isZero(e["subresource"]) }
 func (e entry) by(manager string) bool { return e["manager"] == manager && !e.onSubresource() }
 
+// AppliedBy reports whether live has fields that manager applied.
+func AppliedBy(live *unstructured.Unstructured, manager string) bool {
+	return slices.ContainsFunc(entriesOf(live), func(e entry) bool { return e.by(manager) && e.applied() })
+}
+
 // element is a list item that a fieldSet names.
 type element struct {
 	name  string // its key in the fieldSet; empty if there is no such element

@@ -2,7 +2,6 @@ package apply
 
 import (
 	"maps"
-	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 )
@@ -13,8 +12,7 @@ import (
 // earlier managers lose what body names. Nothing else changes hands, and so the
 // apply removes nothing of theirs.
 func takeOver(body, live *unstructured.Unstructured, manager string) []entry {
-	entries := entriesOf(live)
-	if slices.ContainsFunc(entries, func(e entry) bool { return e.by(manager) && e.applied() }) {
+	if AppliedBy(live, manager) {
 		return nil
 	}
 	// With no entry at all the server would invent a manager for every field.
@@ -24,7 +22,7 @@ func takeOver(body, live *unstructured.Unstructured, manager string) []entry {
 	}
 	var kept []entry
 	changed := false
-	for _, e := range entries {
+	for _, e := range entriesOf(live) {
 		switch {
 		case e.onSubresource():
 			kept = append(kept, e)

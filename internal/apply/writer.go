@@ -89,6 +89,11 @@ func (w Writer) Update(ctx context.Context, body, live *unstructured.Unstructure
 	return w.apply(ctx, body, guardOf(live), client.ForceOwnership)
 }
 
+// Preview returns, by a dry run, what Update would make of live.
+func (w Writer) Preview(ctx context.Context, body, live *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+	return w.apply(ctx, body, guardOf(live), client.ForceOwnership, client.DryRunAll)
+}
+
 // PatchMetadata merges fields into the metadata of exactly that version of live,
 // with the errors of Update. A nil value removes its key.
 func (w Writer) PatchMetadata(ctx context.Context, live *unstructured.Unstructured, fields map[string]any) (*unstructured.Unstructured, error) {

@@ -1,0 +1,111 @@
+package children
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	kstatus "sigs.k8s.io/cli-utils/pkg/kstatus/status"
+
+	"github.com/ctrlkit/ctrlkit"
+	"github.com/ctrlkit/ctrlkit/internal/redact"
+)
+
+// maxNamed bounds how many children a message names.
+const maxNamed = 5
+
+var jobKind = schema.GroupKind{Group: "batch", Kind: "Job"}
+
+func (r *run) readiness(wants []want) (ctrlkit.Action, error) {
+	waiting := map[childKey]string{}
+	failed := map[childKey]error{}
+	for _, w := range wants {
+		live := r.live[w.key]
+		switch {
+		case r.failed[w.key] != nil:
+		case live == nil:
+			waiting[w.key] = w.key.String() + " does not exist yet"
+		case live.GetDeletionTimestamp() != nil:
+			waiting[w.key] = leaving(w.key, live)
+		default:
+			if ready, why, err := r.ready(w, live); err != nil {
+				failed[w.key] = fmt.Errorf("%s has failed: %w", w.key, err)
+			} else if !ready {
+				waiting[w.key] = strings.TrimSuffix(w.key.String()+" is not ready: "+why, ": ")
+			}
+		}
+	}
+	var waits []string
+	for _, key := range sortedKeys(waiting) {
+		waits = append(waits, waiting[key])
+	}
+	return waitFor(waits), joinByKey(failed)
+}
+
+func (r *run) ready(w want, live *unstructured.Unstructured) (ready bool, why string, err error) {
+	status, _ := live.Object["status"].(map[string]any)
+	if behind(status, live) {
+		return false, "its status is of an earlier generation", nil
+	}
+	switch {
+	case w.kind.Ready != nil:
+		child, err := r.decode(w.key, live)
+		if err != nil {
+			return false, "", err
+		}
+		ready, err = w.kind.Ready(child)
+		return ready, "", err
+	case w.key.kind == jobKind:
+		// To kstatus a Job that has started is current.
+		if failure := condition(status, "Failed"); failure["status"] == "True" {
+			return false, "", fmt.Errorf("its condition Failed is True, with reason %q", failure["reason"])
+		}
+		return condition(status, "Complete")["status"] == "True", "it is not complete", nil
+	case behind(condition(status, "Ready"), live):
+		return false, "its condition Ready is of an earlier generation", nil
+	}
+	result, err := kstatus.Compute(live)
+	switch {
+	case err != nil:
+		return false, "", errors.New("its status has an unusual shape, so set Kind.Ready: " + redact.Quotes(err.Error()))
+	case result.Status == kstatus.FailedStatus:
+		return false, "", errors.New(result.Message)
+	}
+	return result.Status == kstatus.CurrentStatus, result.Message, nil
+}
+
+// behind reports whether a status or a condition describes an earlier generation.
+func behind(report map[string]any, live *unstructured.Unstructured) bool {
+	observed, ok := report["observedGeneration"].(int64)
+	return ok && observed < live.GetGeneration()
+}
+
+func condition(status map[string]any, conditionType string) map[string]any {
+	conditions, _ := status["conditions"].([]any)
+	for _, c := range conditions {
+		if c, ok := c.(map[string]any); ok && c["type"] == conditionType {
+			return c
+		}
+	}
+	return nil
+}
+
+func leaving(key childKey, live *unstructured.Unstructured) string {
+	if finalizers := live.GetFinalizers(); len(finalizers) > 0 {
+		return key.String() + " is being deleted, and held by " + strings.Join(finalizers, ", ")
+	}
+	return key.String() + " is being deleted"
+}
+
+// waitFor is Done if there is nothing to wait for. The children's events end the wait.
+func waitFor(waits []string) ctrlkit.Action {
+	if len(waits) == 0 {
+		return ctrlkit.Done()
+	}
+	if len(waits) > maxNamed {
+		waits = append(waits[:maxNamed], fmt.Sprintf("and %d more", len(waits)-maxNamed))
+	}
+	return ctrlkit.Pending(strings.Join(waits, "; "), 0)
+}

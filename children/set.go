@@ -1,0 +1,154 @@
+// Package children keeps the objects that a parent should have: it applies them,
+// repairs drift, waits until they are ready, and removes what is no longer wanted.
+//
+// A [Set] promises that a child which is as desired costs no request, that
+// Desired always sees the set's own writes, and that nothing is changed or
+// deleted unless it provably belongs to this parent and this set.
+//
+// The author owes it a Name that never changes, every kind in Kinds, and a
+// Desired that has no side effects and returns the same children for the same
+// input.
+//
+// A set stays pending while a child is not ready or, in Delete, not yet gone. It
+// fails when the server refuses a child, when a child has failed, and when a
+// name is taken by an object that is not its own.
+package children
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"unicode"
+
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/ctrlkit/ctrlkit"
+	"github.com/ctrlkit/ctrlkit/internal/link"
+)
+
+// Set is a [ctrlkit.Reconciler] for a group of children. It holds no state, and
+// starts its watches on first use. On a Request literal it reads from the server.
+type Set[T client.Object] struct {
+	// Name tells this set's children from those of the parent's other sets, in any
+	// controller. It is stored on each child, so it must not change.
+	Name string
+	// Kinds lists every kind that Desired returns. Keep a kind listed until its
+	// last child is pruned.
+	Kinds []Kind
+	// Desired returns the children that should exist: typed, unstructured or from
+	// [FromApply]. An empty namespace means the parent's. While its action is
+	// pending, what it returns is applied and nothing is pruned. It is called again
+	// within a pass if have turns out to be incomplete or out of date.
+	Desired func(ctx context.Context, req *ctrlkit.Request[T], have Observed) ([]client.Object, ctrlkit.Action, error)
+	// Status, if set, is called after applying, also when some child was refused.
+	Status func(req *ctrlkit.Request[T], have Observed)
+	// Retain, if set, picks children that are never deleted and get no owner
+	// reference. It is asked about the desired child when applying, and about the
+	// live one before deleting.
+	Retain func(parent T, child client.Object) bool
+}
+
+// Kind says how a [Set] treats the children of one kind.
+type Kind struct {
+	// Object is an empty object of the kind, typed or unstructured. Observed, Ready
+	// and Retain get children of this type. Desired may use any served version; if
+	// a kind is listed at several, the first entry counts.
+	Object client.Object
+	// Update says what happens to a child that differs from the desired one.
+	Update Strategy
+	// Adopt takes over an ownerless object that has a desired child's name.
+	// Without it such an object is an error.
+	Adopt bool
+	// Ready reports whether a child is ready, or with an error that it has failed.
+	// It is not asked while status.observedGeneration is behind. The default is
+	// kstatus, but a Job is ready only when Complete, and an error when Failed.
+	Ready func(client.Object) (bool, error)
+}
+
+// Strategy is a way to bring a child up to date.
+type Strategy int
+
+const (
+	// InPlace applies the desired child to the live one. It is the default.
+	InPlace Strategy = iota
+	// Recreate deletes the child and creates it again, once a dry run has shown
+	// that the server accepts the new one. A retained child is updated in place.
+	Recreate
+	// OnDelete creates the child when it is missing and never changes it.
+	OnDelete
+)
+
+// CreateOrUpdate applies the desired children and prunes the rest. It is pending
+// until every desired child is ready on its current generation.
+func (s Set[T]) CreateOrUpdate(ctx context.Context, req *ctrlkit.Request[T]) (ctrlkit.Action, error) {
+	r, err := s.begin(req)
+	if err != nil {
+		return ctrlkit.Done(), err
+	}
+	defer r.end()
+	if err := r.observe(ctx, s.Kinds, false); err != nil {
+		return ctrlkit.Done(), err
+	}
+	action, err := r.converge(ctx, func(have Observed) ([]client.Object, ctrlkit.Action, error) {
+		return s.Desired(ctx, req, have)
+	})
+	if s.Status != nil && r.applied {
+		have, decodeErr := r.observed()
+		if decodeErr != nil {
+			return action, errors.Join(err, decodeErr)
+		}
+		s.Status(req, have)
+	}
+	return action, err
+}
+
+// Delete removes the children that are not retained, and is done when they are gone.
+func (s Set[T]) Delete(ctx context.Context, req *ctrlkit.Request[T]) (ctrlkit.Action, error) {
+	r, err := s.begin(req)
+	if err != nil {
+		return ctrlkit.Done(), err
+	}
+	defer r.end()
+	if err := r.observe(ctx, s.Kinds, true); err != nil {
+		return ctrlkit.Done(), err
+	}
+	return r.removeAll(ctx)
+}
+
+func (s Set[T]) begin(req *ctrlkit.Request[T]) (*run, error) {
+	if err := s.validate(); err != nil {
+		return nil, reconcile.TerminalError(fmt.Errorf("children.Set %q: %w", s.Name, err))
+	}
+	if req.Client == nil {
+		return nil, errors.New("the Request has no Client: set one in the literal")
+	}
+	r, err := newRun(s.Name, req.Object, link.PassOf(req), req.Client, req.Reader)
+	if err == nil && s.Retain != nil {
+		r.retain = func(child client.Object) bool { return s.Retain(req.Object, child) }
+	}
+	return r, err
+}
+
+func (s Set[T]) validate() error {
+	switch {
+	case s.Name == "":
+		return errors.New("it has no Name: give it one that the parent's other sets do not have")
+	case strings.ContainsFunc(s.Name, func(r rune) bool { return !unicode.IsPrint(r) }):
+		return errors.New("its Name must be printable")
+	case s.Desired == nil:
+		return errors.New("it has no Desired function")
+	case len(s.Kinds) == 0:
+		return errors.New("it has no Kinds: list every kind that Desired returns")
+	}
+	for i, k := range s.Kinds {
+		if isNil(k.Object) {
+			return fmt.Errorf("its Kinds[%d] has no Object: set an empty one, such as &corev1.Secret{}", i)
+		}
+		if k.Update < InPlace || k.Update > OnDelete {
+			return fmt.Errorf("its Kinds[%d].Update must be InPlace, Recreate or OnDelete", i)
+		}
+	}
+	return nil
+}
