@@ -1,0 +1,248 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"math/rand/v2"
+	"net/http"
+	"net/rpc"
+	"os"
+	"os/signal"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/go-logr/logr"
+	"k8s.io/client-go/tools/clientcmd"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	"github.com/ctrlkit/ctrlkit"
+	"github.com/ctrlkit/ctrlkit/internal/testapi"
+	"github.com/ctrlkit/ctrlkit/internal/wire"
+)
+
+const (
+	replicaEnv   = "CTRLKIT_SOAK_REPLICA"
+	namespace    = "default"
+	ownFinalizer = "soak.ctrlkit.dev/resource"
+
+	// faultRate is the chance of each fault, for each request.
+	faultRate   = 0.03
+	maxExpiries = 2
+
+	exitDeposed    = 3
+	exitNotStarted = 4
+)
+
+// orders is what a replica reads from its standard input.
+type orders struct {
+	Plan       plan
+	Variant    variant
+	Process    int
+	Ledger     string
+	Kubeconfig []byte
+}
+
+// becomeReplicaIfAsked does not return in a process that a fleet started.
+func becomeReplicaIfAsked() {
+	if os.Getenv(replicaEnv) == "" {
+		return
+	}
+	log.SetLogger(logr.FromSlogHandler(slog.Default().Handler()))
+	err := runReplica()
+	slog.Info("Exiting", "error", err)
+	switch {
+	case err == nil:
+		os.Exit(0)
+	case errors.Is(err, ctrlkit.ErrLeadershipLost):
+		os.Exit(exitDeposed)
+	case errors.Is(err, errNotStarted):
+		os.Exit(exitNotStarted)
+	default:
+		os.Exit(1)
+	}
+}
+
+var errNotStarted = errors.New("not started")
+
+func runReplica() error {
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
+	defer stop()
+	var o orders
+	if err := json.NewDecoder(os.Stdin).Decode(&o); err != nil {
+		return fmt.Errorf("read the orders: %w", err)
+	}
+	go func() {
+		_, _ = io.Copy(io.Discard, os.Stdin) // however that ends, the soak has gone
+		os.Exit(1)
+	}()
+	cluster, err := clientcmd.RESTConfigFromKubeConfig(o.Kubeconfig)
+	if err != nil {
+		return err
+	}
+	provider, err := rpc.Dial("tcp", o.Ledger)
+	if err != nil {
+		return err
+	}
+	r := &replica{process: o.Process, provider: provider, dice: &dice{source: stream(o.Plan.Seed, "replica", o.Process)}}
+
+	var tap wire.Tap
+	controller, err := ctrlkit.Start(ctx, tap.Wrap(cluster), r, o.config())
+	if err != nil {
+		return fmt.Errorf("%w: %w", errNotStarted, err)
+	}
+	// Only now: Start gives up at the first refusal, and few replicas would get to lead.
+	r.spoilRequests(&tap)
+	go r.spoilWatches(ctx, &tap)
+
+	select {
+	case <-ctx.Done():
+	case <-controller.Done():
+	}
+	grace, cancel := context.WithTimeout(context.Background(), o.Plan.Patience)
+	defer cancel()
+	return controller.Stop(grace)
+}
+
+func (o orders) config() ctrlkit.Config[*testapi.Widget] {
+	cfg := ctrlkit.Config[*testapi.Widget]{
+		Name: "soak", Finalizer: ownFinalizer, Condition: "Ready",
+		Scheme: testapi.Scheme(), Namespaces: []string{namespace},
+		Backoff: ctrlkit.Backoff{Min: 50 * time.Millisecond, Max: time.Second},
+		Manager: func(m *manager.Options) {
+			m.LeaderElection, m.LeaderElectionNamespace = o.Variant != noElection, namespace
+			m.LeaseDuration, m.RenewDeadline, m.RetryPeriod = new(o.Plan.Lease), new(o.Plan.Lease/2), new(o.Plan.Lease/16)
+		},
+	}
+	if o.Variant == noFinalizer {
+		cfg.Finalizer = ""
+	}
+	return cfg
+}
+
+// replica is the operator: it keeps one resource in the ledger for each Widget.
+type replica struct {
+	process  int
+	provider *rpc.Client
+	dice     *dice
+}
+
+type request = ctrlkit.Request[*testapi.Widget]
+
+func (r *replica) CreateOrUpdate(ctx context.Context, req *request) (ctrlkit.Action, error) {
+	w := req.Object
+	if _, err := r.tell(w, Call{Op: opEnter}); err != nil {
+		return ctrlkit.Done(), err
+	}
+	defer r.leave(w)
+	if w.Status.ExternalID == "" {
+		// Look, then create: safe only while no other pass runs for this object.
+		id, err := r.ask(ctx, w, Call{Op: opFind})
+		if err == nil && id == "" {
+			id, err = r.ask(ctx, w, Call{Op: opCreate})
+		}
+		if err != nil {
+			return ctrlkit.Done(), err
+		}
+		w.Status.ExternalID = id
+	}
+	_, err := r.ask(ctx, w, Call{Op: opUpdate, ID: w.Status.ExternalID, Value: w.Spec.Value})
+	return ctrlkit.Done(), err
+}
+
+func (r *replica) Delete(ctx context.Context, req *request) (ctrlkit.Action, error) {
+	w := req.Object
+	if _, err := r.tell(w, Call{Op: opEnterDelete}); err != nil {
+		return ctrlkit.Done(), err
+	}
+	defer r.leave(w)
+	if r.dice.chance(0.2) {
+		return ctrlkit.Pending("the resource is busy", 50*time.Millisecond), nil
+	}
+	id, err := r.ask(ctx, w, Call{Op: opFind})
+	if err == nil && id != "" {
+		_, err = r.ask(ctx, w, Call{Op: opDestroy, ID: id})
+	}
+	return ctrlkit.Done(), err
+}
+
+func (r *replica) leave(w *testapi.Widget) {
+	_, _ = r.tell(w, Call{Op: opLeave}) // fails only for the dead, who have left
+}
+
+func (r *replica) tell(w *testapi.Widget, c Call) (id string, err error) {
+	c.Process, c.Name, c.UID = r.process, w.Name, w.UID
+	err = r.provider.Call("Ledger.Do", c, &id)
+	return id, err
+}
+
+// ask is tell to a provider that is slow, and at times does the work but reports a failure.
+func (r *replica) ask(ctx context.Context, w *testapi.Widget, c Call) (id string, err error) {
+	if err := sleep(ctx, r.dice.upTo(40*time.Millisecond)); err != nil {
+		return "", err
+	}
+	if id, err = r.tell(w, c); err == nil && r.dice.chance(faultRate) {
+		return "", fmt.Errorf("%s: the provider timed out", c.Op)
+	}
+	return id, err
+}
+
+func (r *replica) count(e event) {
+	_ = r.provider.Call("Ledger.Do", Call{Op: opCount, Process: r.process, Value: string(e)}, new(string)) // the dead count nothing
+}
+
+// spoilRequests strikes requests of every sort, those for the lease too.
+func (r *replica) spoilRequests(tap *wire.Tap) {
+	for _, f := range []struct {
+		event event
+		fault wire.Fault
+	}{
+		{throttled, wire.Fault{Refuse: http.StatusTooManyRequests}},
+		{failed, wire.Fault{Refuse: http.StatusInternalServerError}},
+		{replyLost, wire.Fault{LoseReply: true}},
+	} {
+		f.fault.Times = -1
+		f.fault.Match = func(wire.Request) bool { return r.dice.chance(faultRate) }
+		f.fault.After = func() { r.count(f.event) }
+		tap.Inject(f.fault)
+	}
+}
+
+// spoilWatches lets the cache fall behind, and then expires its watch.
+func (r *replica) spoilWatches(ctx context.Context, tap *wire.Tap) {
+	for i := range maxExpiries {
+		// Ever rarer, since an informer backs off further each time.
+		if sleep(ctx, r.dice.upTo(6*time.Second<<(2*i))) != nil {
+			return
+		}
+		release := tap.Hold("widgets")
+		_ = sleep(ctx, r.dice.upTo(time.Second)) // the next sleep reports it
+		for range tap.Expire("widgets") {
+			r.count(expired)
+		}
+		release()
+	}
+}
+
+// dice is a random source for concurrent use.
+type dice struct {
+	mu     sync.Mutex
+	source *rand.Rand
+}
+
+func (d *dice) chance(p float64) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.source.Float64() < p
+}
+
+func (d *dice) upTo(limit time.Duration) time.Duration {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return upTo(d.source, limit)
+}
