@@ -2,6 +2,7 @@ package ctrlkit
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"sync"
 
@@ -21,8 +22,8 @@ func loggerFor(ctx context.Context) logr.Logger {
 	return logr.FromSlogHandler(slog.Default().Handler())
 }
 
-// withoutShutdownNoise drops the error that a manager logs for its lease on every
-// clean stop, which is once running has ended.
+// withoutShutdownNoise drops the errors that leader election logs on a clean
+// stop, which is once running has ended.
 func withoutShutdownNoise(running context.Context, log logr.Logger) logr.Logger {
 	if log.GetSink() == nil {
 		return log
@@ -41,17 +42,16 @@ func (s quietSink) Info(level int, message string, keysAndValues ...any) {
 }
 
 func (s quietSink) Error(err error, message string, keysAndValues ...any) {
-	if err == nil || err.Error() != leaseLost || s.running.Err() == nil {
+	noise := s.running.Err() != nil && err != nil && (err.Error() == leaseLost || errors.Is(err, context.Canceled))
+	if !noise {
 		s.LogSink.Error(err, message, keysAndValues...)
 	}
 }
 
-// The manager logs that error on its own logger, so derived ones need no filter.
-
 func (s quietSink) WithValues(keysAndValues ...any) logr.LogSink {
-	return s.plain().WithValues(keysAndValues...).GetSink()
+	return quietSink{s.LogSink.WithValues(keysAndValues...), s.running}
 }
 
-func (s quietSink) WithName(name string) logr.LogSink { return s.plain().WithName(name).GetSink() }
-
-func (s quietSink) plain() logr.Logger { return logr.Logger{}.WithSink(s.LogSink).WithCallDepth(-1) }
+func (s quietSink) WithName(name string) logr.LogSink {
+	return quietSink{s.LogSink.WithName(name), s.running}
+}

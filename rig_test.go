@@ -183,23 +183,27 @@ func get[T client.Object](r *rig, obj T) T {
 	return kittest.WaitFor(r.t, r.Cluster, obj, nil)
 }
 
+// metadataOf lets the helpers work on an object that does not decode.
+func (r *rig) metadataOf(obj client.Object) client.Object {
+	gvk, err := r.Client().GroupVersionKindFor(obj)
+	r.check(err)
+	target := &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Namespace: obj.GetNamespace(), Name: obj.GetName()}}
+	target.SetGroupVersionKind(gvk)
+	return target
+}
+
 func (r *rig) remove(obj client.Object) {
 	r.t.Helper()
-	r.check(r.Client().Delete(r.t.Context(), obj))
+	r.check(r.Client().Delete(r.t.Context(), r.metadataOf(obj)))
 }
 
 func mergePatch(format string, args ...any) client.Patch {
 	return client.RawPatch(types.MergePatchType, fmt.Appendf(nil, format, args...))
 }
 
-// patch works on metadata, so also on an object that does not decode.
 func (r *rig) patch(obj client.Object, format string, args ...any) {
 	r.t.Helper()
-	gvk, err := r.Client().GroupVersionKindFor(obj)
-	r.check(err)
-	target := &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Namespace: obj.GetNamespace(), Name: obj.GetName()}}
-	target.SetGroupVersionKind(gvk)
-	r.check(r.Client().Patch(r.t.Context(), target, mergePatch(format, args...)))
+	r.check(r.Client().Patch(r.t.Context(), r.metadataOf(obj), mergePatch(format, args...)))
 }
 
 func (r *rig) setValue(obj client.Object, value string) {

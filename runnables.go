@@ -134,7 +134,10 @@ func (e *engine[T]) catchUp(ctx context.Context) {
 		}
 		err = list(inUse.UnsortedList()...)
 	}
-	if err != nil && ctx.Err() == nil {
+	if ctx.Err() != nil {
+		return
+	}
+	if err != nil {
 		e.log.Info("Cannot compare the cache with the server; first passes will read their objects", "reason", err.Error())
 	}
 	e.schedule.CatchUp(versions, horizon)

@@ -6,6 +6,7 @@
 package schedule
 
 import (
+	"maps"
 	"sync"
 	"time"
 
@@ -120,11 +121,14 @@ type Schedule struct {
 	mu      sync.Mutex
 	byKey   map[client.ObjectKey]*entry
 	byUID   map[types.UID]*entry
-	horizon string
 	queue   priorityqueue.PriorityQueue[reconcile.Request] // nil on a standby
 	turns   map[client.ObjectKey]*Turn
 	closed  bool
 	drained chan struct{}
+
+	// listed holds what CatchUp knew of objects that have no entry yet.
+	listed  map[types.UID]string
+	horizon string
 }
 
 // New returns an empty schedule. onForget is told of each UID that is gone and
@@ -153,7 +157,8 @@ func (s *Schedule) Observe(obj client.Object, initial bool) {
 	}
 	switch {
 	case e == nil:
-		e = &entry{key: key, uid: obj.GetUID(), doubted: version.Covers(s.horizon, current)}
+		e = &entry{key: key, uid: obj.GetUID()}
+		s.compare(e, current)
 		s.byKey[key], s.byUID[e.uid] = e, e
 		if cause.Trigger = Create; initial {
 			cause.Trigger, cause.Priority = Startup, handler.LowPriority
@@ -289,15 +294,26 @@ func (e *entry) reached(resourceVersion string) {
 	}
 }
 
-// CatchUp takes the versions that the server had at horizon. Copies older than
-// these, also those that the informer has yet to deliver, count as stale.
+// CatchUp takes the versions that the server had at horizon, which is empty if
+// they are incomplete. Older copies then count as stale, also those that the
+// informer has yet to deliver.
 func (s *Schedule) CatchUp(versions map[types.UID]string, horizon string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.horizon = horizon
-	for uid, e := range s.byUID {
-		if current := e.cached.GetResourceVersion(); versions[uid] != current {
-			e.reached(versions[uid])
-		}
+	s.horizon, s.listed = horizon, versions
+	for _, e := range s.byUID {
+		e.doubted = e.doubted || horizon == ""
+		s.compare(e, e.cached.GetResourceVersion())
+	}
+	s.listed = maps.Collect(maps.All(s.listed)) // a map does not shrink
+}
+
+// compare holds an entry's version against those from CatchUp.
+func (s *Schedule) compare(e *entry, current string) {
+	if listed, ok := s.listed[e.uid]; ok {
+		delete(s.listed, e.uid)
+		e.reached(listed)
+	} else if version.Covers(s.horizon, current) {
+		e.doubted = true // it was gone by then
 	}
 }
