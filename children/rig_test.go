@@ -15,6 +15,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
@@ -295,4 +296,16 @@ func only(prefix string, lines []string) []string {
 
 func writeTo(resource, name string) func(kittest.Request) bool {
 	return func(req kittest.Request) bool { return req.IsWrite() && req.Resource == resource && req.Name == name }
+}
+
+// labels and selector keep a controller that is not confined to a namespace from other tests' parents.
+func (r *rig) labels() map[string]string { return map[string]string{"test": r.namespace} }
+func (r *rig) selector() labels.Selector { return labels.SelectorFromSet(r.labels()) }
+
+// literal calls a method of a set outside any controller, with the test's own client.
+func (r *rig) literal(method func(context.Context, *request) (ctrlkit.Action, error), parent *widget) ctrlkit.Action {
+	r.t.Helper()
+	action, err := method(r.t.Context(), &request{Object: parent, Client: r.Client()})
+	r.must(err)
+	return action
 }
