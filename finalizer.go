@@ -2,7 +2,6 @@ package ctrlkit
 
 import (
 	"context"
-	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -13,25 +12,17 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/ctrlkit/ctrlkit/internal/apply"
 	"github.com/ctrlkit/ctrlkit/internal/redact"
 )
 
-const (
-	finalizerManagerPrefix = "ctrlkit/finalizer/"
-	maxFieldManager        = 128
-	// maxRaces bounds the tries of a write that keeps losing to other writers.
-	maxRaces = 10
-)
+// maxRaces bounds the tries of a write that keeps losing to other writers.
+const maxRaces = 10
 
 // finalizerManager names a field manager for one finalizer alone. Under a shared
 // one, applying a second finalizer would withdraw the first.
 func finalizerManager(finalizer string) client.FieldOwner {
-	name := finalizerManagerPrefix + finalizer
-	if len(name) > maxFieldManager {
-		digest := fmt.Sprintf("-%.8x", sha256.Sum256([]byte(finalizer)))
-		name = name[:maxFieldManager-len(digest)] + digest
-	}
-	return client.FieldOwner(name)
+	return client.FieldOwner(apply.Manager("ctrlkit.dev/finalizer/" + finalizer))
 }
 
 func holdsAny(obj client.Object, finalizers ...string) bool {

@@ -24,7 +24,7 @@ import (
 )
 
 const (
-	statusManager = client.FieldOwner("ctrlkit/status")
+	statusManager = client.FieldOwner("ctrlkit.dev/status")
 
 	// A status may hold the only record of an external ID, so a hiccup of the server
 	// is ridden out here and not left to the next pass.

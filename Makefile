@@ -1,0 +1,31 @@
+MODULES := . examples/database
+each = for module in $(MODULES); do (cd $$module && $(1)) || exit 1; done
+
+.PHONY: test demo lint soak bench jaeger
+
+# Tests mostly wait on a server, so more of them run at once than there are cores.
+test:
+	hack/install controlplane postgres
+	$(call each,go test -race -parallel 4 -timeout 30m $(TESTFLAGS) ./...)
+
+demo:
+	hack/install controlplane
+	go build -o .cache/bin/ ./hack/demo ./examples/quickstart
+	.cache/bin/demo .cache/bin/quickstart
+
+lint:
+	hack/install lint
+	$(call each,go build -o /dev/null ./... && go vet ./... && $(CURDIR)/.cache/lint/bin/golangci-lint run ./...)
+	$(call each,go mod tidy -diff)
+	hack/apidiff
+
+soak:
+	hack/install controlplane
+	go run ./hack/soak
+
+bench:
+	hack/install controlplane
+	go run ./bench
+
+jaeger:
+	JAEGER=$$(go tool -C hack/jaeger -n jaeger) go test -tags jaeger -count=1 -run Jaeger -v ./examples/quickstart

@@ -1,0 +1,56 @@
+package ctrlkit_test
+
+import (
+	"context"
+	"testing"
+
+	"github.com/go-logr/logr"
+	sdktrace "go.opentelemetry.io/otel/sdk/trace"
+	"go.opentelemetry.io/otel/sdk/trace/tracetest"
+	"go.opentelemetry.io/otel/trace"
+	"go.opentelemetry.io/otel/trace/noop"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/ctrlkit/ctrlkit"
+	"github.com/ctrlkit/ctrlkit/internal/testapi"
+	"github.com/ctrlkit/ctrlkit/kittest"
+)
+
+// BenchmarkPass measures the kit's own cost, from queue to queue, of a pass that
+// finds its finalizer and its Ready condition in place and sends no request.
+func BenchmarkPass(b *testing.B) {
+	for name, traces := range map[string]trace.TracerProvider{
+		"tracing=off": noop.NewTracerProvider(),
+		"tracing=on":  sdktrace.NewTracerProvider(sdktrace.WithSyncer(tracetest.NewNoopExporter())),
+	} {
+		b.Run(name, func(b *testing.B) {
+			cluster := kittest.InMemory(b, kittest.Options{Scheme: testapi.Scheme(), CRDs: testapi.CRDs()})
+			cfg, passes := usual(), make(chan struct{})
+			cfg.Scheme, cfg.TracerProvider = testapi.Scheme(), traces
+			c, err := ctrlkit.Start(logr.NewContext(b.Context(), logr.Discard()), cluster.Config(), funcs{
+				OnCreateOrUpdate: func(context.Context, *request) (ctrlkit.Action, error) {
+					if _, more := <-passes; !more {
+						return ctrlkit.Done(), nil
+					}
+					return ctrlkit.RequeueAfter(0), nil
+				},
+			}, cfg)
+			if err != nil {
+				b.Fatal(err)
+			}
+			if err := cluster.Client().Create(b.Context(), &widget{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "a"}}); err != nil {
+				b.Fatal(err)
+			}
+			passes <- struct{}{}
+			passes <- struct{}{} // the first pass has written
+			b.ReportAllocs()
+			for b.Loop() {
+				passes <- struct{}{}
+			}
+			close(passes)
+			if err := c.Stop(b.Context()); err != nil || len(cluster.Writes()) != 2 {
+				b.Fatalf("stop: %v; writes: %v", err, cluster.Writes())
+			}
+		})
+	}
+}
