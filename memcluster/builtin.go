@@ -55,8 +55,8 @@ var builtinKinds = sync.OnceValue(func() []*kind {
 	add("v1", "PersistentVolume", kind{shortNames: list("pv"), clusterScoped: true, hasStatus: true, returnsDeleted: true, emptyStatus: pending})
 	add("v1", "PersistentVolumeClaim", kind{shortNames: list("pvc"), hasStatus: true, returnsDeleted: true, emptyStatus: pending, immutable: list("spec.accessModes")})
 	add("v1", "Pod", kind{shortNames: list("po"), categories: all, hasStatus: true, returnsDeleted: true, generation: spec, emptyStatus: pending,
-		keptByStatus: list("metadata.ownerReferences"),
-		selectable:   paths("spec.nodeName spec.restartPolicy spec.schedulerName spec.serviceAccountName spec.hostNetwork status.phase status.podIP status.nominatedNodeName")})
+		keptByStatus: list("metadata.ownerReferences"), validate: validatePod,
+		selectable: paths("spec.nodeName spec.restartPolicy spec.schedulerName spec.serviceAccountName spec.hostNetwork status.phase status.podIP status.nominatedNodeName")})
 	add("v1", "PodTemplate", kind{returnsDeleted: true, generation: list("template")})
 	add("v1", "ReplicationController", kind{shortNames: list("rc"), categories: all, hasStatus: true, scale: replicas, generation: spec, orphans: true, selectable: paths("status.replicas")})
 	add("v1", "ResourceQuota", kind{shortNames: list("quota"), hasStatus: true, returnsDeleted: true, unenforced: true})

@@ -85,7 +85,7 @@ func (k *kind) scaleOf(obj *object) *autoscalingv1.Scale {
 		scale.Status.Selector = selector
 	case map[string]any:
 		if set, isPlain, _ := unstructured.NestedStringMap(obj.Object, splitPath(*k.scale.LabelSelectorPath)...); isPlain {
-			scale.Status.Selector = labels.FormatLabels(set)
+			scale.Status.Selector = labels.Set(set).String()
 		} else if k.custom == nil {
 			scale.Status.Selector = metav1.FormatLabelSelector(typedAs[metav1.LabelSelector](&object{Object: selector}))
 		}

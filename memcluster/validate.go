@@ -155,6 +155,29 @@ func validateStatefulSet(obj, old *object) field.ErrorList {
 	return errs
 }
 
+func validatePod(obj, old *object) field.ErrorList {
+	if old == nil {
+		return nil
+	}
+	fixed := func(pod *object) corev1.PodSpec {
+		spec := typedAs[corev1.Pod](pod).Spec
+		for _, containers := range [][]corev1.Container{spec.InitContainers, spec.Containers} {
+			for i := range containers {
+				containers[i].Image = ""
+			}
+		}
+		if valueAt(old, "spec.schedulingGates") != nil {
+			spec.NodeSelector, spec.Affinity = nil, nil
+		}
+		spec.ActiveDeadlineSeconds, spec.TerminationGracePeriodSeconds, spec.Tolerations, spec.SchedulingGates = nil, nil, nil, nil
+		return spec
+	}
+	if !equality.Semantic.DeepEqual(fixed(obj), fixed(old)) {
+		return field.ErrorList{field.Forbidden(field.NewPath("spec"), "pod updates may not change fields other than images, deadlines, tolerations and scheduling gates")}
+	}
+	return nil
+}
+
 func validateJob(obj, old *object) field.ErrorList {
 	if old != nil && valueAt(old, "spec.suspend") == true {
 		// A suspended Job may still be told where to run.

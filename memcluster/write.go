@@ -112,7 +112,7 @@ func (c *Cluster) insert(r *request, obj *object) (*object, error) {
 	if err := c.validate(r, obj, nil); err != nil {
 		return nil, err
 	}
-	if version := obj.GetResourceVersion(); version != "" && version != "0" && !r.dryRun {
+	if version, err := parseVersion(obj.GetResourceVersion()); err == nil && version != 0 && !r.dryRun {
 		return nil, errors.New("resourceVersion should not be set on objects to be created")
 	}
 	if existing := c.lookup(r.locate(obj.GetName())); existing != nil {

@@ -1,6 +1,7 @@
 package memcluster_test
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 )
@@ -154,5 +155,24 @@ func TestRepeatedOwnerReferencesAreDropped(t *testing.T) {
 	conform(t, func(a *api) {
 		parent := a.own("parent", "")
 		a.own("child", "", parent, parent).has(ownerNames, "[parent]")
+	})
+}
+
+func TestMalformedBodiesGetTheSameAnswers(t *testing.T) {
+	onBothKinds(t, func(a *api, r resource) {
+		a.create(r, `{metadata: {name: x}}`).is(201)
+		typed := fmt.Sprintf(`{"apiVersion": %q, "kind": %q, "metadata": `, r.apiVersion, r.kind)
+		for _, body := range []string{
+			``, `null`, `[]`, `1`, `{}`, `{"kind": 1}`, `{"kind": null}`, `{"metadata": null}`, typed + `null}`, typed + `1}`, typed + `{"name": 1}}`,
+			typed + `{"name": "x", "finalizers": [null]}}`, typed + `{"name": "x", "ownerReferences": [null]}}`, typed + `{"name": "x", "resourceVersion": "soon"}}`,
+			`[{"op": "remove", "path": "/metadata"}]`, `[{"op": "guess"}]`, `[null]`,
+		} {
+			a.do("POST", r.path, "application/json", body)
+			a.do("PUT", r.at("x"), "application/json", body)
+			for _, patchType := range []string{mergePatch, jsonPatch, strategicPatch, applyPatch} {
+				a.do("PATCH", r.at("x?fieldManager=us"), patchType, body)
+			}
+		}
+		a.get(r, "x").is(200)
 	})
 }

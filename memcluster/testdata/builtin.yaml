@@ -27,8 +27,10 @@ v1 PersistentVolumeClaim:
     - '{spec: {accessModes: [ReadWriteMany]}}'
 v1 Pod:
   object: '{spec: {containers: [{name: c, image: i}]}, status: {phase: Running}}'
-  change: '{spec: {activeDeadlineSeconds: 5}}'
+  change: '{spec: {activeDeadlineSeconds: 5, containers: [{name: c, image: j}]}}'
   status: '{phase: Running}'
+  refused:
+    - '{spec: {hostname: h}}'
 v1 PodTemplate:
   object: '{template: {spec: {containers: [{name: c, image: i}]}}}'
   change: '{template: {spec: {hostname: h}}}'
