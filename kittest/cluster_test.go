@@ -195,7 +195,8 @@ func TestLoadCRDsTakesCRDsOnlyAndNamesWhatIsWrong(t *testing.T) {
 		return dir
 	}
 	crds := kittest.LoadCRDs(t, folder(map[string]string{
-		"a.yaml": "---\n# empty\n---\n" + manifest(0) + "---\nkind: Kustomization\n---\n" + manifest(1), "b.yml": manifest(2), "README.md": "{",
+		"a.yaml": "---\n# empty\n---\n" + manifest(0) + "---\nkind: Kustomization\n---\n" + manifest(1), "README.md": "{",
+		"b.yml": "kind: List\nitems:\n- " + strings.ReplaceAll(manifest(2), "\n", "\n  "),
 	}))
 	c := kittest.InMemory(t, kittest.Options{Scheme: scheme, CRDs: crds})
 	for _, list := range []client.ObjectList{&testapi.WidgetList{}, &testapi.ClusterWidgetList{}, &testapi.PlainWidgetList{}} {

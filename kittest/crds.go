@@ -71,23 +71,33 @@ func readCRDs(file string) ([]*apiextensionsv1.CustomResourceDefinition, error) 
 		if errors.Is(err, io.EOF) {
 			return crds, nil
 		}
-		var kind metav1.TypeMeta
 		if err == nil {
-			err = yaml.Unmarshal(document, &kind)
+			crds, err = appendCRDs(crds, document)
 		}
 		if err != nil {
 			return nil, err
 		}
-		if kind.Kind != "CustomResourceDefinition" {
-			continue
-		}
-		if want := apiextensionsv1.SchemeGroupVersion.String(); kind.APIVersion != want {
-			return nil, fmt.Errorf("a CRD has apiVersion %q; convert it to %s", kind.APIVersion, want)
-		}
-		crd := &apiextensionsv1.CustomResourceDefinition{}
-		if err := yaml.Unmarshal(document, crd); err != nil {
-			return nil, err
-		}
-		crds = append(crds, crd)
 	}
+}
+
+func appendCRDs(crds []*apiextensionsv1.CustomResourceDefinition, document []byte) ([]*apiextensionsv1.CustomResourceDefinition, error) {
+	var kind metav1.TypeMeta
+	if err := yaml.Unmarshal(document, &kind); err != nil {
+		return nil, err
+	}
+	switch want := apiextensionsv1.SchemeGroupVersion.String(); {
+	case kind.Kind == "List": // as kubectl prints
+		var list metav1.List
+		err := yaml.Unmarshal(document, &list)
+		for i := 0; err == nil && i < len(list.Items); i++ {
+			crds, err = appendCRDs(crds, list.Items[i].Raw)
+		}
+		return crds, err
+	case kind.Kind != "CustomResourceDefinition":
+		return crds, nil
+	case kind.APIVersion != want:
+		return nil, fmt.Errorf("a CRD has apiVersion %q; convert it to %s", kind.APIVersion, want)
+	}
+	crd := &apiextensionsv1.CustomResourceDefinition{}
+	return append(crds, crd), yaml.Unmarshal(document, crd)
 }

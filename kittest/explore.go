@@ -126,8 +126,9 @@ func (e *explorer) execute(t *testing.T, f fault) (*run, verdict) {
 	switch {
 	case frozen == nil:
 		return r, r.verdict()
-	case frozen.onMutex && !e.instant:
-		// A write that takes time stops the clock if it is made under a contended mutex.
+	case frozen.onPause && !e.instant:
+		t.Log("kittest: the operator writes under a contended mutex, which stops a fake clock; " +
+			"writes take no time from here on, so verdicts may depend on the scheduler")
 		e.instant = true
 		return e.execute(t, f)
 	}

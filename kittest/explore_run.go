@@ -48,14 +48,7 @@ func (r *run) play() {
 	defer r.cluster.close()
 	r.background.Go(r.beat)
 
-	r.err = errors.New("a step or Check ended its goroutine, as t.Fatal does; return an error instead")
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		r.err = r.steps()
-	}()
-	<-done
-	if r.err != nil {
+	if r.err = r.steps(); r.err != nil {
 		r.told = r.story.tell(r.cluster.tap.Requests(0))
 	}
 	r.fail(errors.New("the run is over"))
@@ -219,11 +212,22 @@ func (r *run) judge(step int) (state, error) {
 	return now, errors.Join(problems...)
 }
 
-// call runs a step or Check.
+// call runs a step or Check, and returns even if that does not.
 func (r *run) call(f func(context.Context, client.Client) error) error {
 	ctx, cancel := context.WithTimeout(r.ctx, r.cluster.timeout)
 	defer cancel()
-	return protect(func() error { return f(ctx, r.cluster.client) })
+	result := make(chan error, 1)
+	go func() {
+		err := errors.New("it ended its goroutine, as t.Fatal does; return an error instead")
+		defer func() { result <- err }()
+		err = protect(func() error { return f(ctx, r.cluster.client) })
+	}()
+	select {
+	case err := <-result:
+		return err
+	case <-time.After(r.cluster.timeout + time.Second):
+		return fmt.Errorf("it has not returned after %v; if it needs longer, raise Options.Timeout", r.cluster.timeout)
+	}
 }
 
 func (r *run) note(format string, args ...any) {

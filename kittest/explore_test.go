@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -186,6 +187,15 @@ func TestExploreRefusesATrialThatFailsWithoutFaults(t *testing.T) {
 		{"no trial", nil, []string{"newTrial is nil"}},
 		{"no steps", trialOf(idle), []string{"at least one step"}},
 		{"a failing step", trialOf(idle, createWidget, failing), []string{"fault: none", "step 2 failed: boom"}},
+		{"a step that quits", trialOf(idle, func(context.Context, client.Client) error { runtime.Goexit(); return nil }), []string{"as t.Fatal does"}},
+		{"a step that overruns", trialOf(idle, func(context.Context, client.Client) error {
+			time.Sleep(2*time.Hour + time.Minute)
+			return nil
+		}), []string{"raise Options.Timeout"}},
+		{"an operator that ignores its context", trialOf(func(ctx context.Context, cluster *rest.Config) error {
+			defer time.Sleep(10*time.Minute + time.Second)
+			return idle(ctx, cluster)
+		}, createWidget), []string{"does not return when its context ends"}},
 		{"a failing check", func() kittest.Trial {
 			return kittest.Trial{Operator: idle, Steps: []step{createWidget}, Check: failing}
 		}, []string{"after step 1, Check failed: boom"}},

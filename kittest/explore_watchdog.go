@@ -25,7 +25,8 @@ type watchdog struct {
 // frozen describes a bubble whose clock has stopped.
 type frozen struct {
 	stacks  []string // of the goroutines that keep it so
-	onMutex bool     // all of them wait for a mutex
+	onPause bool     // all of them wait for a mutex, while a write is taking its millisecond
+	busy    bool     // they may only be short of CPU
 }
 
 func (f *frozen) String() string {
@@ -53,10 +54,11 @@ func (w *watchdog) inBubble(t *testing.T, play func()) *frozen {
 		})
 	}()
 	// Ticks are counted and not timed, so that a starved or suspended process gets its due.
-	const tick, ticksForMutex = 100 * time.Millisecond, 20
+	const tick, busyFactor = 100 * time.Millisecond, 6
+	limit := int(patience / tick)
 	ticker := time.NewTicker(tick)
 	defer ticker.Stop()
-	for last, idle := int64(0), 0; ; idle++ {
+	for last, idle := int64(0), 0; ; {
 		select {
 		case <-ended:
 			return nil
@@ -65,11 +67,10 @@ func (w *watchdog) inBubble(t *testing.T, play func()) *frozen {
 		if now := w.progress.Load(); now != last {
 			last, idle = now, 0
 		}
-		outOfPatience := idle >= int(patience/tick)
-		if idle != ticksForMutex && !outOfPatience {
+		if idle++; idle%limit != 0 {
 			continue
 		}
-		if f := w.inspect(); f.onMutex || outOfPatience {
+		if f := w.inspect(); !f.busy || idle == busyFactor*limit {
 			w.gaveUp.Store(true)
 			return f
 		}
@@ -77,24 +78,35 @@ func (w *watchdog) inBubble(t *testing.T, play func()) *frozen {
 }
 
 func (w *watchdog) inspect() *frozen {
-	f := &frozen{}
 	mark := w.mark.Load()
 	if mark == nil {
-		return f
+		return &frozen{busy: true}
 	}
 	ours := regexp.MustCompile(*mark + `\b`)
 	dump := make([]byte, 16<<20)
-	onMutex := 0
+	var (
+		stacks           []string
+		running, pausing bool
+		onMutex          int
+	)
 	for stack := range strings.SplitSeq(string(dump[:runtime.Stack(dump, true)]), "\n\n") {
 		header, _, _ := strings.Cut(stack, "\n")
-		if !ours.MatchString(header) || strings.Contains(header, "(durable)") {
+		switch {
+		case !ours.MatchString(header):
 			continue
-		}
-		f.stacks = append(f.stacks, stack)
-		if strings.Contains(header, "Mutex.") {
+		case strings.Contains(header, "(durable)"):
+			pausing = pausing || strings.Contains(stack, "(*run).pause")
+			continue
+		case strings.Contains(header, "Mutex."):
 			onMutex++
+		case !waitsOutside.MatchString(header):
+			running = true
 		}
+		stacks = append(stacks, stack)
 	}
-	f.onMutex = onMutex > 0 && onMutex == len(f.stacks)
-	return f
+	onPause := pausing && onMutex > 0 && onMutex == len(stacks)
+	// The holder of any other mutex may be a test that runs in parallel.
+	return &frozen{stacks: stacks, onPause: onPause, busy: running || (onMutex == len(stacks) && !onPause)}
 }
+
+var waitsOutside = regexp.MustCompile(`\[(IO wait|syscall|select|chan |sync\.)`)

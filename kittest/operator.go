@@ -22,21 +22,22 @@ import (
 func (c *Cluster) Start(t testing.TB, operator func(ctx context.Context, cluster *rest.Config) error) (stop func()) {
 	t.Helper()
 	ctx, cancel := context.WithCancel(logr.NewContext(context.Background(), testLogger(t)))
-	ended := make(chan struct{})
+	ended := make(chan error, 1)
 	go func() {
-		defer close(ended)
 		err := protect(func() error { return operator(ctx, c.Config()) })
-		switch {
-		case ctx.Err() == nil:
+		if ctx.Err() == nil {
 			t.Errorf("kittest: %v", earlyExit(err))
-		case err != nil && !errors.Is(err, context.Canceled):
-			t.Errorf("kittest: stopping the operator: %v", err)
+			err = nil
 		}
+		ended <- err
 	}()
 	stop = sync.OnceFunc(func() {
 		cancel()
 		select {
-		case <-ended:
+		case err := <-ended:
+			if err != nil && !errors.Is(err, context.Canceled) {
+				t.Errorf("kittest: stopping the operator: %v", err)
+			}
 		case <-time.After(c.timeout):
 			t.Errorf("kittest: the operator has not returned %v after its context ended", c.timeout)
 		}

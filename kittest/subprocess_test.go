@@ -5,7 +5,6 @@ import (
 	"os"
 	"os/exec"
 	"regexp"
-	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -54,7 +53,7 @@ func TestAFailureGivesThePatternThatRepeatsItAlone(t *testing.T) {
 func TestAnOperatorThatBlocksOnRealIOFailsWithAdvice(t *testing.T) {
 	t.Parallel()
 	if os.Getenv(inSubprocess) != "" {
-		kittest.SetPatience(time.Second)
+		kittest.SetPatience(3 * time.Second)
 		silent, writer, err := os.Pipe()
 		must(t, err)
 		defer writer.Close()
@@ -74,6 +73,7 @@ func TestAnOperatorThatBlocksOnRealIOFailsWithAdvice(t *testing.T) {
 func TestWritesUnderAContendedMutexCanBeExplored(t *testing.T) {
 	t.Parallel()
 	if os.Getenv(inSubprocess) != "" {
+		kittest.SetPatience(3 * time.Second)
 		kittest.Explore(t, options, trialOf(func(ctx context.Context, cluster *rest.Config) error {
 			c, err := client.New(cluster, client.Options{})
 			if err != nil {
@@ -99,7 +99,5 @@ func TestWritesUnderAContendedMutexCanBeExplored(t *testing.T) {
 		return
 	}
 	output, _ := subprocess(t, t.Name())
-	if !strings.Contains(output, "--- PASS: "+t.Name()+" ") {
-		t.Errorf("want a pass:\n%s", output)
-	}
+	wantText(t, output, "--- PASS: "+t.Name()+" ", "under a contended mutex")
 }

@@ -23,7 +23,10 @@ func InstallCRDs(ctx context.Context, cluster *rest.Config, crds ...*apiextensio
 	if err != nil {
 		return err
 	}
-	for _, crd := range crds {
+	for i, crd := range crds {
+		if crd == nil {
+			return fmt.Errorf("CRDs[%d] is nil", i)
+		}
 		if err := createOrReplace(ctx, api.CustomResourceDefinitions(), crd); err != nil {
 			return fmt.Errorf("installing CRD %s: %w", crd.Name, err)
 		}
@@ -38,7 +41,9 @@ func InstallCRDs(ctx context.Context, cluster *rest.Config, crds ...*apiextensio
 
 func createOrReplace(ctx context.Context, api apiextensionsclient.CustomResourceDefinitionInterface, crd *apiextensionsv1.CustomResourceDefinition) error {
 	// Encoding writes the kind into the object, and tests share their CRDs.
-	_, err := api.Create(ctx, crd.DeepCopy(), metav1.CreateOptions{})
+	crd = crd.DeepCopy()
+	crd.ResourceVersion = "" // it may have been read from another cluster
+	_, err := api.Create(ctx, crd, metav1.CreateOptions{})
 	if !apierrors.IsAlreadyExists(err) {
 		return err
 	}
