@@ -70,6 +70,7 @@ func (r *run) setUp() (err error) {
 	if r.cluster, err = newInMemory(r.opts); err != nil {
 		return err
 	}
+	r.cluster.tap.InCommitOrder = !r.instant
 	r.cluster.tap.Inject(wire.Fault{Times: -1, After: r.pause, Match: func(req wire.Request) bool {
 		r.watchdog.progress.Add(1)
 		r.names.learn(req)

@@ -25,7 +25,7 @@ type watchdog struct {
 // frozen describes a bubble whose clock has stopped.
 type frozen struct {
 	stacks  []string // of the goroutines that keep it so
-	onPause bool     // all of them wait for a mutex, while a write is taking its millisecond
+	onPause bool     // all of them wait for a mutex, while a write or an event is taking its time
 	busy    bool     // they may only be short of CPU
 }
 
@@ -95,7 +95,7 @@ func (w *watchdog) inspect() *frozen {
 		case !ours.MatchString(header):
 			continue
 		case strings.Contains(header, "(durable)"):
-			pausing = pausing || strings.Contains(stack, "(*run).pause")
+			pausing = pausing || strings.Contains(stack, "(*run).pause") || strings.Contains(stack, "(*stream).awaitTurn")
 			continue
 		case strings.Contains(header, "Mutex."):
 			onMutex++

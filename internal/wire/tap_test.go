@@ -3,6 +3,7 @@ package wire_test
 import (
 	"context"
 	"errors"
+	"strconv"
 	"testing"
 	"testing/synctest"
 
@@ -56,4 +57,45 @@ func TestNothingPassesACutLineInEitherDirection(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestEventsOfOneInstantComeInCommitOrder(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server, err := memcluster.New(memcluster.Options{})
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer server.Close()
+		tap := wire.Tap{InCommitOrder: true}
+		core := corev1client.NewForConfigOrDie(tap.Wrap(server.Config()))
+		namespaces, arrivals := []string{"default", "kube-public"}, make(chan string, 20)
+		for _, namespace := range namespaces {
+			events, err := core.ConfigMaps(namespace).Watch(t.Context(), metav1.ListOptions{})
+			if err != nil {
+				t.Fatal(err)
+			}
+			defer events.Stop()
+			go func() {
+				for event := range events.ResultChan() {
+					if object, ok := event.Object.(*corev1.ConfigMap); ok {
+						arrivals <- object.Name
+					}
+				}
+			}()
+		}
+		for i := range cap(arrivals) {
+			object := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: strconv.Itoa(i)}}
+			if _, err := core.ConfigMaps(namespaces[i%3%2]).Create(t.Context(), object, metav1.CreateOptions{}); err != nil {
+				t.Fatal(err)
+			}
+		}
+		if synctest.Wait(); len(arrivals) > 0 {
+			t.Error("an event came before the instant was over")
+		}
+		for i := range cap(arrivals) {
+			if got := <-arrivals; got != strconv.Itoa(i) {
+				t.Errorf("event %d is for %s", i, got)
+			}
+		}
+	})
 }

@@ -8,10 +8,13 @@ import (
 	"maps"
 	"net/http"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
 )
@@ -56,7 +59,8 @@ func (t *Tap) Held(resource string) bool {
 	return t.holds[resource] > 0
 }
 
-// Events counts, by resource, the changes that watches have brought so far, delivered or not.
+// Events counts, by resource, the events that watches have brought so far,
+// delivered or not. Of bookmarks, only one that ends a streaming list counts.
 func (t *Tap) Events() map[string]int {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -94,6 +98,8 @@ type stream struct {
 	end     error    // what follows the events
 	expired bool
 	aborted error
+
+	burst, lastTurn time.Time // the pump's alone
 }
 
 func (l *line) watch(r Request, req *http.Request) (*http.Response, error) {
@@ -134,17 +140,44 @@ func onlyJSON(accept string) string {
 func (s *stream) pump(upstream io.Reader) {
 	decoder := json.NewDecoder(upstream)
 	for {
-		var event json.RawMessage
+		var (
+			event  json.RawMessage
+			header struct {
+				Type   watch.EventType
+				Object struct {
+					Metadata struct {
+						ResourceVersion string
+						Annotations     map[string]string
+					}
+				}
+			}
+		)
 		err := decoder.Decode(&event)
-		if !s.push(event, err) {
+		if err == nil {
+			err = json.Unmarshal(event, &header)
+		}
+		metadata := header.Object.Metadata
+		if s.tap.InCommitOrder {
+			s.awaitTurn(metadata.ResourceVersion)
+		}
+		matters := header.Type != watch.Bookmark || metadata.Annotations[metav1.InitialEventsAnnotationKey] != ""
+		if !s.push(event, matters, err) {
 			return
 		}
 	}
 }
 
-func (s *stream) push(event []byte, err error) (more bool) {
-	var header struct{ Type watch.EventType }
-	isChange := json.Unmarshal(event, &header) == nil && header.Type != watch.Bookmark
+// awaitTurn delays an event by a nanosecond for each commit before it, counted from the start of its burst.
+func (s *stream) awaitTurn(resourceVersion string) {
+	commits, _ := strconv.Atoi(resourceVersion) // without one, there is no delay
+	if now := time.Now(); now.After(s.lastTurn) {
+		s.burst = now
+	}
+	time.Sleep(time.Until(s.burst.Add(time.Duration(commits))))
+	s.lastTurn = time.Now()
+}
+
+func (s *stream) push(event []byte, matters bool, err error) (more bool) {
 	s.tap.mu.Lock()
 	defer s.tap.mu.Unlock()
 	defer s.changed.Broadcast()
@@ -154,7 +187,7 @@ func (s *stream) push(event []byte, err error) (more bool) {
 	if s.end != nil {
 		return false
 	}
-	if isChange {
+	if matters {
 		s.tap.events[s.resource]++
 	}
 	s.events = append(s.events, append(event, '\n'))
