@@ -38,6 +38,10 @@ func (r *run) converge(ctx context.Context, desired func(Observed) ([]client.Obj
 		if err != nil {
 			return ctrlkit.Done(), err
 		}
+		_, incomplete := action.Pending()
+		if err := r.checkSoleUser(ctx, wanted, incomplete); err != nil {
+			return ctrlkit.Done(), err
+		}
 		again, err := r.applyAll(ctx, wants)
 		if errors.Is(err, errParentLeaving) {
 			return ctrlkit.Pending(err.Error(), 0), nil
@@ -45,10 +49,11 @@ func (r *run) converge(ctx context.Context, desired func(Observed) ([]client.Obj
 		if err != nil {
 			return ctrlkit.Done(), errors.Join(r.failures(), err)
 		}
-		if _, pending := action.Pending(); !again && !pending && r.allApplied(wants) {
+		if !again && !incomplete && r.allApplied(wants) {
 			again = r.remove(ctx, func(key childKey) bool { return !wanted[key] })
 		}
 		if !again {
+			r.remember(ctx, wanted)
 			r.forget(wanted)
 			ready, err := r.readiness(wants)
 			return ctrlkit.Merge(action, ready), errors.Join(r.failures(), err)

@@ -128,3 +128,16 @@ func TestTwoSetsThatWantOneNameDoNotFight(t *testing.T) {
 		t.Errorf("got %v after %v", shared.Data, requests())
 	}
 }
+
+func TestTwoSetsOfOneNameAreStoppedBeforeTheyPruneEachOther(t *testing.T) {
+	r := newRig(t)
+	twin := one("main", configMap("b"), "main")
+	twin.Name = "twin"
+	r.start(r.graph(one("main", configMap("a")), twin))
+	requests := r.since(false)
+	p := r.blocked(r.parent("p", ""), `two sets are named "main"`)
+	r.nudge(p)
+	r.expect(requests(), "apply configmaps a")
+	r.delete(p)
+	r.gone(p)
+}

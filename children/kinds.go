@@ -169,11 +169,12 @@ func (r *run) list(ctx context.Context, gvk schema.GroupVersionKind, namespace s
 }
 
 // uninstalled reports whether the server has the kind at no version, so that no
-// child of it can exist.
-func (r *run) uninstalled(ctx context.Context, k *kind) bool {
+// child of it can exist. lookErr is why look failed.
+func (r *run) uninstalled(ctx context.Context, k *kind, lookErr error) bool {
 	mappings, err := r.client.RESTMapper().RESTMappings(k.gvk.GroupKind())
 	if err != nil {
-		return meta.IsNoMatchError(err)
+		// An aggregated server that is down drops out of discovery, but fails look otherwise.
+		return meta.IsNoMatchError(err) && meta.IsNoMatchError(lookErr)
 	}
 	// The mapper never forgets a kind.
 	return !slices.ContainsFunc(mappings, func(m *meta.RESTMapping) bool {

@@ -22,7 +22,7 @@ func (r *run) observe(ctx context.Context, listed []Kind, deleting bool) error {
 	var errs []error
 	for _, k := range kinds {
 		if err := r.look(ctx, k); err != nil {
-			if !deleting || !r.uninstalled(ctx, k) {
+			if !deleting || !r.uninstalled(ctx, k, err) {
 				errs = append(errs, err)
 			}
 			delete(r.kinds, k.gvk.GroupKind())

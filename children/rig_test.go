@@ -113,7 +113,7 @@ func (r *rig) start(inner reconciler, edits ...func(*config)) (stop func()) {
 
 func start[T client.Object](r *rig, inner ctrlkit.Reconciler[T], cfg ctrlkit.Config[T]) (stop func()) {
 	r.t.Helper()
-	c, err := ctrlkit.Start(logr.NewContext(r.t.Context(), logr.FromSlogHandler(slog.DiscardHandler)), r.server, inner, cfg)
+	c, err := ctrlkit.Start(quiet(r.t.Context()), r.server, inner, cfg)
 	r.must(err)
 	stop = func() {
 		if err := c.Stop(context.Background()); err != nil {
@@ -122,6 +122,10 @@ func start[T client.Object](r *rig, inner ctrlkit.Reconciler[T], cfg ctrlkit.Con
 	}
 	r.t.Cleanup(stop)
 	return stop
+}
+
+func quiet(ctx context.Context) context.Context {
+	return logr.NewContext(ctx, logr.FromSlogHandler(slog.DiscardHandler))
 }
 
 func alsoIn(namespace string) func(*config) {

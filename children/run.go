@@ -46,6 +46,8 @@ type run struct {
 type memory struct {
 	sync.Mutex
 	records map[childKey]record
+	// nameShared stays set once two sets were found to go by this name.
+	nameShared bool
 }
 
 type memoryKey struct{ set string }
@@ -58,6 +60,8 @@ type record struct {
 	// unsure means that only the server can tell: a reply was lost, or the name is
 	// taken by an object that the cache does not show.
 	unsure bool
+	// wantedIn is the last pass that desired the child.
+	wantedIn types.UID
 	// settled is the sum of a body that gave this version and yet does not match it,
 	// as when a webhook rewrites a Secret. Applying it again would change nothing.
 	settled *[sha256.Size]byte

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 )
@@ -94,5 +95,5 @@ func Manager(name string) string {
 		return name
 	}
 	sum := sha256.Sum256([]byte(name))
-	return name[:limit-17] + "-" + hex.EncodeToString(sum[:8])
+	return strings.ToValidUTF8(name[:limit-17], "") + "-" + hex.EncodeToString(sum[:8])
 }
