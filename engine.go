@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -35,6 +36,7 @@ type engine[T client.Object] struct {
 	schedule      *schedule.Schedule
 	tracker       *track.Tracker
 	undecodable   *tolerant.Filter
+	shared        sync.Map
 
 	// passes is the parent of every pass's context. Unlike that of a manager's
 	// controllers, it outlasts the request to stop.

@@ -124,6 +124,9 @@ func (p *pass[T]) Saw(child types.UID, resourceVersion string) {
 // Memory implements link.Pass.
 func (p *pass[T]) Memory() *sync.Map { return p.turn.Memory() }
 
+// Shared implements link.Pass.
+func (p *pass[T]) Shared() *sync.Map { return &p.shared }
+
 // Namespaces implements link.Pass.
 func (p *pass[T]) Namespaces() []string { return p.cfg.Namespaces }
 

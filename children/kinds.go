@@ -100,7 +100,7 @@ func (r *run) look(ctx context.Context, k *kind) error {
 	}
 	k.narrowed = true
 	if r.pass != nil {
-		r.pass.Memory().LoadOrStore(reachKey{k.gvk}, false)
+		r.pass.Shared().LoadOrStore(reachKey{k.gvk}, false)
 	}
 	return nil
 }
@@ -109,7 +109,7 @@ func (r *run) reach(k *kind) (everywhere, known bool) {
 	if r.pass == nil {
 		return false, false
 	}
-	stored, known := r.pass.Memory().Load(reachKey{k.gvk})
+	stored, known := r.pass.Shared().Load(reachKey{k.gvk})
 	return stored == true, known
 }
 
@@ -119,7 +119,7 @@ func (r *run) lookEverywhere(ctx context.Context, k *kind) error {
 	}
 	k.narrowed = false
 	if everywhere, _ := r.reach(k); !everywhere && r.pass != nil {
-		r.pass.Memory().Store(reachKey{k.gvk}, true)
+		r.pass.Shared().Store(reachKey{k.gvk}, true)
 	}
 	return nil
 }

@@ -29,6 +29,9 @@ type Pass interface {
 	// Memory holds values for as long as the controller knows the parent's UID.
 	Memory() *sync.Map
 
+	// Shared holds values for as long as the controller runs.
+	Shared() *sync.Map
+
 	// Namespaces lists what the controller is confined to; empty is everything.
 	Namespaces() []string
 
