@@ -18,6 +18,8 @@ type Change struct {
 	Value any
 
 	condition bool
+	// kept counts the leading keys of Path whose objects stay, even if empty.
+	kept int
 }
 
 // String names the field and not its value.
@@ -26,10 +28,13 @@ func (c Change) String() string { return "status." + strings.Join(c.Path, ".") }
 // Diff lists what turns from into to, in a fixed order. The values are shared
 // with to. A condition whose transition time alone moved has not changed.
 func Diff(from, to Tree) []Change {
-	return diffObjects(nil, nil, from, to)
+	return diffObjects(nil, nil, 0, from, to)
 }
 
-func diffObjects(changes []Change, path []string, from, to map[string]any) []Change {
+func diffObjects(changes []Change, path []string, kept int, from, to map[string]any) []Change {
+	if to != nil {
+		kept = len(path)
+	}
 	keys := slices.AppendSeq(slices.Collect(maps.Keys(from)), maps.Keys(to))
 	slices.Sort(keys)
 	for _, key := range slices.Compact(keys) {
@@ -47,16 +52,16 @@ func diffObjects(changes []Change, path []string, from, to map[string]any) []Cha
 		// An object that comes or goes is still changed key by key, so that two
 		// writers can each keep keys in a map that starts out absent.
 		if (wasObject && isObject) || (before == nil && len(newObject) > 0) || (after == nil && len(oldObject) > 0) {
-			changes = diffObjects(changes, here, oldObject, newObject)
+			changes = diffObjects(changes, here, kept, oldObject, newObject)
 			continue
 		}
-		changes = append(changes, Change{Path: here, Value: after})
+		changes = append(changes, Change{Path: here, Value: after, kept: kept})
 	}
 	return changes
 }
 
 // Apply makes the changes in t, which must not be nil. An object that a removal
-// leaves empty goes too.
+// leaves empty goes too, unless the changes came from a tree that has it.
 func (t Tree) Apply(changes ...Change) {
 	for _, c := range changes {
 		value := runtime.DeepCopyJSONValue(c.Value)
@@ -64,12 +69,12 @@ func (t Tree) Apply(changes ...Change) {
 			condition, _ := value.(map[string]any)
 			t.putCondition(c.Path[1], condition)
 		} else {
-			put(t, c.Path, value)
+			put(t, c.Path, c.kept, value)
 		}
 	}
 }
 
-func put(object map[string]any, path []string, value any) {
+func put(object map[string]any, path []string, kept int, value any) {
 	key := path[0]
 	if len(path) > 1 {
 		child, ok := object[key].(map[string]any)
@@ -79,8 +84,8 @@ func put(object map[string]any, path []string, value any) {
 		if !ok {
 			child = map[string]any{}
 		}
-		put(child, path[1:], value)
-		if value = child; len(child) == 0 {
+		put(child, path[1:], kept-1, value)
+		if value = child; len(child) == 0 && kept <= 0 {
 			value = nil
 		}
 	}
