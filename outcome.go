@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/tools/events"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	"github.com/ctrlkit/ctrlkit/internal/link"
 	"github.com/ctrlkit/ctrlkit/internal/recovery"
 	"github.com/ctrlkit/ctrlkit/internal/redact"
 	"github.com/ctrlkit/ctrlkit/internal/status"
@@ -79,6 +80,10 @@ func (p *pass[T]) backoff() time.Duration { return p.cfg.Backoff.after(p.turn.At
 
 func (p *pass[T]) judge(ctx context.Context, action Action, err error) outcome {
 	result := outcome{err: err}
+	var others Action
+	if errors.As(err, &link.Partial{}) {
+		others = action
+	}
 	switch {
 	case err == nil:
 		result.message, result.pending = action.Pending()
@@ -87,7 +92,7 @@ func (p *pass[T]) judge(ctx context.Context, action Action, err error) outcome {
 	default:
 		action = p.retryFor(ctx, err)
 	}
-	result.delay, result.timed = action.wait(p.cfg.Backoff.Max)
+	result.delay, result.timed = Merge(action, others).wait(p.cfg.Backoff.Max)
 	if err != nil && p.leaving {
 		result.delay, result.timed = min(result.delayOr(p.cfg.Backoff.Max), p.cfg.Backoff.Max), true
 	}

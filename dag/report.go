@@ -10,6 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/ctrlkit/ctrlkit"
+	"github.com/ctrlkit/ctrlkit/internal/link"
 	"github.com/ctrlkit/ctrlkit/internal/status"
 )
 
@@ -30,6 +31,9 @@ func (w *walk[T]) report() (ctrlkit.Action, error) {
 				err = retried{err} // a failed Delete is always retried
 			}
 			errs = append(errs, err)
+			if errors.As(err, &link.Partial{}) {
+				actions = append(actions, named(s.result.action, n.Name))
+			}
 		case s.result.action != ctrlkit.Done():
 			actions = append(actions, named(s.result.action, n.Name))
 		}
@@ -45,7 +49,11 @@ func (w *walk[T]) report() (ctrlkit.Action, error) {
 		// In place: the caller may hold the same pointer.
 		reflect.ValueOf(w.req.Object).Elem().Set(reflect.ValueOf(newest).Elem())
 	}
-	return ctrlkit.Merge(actions...), joinErrors(append(errs, status.Set(w.req.Object, tree)))
+	action, err := ctrlkit.Merge(actions...), joinErrors(append(errs, status.Set(w.req.Object, tree)))
+	if err != nil && action != ctrlkit.Done() {
+		err = link.Partial{Err: err}
+	}
+	return action, err
 }
 
 // setCondition reports the outcome of a step that had its turn.

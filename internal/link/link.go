@@ -54,6 +54,13 @@ type Family struct {
 // so far. It may advance obj's resourceVersion and generation.
 type Saver func(ctx context.Context, obj client.Object) error
 
+// Partial wraps the error of a reconciler of which other parts went on. The action
+// beside it still counts, or a failing part would cost the others their timers.
+type Partial struct{ Err error }
+
+func (p Partial) Error() string { return p.Err.Error() }
+func (p Partial) Unwrap() error { return p.Err }
+
 // Slot is embedded in a Request. It is zero in a literal, and copied with it.
 type Slot struct {
 	pass Pass
