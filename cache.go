@@ -21,6 +21,7 @@ import (
 
 	"github.com/ctrlkit/ctrlkit/internal/informers"
 	"github.com/ctrlkit/ctrlkit/internal/tolerant"
+	"github.com/ctrlkit/ctrlkit/internal/uncached"
 )
 
 // newCache wraps the author's constructor, or the default one if that is nil.
@@ -39,8 +40,12 @@ func (h *host[T]) newCache(inner cache.NewCacheFunc) cache.NewCacheFunc {
 		if !carriesKind(h.kind.new()) {
 			h.undecodable.Install(&opts)
 		}
+		server, err := client.New(config, client.Options{HTTPClient: opts.HTTPClient, Scheme: opts.Scheme, Mapper: opts.Mapper, Log: h.options.Logger})
+		if err != nil {
+			return nil, err
+		}
 		made, err := inner(config, opts)
-		h.cache = &checkedCache{Cache: made, opts: opts, access: access, undecodable: h.undecodable, running: h.running}
+		h.cache = &checkedCache{Cache: made, server: server, opts: opts, access: access, undecodable: h.undecodable, running: h.running}
 		return h.cache, err
 	}
 }
@@ -76,6 +81,7 @@ func confine(opts *cache.Options, example client.Object, kind schema.GroupVersio
 // plain cache would wait for an informer that can never sync.
 type checkedCache struct {
 	cache.Cache
+	server      client.Reader
 	opts        cache.Options
 	access      informers.Access
 	undecodable *tolerant.Filter
@@ -132,6 +138,9 @@ func (c *checkedCache) checkKind(ctx context.Context, kind schema.GroupVersionKi
 }
 
 func (c *checkedCache) Get(ctx context.Context, key client.ObjectKey, obj client.Object, opts ...client.GetOption) error {
+	if uncached.Asked(opts) {
+		return c.server.Get(ctx, key, obj, opts...)
+	}
 	if err := c.check(ctx, obj); err != nil {
 		return err
 	}
@@ -145,6 +154,9 @@ func (c *checkedCache) Get(ctx context.Context, key client.ObjectKey, obj client
 }
 
 func (c *checkedCache) List(ctx context.Context, list client.ObjectList, opts ...client.ListOption) error {
+	if uncached.Asked(opts) {
+		return c.server.List(ctx, list, opts...)
+	}
 	if err := c.check(ctx, list); err != nil {
 		return err
 	}
