@@ -1,0 +1,144 @@
+// Package ensure keeps a set of default objects in a cluster, without trampling
+// an administrator's edits.
+//
+// A missing object is created. For one that exists, the annotation
+// ctrlkit.dev/auto-update says who decides. A mandatory object is overwritten
+// whatever it says. A suggested one is overwritten while it is "true", and an
+// administrator takes the object over by setting it to "false". An object that
+// leaves the set is deleted, but only if this set marked it and the annotation is
+// still "true".
+//
+// Replicas may ensure one set at once. A call with nothing to do writes nothing.
+package ensure
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/go-logr/logr"
+	"go.opentelemetry.io/otel/attribute"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/ctrlkit/ctrlkit/internal/telemetry"
+)
+
+// Set is a list of objects that should exist. They may be typed or unstructured,
+// and are never changed.
+type Set struct {
+	// Name tells this set's objects from another's, in the whole cluster: two sets
+	// of one name prune each other's objects.
+	Name string
+	// Mandatory objects are always put back.
+	Mandatory []client.Object
+	// Suggested objects are put back unless an administrator has taken them over.
+	Suggested []client.Object
+	// Kinds names further kinds to prune, such as one whose last object has left the
+	// set. CustomResourceDefinitions and Namespaces are pruned only if named here.
+	Kinds []client.Object
+}
+
+// Op says what was done to an object.
+type Op string
+
+// The values of Op.
+const (
+	Created Op = "created"
+	Updated Op = "updated"
+	Deleted Op = "deleted"
+	// Yielded means that the object was found to be an administrator's, and its
+	// annotation set to "false".
+	Yielded Op = "yielded"
+)
+
+// Change is one thing that Ensure did.
+type Change struct {
+	Op   Op
+	Kind schema.GroupVersionKind
+	Key  client.ObjectKey
+}
+
+// String gives c in a few words, such as "created ConfigMap default/settings".
+func (c Change) String() string {
+	return fmt.Sprint(c.Op, " ", identity{c.Kind.GroupKind(), c.Key})
+}
+
+// Ensure makes the cluster match the set, and returns what it changed, also
+// beside an error. CustomResourceDefinitions and Namespaces go first, and the
+// former are served by the time it returns.
+//
+// An invalid set is refused before anything is written. After that a failing
+// object stops no other, but its kind is not pruned: it may be the replacement of
+// an object that has left the set.
+//
+// The client must read unstructured objects from the server. One from client.New
+// does, and so does that of a manager or a Request, even in Config.Setup.
+func (s Set) Ensure(ctx context.Context, c client.Client) ([]Change, error) {
+	p, err := s.plan(c)
+	if err != nil {
+		return nil, err
+	}
+	return p.ensure(ctx, c)
+}
+
+// Keep calls Ensure now and then at about the given interval, until ctx ends, and
+// then returns nil. It logs changes and errors to the logger of ctx, or else to
+// slog.Default, and after an error tries again sooner. It returns an error only if
+// the set or the interval is invalid, and then at once.
+func (s Set) Keep(ctx context.Context, c client.Client, every time.Duration) error {
+	if every <= 0 {
+		return fmt.Errorf("set %q: the interval is %v: make it positive", s.Name, every)
+	}
+	p, err := s.plan(c)
+	if err != nil {
+		return err
+	}
+	log, err := logr.FromContext(ctx)
+	if err != nil {
+		log = logr.FromSlogHandler(slog.Default().Handler())
+	}
+	log = log.WithValues("set", s.Name)
+	for retry := firstRetry; ctx.Err() == nil; {
+		changes, err := p.ensure(ctx, c)
+		for _, change := range changes {
+			log.Info("Changed a default object", "change", change.String())
+		}
+		delay := every
+		if err == nil {
+			retry = firstRetry
+		} else if ctx.Err() == nil {
+			delay = min(retry, every)
+			retry = 2 * min(delay, lastRetry/2)
+			log.Error(err, "Could not ensure the default objects", "retry", delay)
+		}
+		sleep(ctx, wait.Jitter(delay, 0.1))
+	}
+	return nil
+}
+
+const firstRetry, lastRetry = time.Second, 5 * time.Minute
+
+// sleep reports whether d passed before ctx ended.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}
+
+func (p *plan) ensure(ctx context.Context, c client.Client) (changes []Change, err error) {
+	ctx, span := telemetry.Start(ctx, "ensure "+p.name, attribute.String("ensure.set", p.name))
+	defer func() { telemetry.End(span, err) }()
+	r := newRound(p, c)
+	r.run(ctx)
+	if err := errors.Join(r.errs...); err != nil {
+		return r.changes, fmt.Errorf("set %q: %w", p.name, err)
+	}
+	return r.changes, nil
+}

@@ -1,0 +1,104 @@
+package manifest
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+)
+
+var (
+	serverMetadata = []string{
+		"uid", "resourceVersion", "generation", "creationTimestamp", "deletionTimestamp",
+		"deletionGracePeriodSeconds", "managedFields", "selfLink",
+	}
+	// Prefixes of the labels and annotations that record one cluster's history.
+	bookkeeping = []string{
+		"kubectl.kubernetes.io/last-applied-configuration", "deployment.kubernetes.io/", "deprecated.daemonset.template.generation",
+		"pv.kubernetes.io/", "volume.kubernetes.io/", "volume.beta.kubernetes.io/storage-provisioner",
+		"kubernetes.io/metadata.name", "ctrlkit.dev/",
+	}
+	jobLabels = []string{"controller-uid", "job-name", "batch.kubernetes.io/controller-uid", "batch.kubernetes.io/job-name"}
+)
+
+// dropServerFields makes what kubectl get prints fit to apply, in any cluster.
+func dropServerFields(u *unstructured.Unstructured) {
+	metadata := u.Object["metadata"].(map[string]any)
+	if metadata["uid"] != nil || metadata["resourceVersion"] != nil {
+		dropAssigned(u, metadata)
+	}
+	delete(u.Object, "status")
+	for _, field := range serverMetadata {
+		delete(metadata, field)
+	}
+	for _, field := range []string{"labels", "annotations"} {
+		if entries, _ := metadata[field].(map[string]any); len(entries) == 0 {
+			delete(metadata, field)
+		}
+	}
+	maps.DeleteFunc(metadata, func(_ string, value any) bool { return value == nil })
+	dropNullTimestamps(u.Object)
+}
+
+// dropAssigned removes fields that an author may set too, and is therefore only
+// for objects that came from a server.
+func dropAssigned(u *unstructured.Unstructured, metadata map[string]any) {
+	// With an owner that the cluster lacks, the object would be collected at once;
+	// and a finalizer belongs to a controller, which adds it again.
+	delete(metadata, "ownerReferences")
+	delete(metadata, "finalizers")
+	dropKeys(metadata["labels"], bookkeeping)
+	dropKeys(metadata["annotations"], bookkeeping)
+
+	spec, _ := u.Object["spec"].(map[string]any)
+	switch u.GroupVersionKind().GroupKind().String() {
+	case "Service":
+		if spec["clusterIP"] != "None" {
+			delete(spec, "clusterIP")
+		}
+		delete(spec, "clusterIPs")
+		delete(spec, "healthCheckNodePort")
+	case "Namespace":
+		delete(u.Object, "spec")
+	case "PersistentVolumeClaim":
+		if volume, _ := spec["volumeName"].(string); volume == "pvc-"+string(u.GetUID()) {
+			delete(spec, "volumeName")
+		}
+	case "Job.batch":
+		if spec["manualSelector"] != true {
+			delete(spec, "selector")
+			labels, _, _ := unstructured.NestedFieldNoCopy(spec, "template", "metadata", "labels")
+			dropKeys(labels, jobLabels)
+			dropKeys(metadata["labels"], jobLabels)
+		}
+	case "ClusterRole.rbac.authorization.k8s.io":
+		if u.Object["aggregationRule"] != nil {
+			delete(u.Object, "rules")
+		}
+	}
+}
+
+func dropKeys(object any, prefixes []string) {
+	entries, _ := object.(map[string]any)
+	maps.DeleteFunc(entries, func(key string, _ any) bool {
+		return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(key, prefix) })
+	})
+}
+
+// dropNullTimestamps removes what Go's encoder leaves in every template.
+func dropNullTimestamps(value any) {
+	switch value := value.(type) {
+	case map[string]any:
+		if metadata, ok := value["metadata"].(map[string]any); ok && metadata["creationTimestamp"] == nil {
+			delete(metadata, "creationTimestamp")
+		}
+		for _, child := range value {
+			dropNullTimestamps(child)
+		}
+	case []any:
+		for _, child := range value {
+			dropNullTimestamps(child)
+		}
+	}
+}
