@@ -1,0 +1,414 @@
+package observe_test
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/go-logr/logr"
+	"github.com/go-logr/logr/funcr"
+	sdktrace "go.opentelemetry.io/otel/sdk/trace"
+	"go.opentelemetry.io/otel/sdk/trace/tracetest"
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/ctrlkit/ctrlkit"
+	"github.com/ctrlkit/ctrlkit/dag"
+	"github.com/ctrlkit/ctrlkit/internal/testapi"
+	"github.com/ctrlkit/ctrlkit/internal/testenv"
+	"github.com/ctrlkit/ctrlkit/kittest"
+	"github.com/ctrlkit/ctrlkit/observe"
+)
+
+type rig struct {
+	*kittest.Cluster
+	t      *testing.T
+	ns     string
+	config *rest.Config
+	spans  *tracetest.SpanRecorder
+
+	mu  sync.Mutex
+	log []string
+	// seen has "object config" for each run of the step after the set.
+	seen []string
+}
+
+func newRig(t *testing.T) *rig {
+	t.Parallel()
+	c, namespace := testenv.New(t)
+	return &rig{Cluster: c, t: t, ns: namespace, config: c.Config(), spans: tracetest.NewSpanRecorder()}
+}
+
+func inBothFields(t *testing.T, test func(r *rig, t *testing.T, field string)) {
+	t.Parallel()
+	for _, field := range []string{inStatus, inSpec} {
+		t.Run(field, func(t *testing.T) { test(newRig(t), t, field) })
+	}
+}
+
+func (r *rig) note(list *[]string, line string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	*list = append(*list, line)
+}
+
+func (r *rig) read(list *[]string) []string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Clone(*list)
+}
+
+func (r *rig) until(what string, ok func() bool) {
+	r.t.Helper()
+	if wait.PollUntilContextTimeout(r.t.Context(), 10*time.Millisecond, time.Minute, true, func(context.Context) (bool, error) { return ok(), nil }) != nil {
+		r.t.Fatalf("still waiting for %s; seen %q, logged %q", what, r.read(&r.seen), r.read(&r.log))
+	}
+}
+
+func (r *rig) sees(lines ...string) {
+	r.t.Helper()
+	for _, line := range lines {
+		r.until(line, func() bool { return slices.Contains(r.read(&r.seen), line) })
+	}
+}
+
+// start runs a graph of the set and a step that notes what it sees.
+func start[T client.Object](r *rig, example T, set observe.Set[T]) (stop func()) {
+	r.t.Helper()
+	graph, err := dag.New([]dag.Step[T]{
+		{Name: "observe", Run: set},
+		{Name: "use", After: []string{"observe"}, Run: ctrlkit.Funcs[T]{OnCreateOrUpdate: func(_ context.Context, req *ctrlkit.Request[T]) (ctrlkit.Action, error) {
+			r.note(&r.seen, req.Object.GetName()+" "+configOf(asWidget(req.Object)))
+			return ctrlkit.Done(), nil
+		}}},
+	})
+	must(r.t, err)
+	log := funcr.New(func(_, line string) { r.note(&r.log, line) }, funcr.Options{Verbosity: 4})
+	controller, err := ctrlkit.Start(logr.NewContext(r.t.Context(), log), r.config, graph, ctrlkit.Config[T]{
+		Object: example, Scheme: testapi.Scheme(), Namespaces: []string{r.ns}, Condition: "Ready",
+		Backoff:        ctrlkit.Backoff{Min: 50 * time.Millisecond, Max: 200 * time.Millisecond},
+		TracerProvider: sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(r.spans)),
+	})
+	must(r.t, err)
+	stop = func() { must(r.t, controller.Stop(context.Background())) }
+	r.t.Cleanup(stop)
+	return stop
+}
+
+func asWidget(obj client.Object) *widget {
+	w := &widget{}
+	data, _ := json.Marshal(obj)
+	_ = json.Unmarshal(data, w)
+	return w
+}
+
+// fromSource observes the JSON in the ConfigMap that spec.value names.
+func fromSource[T client.Object](field string) observe.Set[T] {
+	return observe.Set[T]{Field: field, Observers: map[string]observe.Func[T]{
+		"source": func(ctx context.Context, req *ctrlkit.Request[T], _ config) (result config, _ error) {
+			source := &corev1.ConfigMap{}
+			if err := req.Track(ctx, client.ObjectKey{Namespace: req.Object.GetNamespace(), Name: asWidget(req.Object).Spec.Value}, source); err != nil {
+				return nil, client.IgnoreNotFound(err)
+			}
+			return result, json.Unmarshal([]byte(source.Data["json"]), &result)
+		},
+	}}
+}
+
+func (r *rig) widget(name, source string) *widget {
+	w := &widget{ObjectMeta: metav1.ObjectMeta{Namespace: r.ns, Name: name}, Spec: testapi.WidgetSpec{Value: source}}
+	must(r.t, r.Client().Create(r.t.Context(), w))
+	return w
+}
+
+func (r *rig) source(name, text string) *corev1.ConfigMap {
+	source := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: r.ns, Name: name}, Data: map[string]string{"json": text}}
+	if r.Client().Update(r.t.Context(), source) != nil {
+		must(r.t, r.Client().Create(r.t.Context(), source))
+	}
+	return source
+}
+
+func (r *rig) settled(w *widget, want string) {
+	r.t.Helper()
+	kittest.WaitFor(r.t, r.Cluster, w, func(w *widget) bool {
+		return configOf(w) == want && degraded(w) == healthy && w.Status.ObservedGeneration == w.Generation && meta.IsStatusConditionTrue(w.Status.Conditions, "Ready")
+	})
+}
+
+func (r *rig) events() string {
+	var all []string
+	for _, request := range r.Requests() {
+		if request.Resource == "events" && request.Code/100 == 2 {
+			all = append(all, request.Body)
+		}
+	}
+	return strings.Join(all, "\n")
+}
+
+func TestASourceWakesExactlyItsReadersUnderTheSmallestRules(t *testing.T) {
+	inBothFields(t, func(r *rig, t *testing.T, field string) {
+		rules := []rbacv1.PolicyRule{
+			{APIGroups: []string{"test.ctrlkit.dev"}, Resources: []string{"widgets"}, Verbs: []string{"get", "list", "watch"}},
+			{APIGroups: []string{"test.ctrlkit.dev"}, Resources: []string{"widgets/status"}, Verbs: []string{"patch"}},
+			{APIGroups: []string{""}, Resources: []string{"configmaps"}, Verbs: []string{"get", "list", "watch"}},
+			{APIGroups: []string{"events.k8s.io"}, Resources: []string{"events"}, Verbs: []string{"create", "patch"}},
+		}
+		if field == inSpec {
+			rules[0].Verbs = append(rules[0].Verbs, "patch")
+		}
+		r.config = testenv.User(t, r.Cluster, r.ns, rules...)
+		first, second, bystander := r.widget("first", "shared"), r.widget("second", "shared"), r.widget("bystander", "other")
+		stop := start(r, nil, fromSource[*widget](field))
+		r.settled(bystander, "")
+		r.sees("first ", "second ")
+
+		for _, text := range []string{`{"m":{"x":1}}`, `{"m":{"x":2}}`, `{"m":{}}`, `{}`} {
+			if source := r.source("shared", text); text == `{}` {
+				must(t, r.Client().Delete(t.Context(), source))
+			}
+			r.settled(first, text)
+			r.settled(second, text)
+		}
+		r.until("an event", func() bool { return strings.Contains(r.events(), field+": changed m.x") })
+		stop()
+		if n := strings.Count(strings.Join(r.read(&r.seen), "\n"), "bystander"); n != 1 {
+			t.Errorf("the bystander had %d passes", n)
+		}
+	})
+}
+
+func TestLaterStepsSeeANewValueAtOnceAndItIsWrittenOnce(t *testing.T) {
+	inBothFields(t, func(r *rig, t *testing.T, field string) {
+		r.source("s", `{"x":1}`)
+		w := r.widget("w", "s")
+		set := fromSource[*widget](field)
+		var observed string
+		inner := set.Observers["source"]
+		set.Observers["source"] = func(ctx context.Context, req *request, previous config) (config, error) {
+			result, err := inner(ctx, req, previous)
+			data, _ := json.Marshal(result)
+			observed += "w " + string(data)
+			return result, err
+		}
+		stop := start(r, nil, set)
+		r.settled(w, `{"x":1}`)
+		before := len(r.Writes())
+		r.source("s", `{"x":2}`)
+		r.settled(w, `{"x":2}`)
+		stop()
+		if seen := strings.Join(r.read(&r.seen), ""); seen != observed {
+			t.Errorf("observed %s, and the next step saw %s", observed, seen)
+		}
+		// A new spec is a new generation, which the status then reports.
+		if writes, want := r.Writes()[before:], map[string]int{inStatus: 1, inSpec: 2}[field]; len(writes) != want {
+			t.Errorf("wrote %v, want %d", writes, want)
+		}
+
+		before, r.seen = len(r.Writes()), nil
+		stop = start(r, nil, set)
+		r.sees(`w {"x":2}`)
+		if stop(); len(r.Writes()) != before {
+			t.Errorf("a restart wrote %v", r.Writes()[before:])
+		}
+	})
+}
+
+func TestTheLastGoodValueOutlivesACorruptSourceAndARestart(t *testing.T) {
+	inBothFields(t, func(r *rig, t *testing.T, field string) {
+		r.source("s", `{"x":1}`)
+		w := r.widget("w", "s")
+		stop := start(r, nil, fromSource[*widget](field))
+		r.settled(w, `{"x":1}`)
+		r.source("s", `{"x":`)
+		const why = `True/ObserverFailed: observer "source": unexpected end of JSON input`
+		kittest.WaitFor(t, r.Cluster, w, func(w *widget) bool { return degraded(w) == why })
+		stop()
+
+		before := len(r.Writes())
+		r.seen = nil
+		start(r, nil, fromSource[*widget](field))
+		r.until("a retry", func() bool { return len(r.read(&r.seen)) > 1 })
+		if got := kittest.WaitFor(t, r.Cluster, w, nil); configOf(got) != `{"x":1}` || degraded(got) != why || r.read(&r.seen)[0] != `w {"x":1}` || len(r.Writes()) != before {
+			t.Errorf("the object is %+v after %v", got, r.Writes()[before:])
+		}
+		r.source("s", `{"x":2}`)
+		r.settled(w, `{"x":2}`)
+	})
+}
+
+func TestAnIncompleteConfigurationIsMarkedBeforeItLands(t *testing.T) {
+	inBothFields(t, func(r *rig, t *testing.T, field string) {
+		w := r.widget("w", "")
+		check := r.Inject(kittest.Fault{Times: -1, After: func() {
+			got := &widget{}
+			if err := r.Client().Get(context.Background(), client.ObjectKeyFromObject(w), got); err != nil || !strings.HasPrefix(degraded(got), "True/Incomplete") {
+				t.Errorf("after a write the object is %+v, %v", got, err)
+			}
+		}})
+		stop := start(r, nil, observe.Set[*widget]{Field: field, Observers: observers{"a": returns(`{}`, errBoom), "b": returns(`{"b":1}`, nil)}})
+		r.until("three failures", func() bool { return r.passes() >= 3 })
+		stop()
+		if got := kittest.WaitFor(t, r.Cluster, w, nil); configOf(got) != `{"b":1}` || len(r.seen) > 0 || check.Fired() == 0 {
+			t.Errorf("stored %s, and the next step saw %q", configOf(got), r.seen)
+		}
+	})
+}
+
+func (r *rig) passes() (n int) {
+	for _, span := range r.spans.Ended() {
+		if strings.HasPrefix(span.Name(), "reconcile ") {
+			n++
+		}
+	}
+	return n
+}
+
+func TestASpecEditDuringThePassIsKeptAndObservedAfresh(t *testing.T) {
+	r := newRig(t)
+	r.source("old", `{"from":"old"}`)
+	r.source("new", `{"from":"new"}`)
+	w := r.widget("w", "old")
+	r.Inject(kittest.Fault{Before: func() {
+		_ = r.Client().Patch(t.Context(), w.DeepCopy(), client.RawPatch(types.MergePatchType, []byte(`{"spec":{"value":"new"}}`)))
+	}})
+	start(r, nil, fromSource[*widget](inSpec))
+	r.settled(w, `{"from":"new"}`)
+	if slices.Contains(r.read(&r.seen), `w {"from":"old"}`) {
+		t.Errorf("the next step saw %q", r.read(&r.seen))
+	}
+}
+
+type object = *unstructured.Unstructured
+
+// gadget installs a kind whose field has the given schema, or none, and returns an
+// empty object of it.
+func (r *rig) gadget(field, schema string) object {
+	crd := testapi.CRD(r.ns+".example.com", "Gadget")
+	root, key, _ := strings.Cut(field, ".")
+	properties := crd.Spec.Versions[0].Schema.OpenAPIV3Schema.Properties[root].Properties
+	if delete(properties, key); schema != "" {
+		var props apiextensionsv1.JSONSchemaProps
+		must(r.t, json.Unmarshal([]byte(schema), &props))
+		properties[key] = props
+	}
+	testenv.InstallCRD(r.t, crd)
+	return &unstructured.Unstructured{Object: config{"apiVersion": crd.Spec.Group + "/v1", "kind": "Gadget"}}
+}
+
+func (r *rig) startGadget(field, schema, source string) (g object, stop func()) {
+	example := r.gadget(field, schema)
+	g = example.DeepCopy()
+	g.Object["metadata"], g.Object["spec"] = config{"namespace": r.ns, "name": "g"}, config{"value": "s"}
+	must(r.t, r.Client().Create(r.t.Context(), g))
+	r.source("s", source)
+	return g, start(r, example, fromSource[object](field))
+}
+
+func TestAFieldThatTheCRDDropsIsAnErrorUntilTheCRDIsCorrected(t *testing.T) {
+	t.Parallel()
+	for name, schema := range map[string]string{"all": "", "part": `{"type":"object","properties":{"x":{"type":"integer"}}}`} {
+		t.Run(name, func(t *testing.T) {
+			inBothFields(t, func(r *rig, t *testing.T, field string) {
+				g, _ := r.startGadget(field, schema, `{"x":1,"y":2}`)
+				kittest.WaitFor(t, r.Cluster, g, func(g object) bool {
+					return strings.Contains(degraded(asWidget(g)), "y from "+field+": give that field x-kubernetes-preserve-unknown-fields")
+				})
+				writes, passes := len(r.Writes()), r.passes()
+				r.until("ten retries", func() bool { return r.passes() > passes+10 })
+				if again := r.Writes()[writes:]; len(again) > 5 || len(r.read(&r.seen)) > 0 {
+					t.Errorf("ten retries wrote %v, and the next step saw %q", again, r.read(&r.seen))
+				}
+				r.gadget(field, `{"type":"object","x-kubernetes-preserve-unknown-fields":true}`)
+				r.sees(`g {"x":1,"y":2}`)
+			})
+		})
+	}
+}
+
+func TestADefaultInTheSchemaCausesNoFurtherWrite(t *testing.T) {
+	inBothFields(t, func(r *rig, t *testing.T, field string) {
+		g, stop := r.startGadget(field, `{"type":"object","properties":{"x":{"type":"integer"},"d":{"type":"integer","default":7}}}`, `{"x":1}`)
+		kittest.WaitFor(t, r.Cluster, g, func(g object) bool { return asWidget(g).Status.ObservedGeneration == g.GetGeneration() })
+		writes, passes := len(r.Writes()), len(r.read(&r.seen))
+		r.source("s", `{"x": 1}`)
+		r.until("another pass", func() bool { return len(r.read(&r.seen)) > passes })
+		stop()
+		if seen := slices.Compact(r.read(&r.seen)); len(r.Writes()) > writes || !slices.Equal(seen, []string{`g {"d":7,"x":1}`}) {
+			t.Errorf("wrote %v, and the next step saw %q", r.Writes()[writes:], seen)
+		}
+	})
+}
+
+func (r *rig) wantUnpublished(secret string) {
+	r.t.Helper()
+	published := append(r.read(&r.log), r.events())
+	for _, span := range r.spans.Ended() {
+		published = append(published, fmt.Sprintf("%+v", tracetest.SpanStubFromReadOnlySpan(span).Events), span.Status().Description)
+		for _, attribute := range span.Attributes() {
+			published = append(published, attribute.Value.String())
+		}
+	}
+	for _, text := range published {
+		if strings.Contains(text, secret) {
+			r.t.Errorf("a value is in %q", text)
+		}
+	}
+}
+
+func TestNoValueReachesAnEventALogOrASpan(t *testing.T) {
+	inBothFields(t, func(r *rig, t *testing.T, field string) {
+		const secret = "hunter2"
+		r.source("s", `{"password":"`+secret+`"}`)
+		w, set := r.widget("w", "s"), fromSource[*widget](field)
+		for name, fail := range map[string]func(string) error{
+			"parses": func(value string) error { _, err := strconv.Atoi(value + "-unseen"); return err },
+			"prints": func(value string) error { return fmt.Errorf("bad password %s", value) },
+			"panics": func(value string) error { panic(value) },
+		} {
+			set.Observers[name] = func(_ context.Context, _ *request, previous config) (config, error) {
+				if previous["broken"] == nil {
+					return nil, nil
+				}
+				return nil, fail(secret)
+			}
+		}
+		stop := start(r, nil, set)
+		r.settled(w, `{"password":"`+secret+`"}`)
+		r.source("s", `{"password":"`+secret+`","broken":true}`)
+		r.sees(`w {"broken":true,"password":"` + secret + `"}`)
+		r.source("s", `{"password":"`+secret+`","broken":1}`)
+		r.until("both events", func() bool {
+			return strings.Contains(r.events(), "bad password") && strings.Contains(r.events(), "added password")
+		})
+		stop()
+		r.wantUnpublished(secret)
+		r.wantUnpublished("unseen")
+	})
+}
+
+func TestAValueThatTheServerRefusesIsReportedByItsPathAlone(t *testing.T) {
+	inBothFields(t, func(r *rig, t *testing.T, field string) {
+		g, stop := r.startGadget(field, `{"type":"object","properties":{"mode":{"type":"string","enum":["fast"]}}}`, `{"mode":"hunter2"}`)
+		kittest.WaitFor(t, r.Cluster, g, func(g object) bool {
+			return strings.HasPrefix(degraded(asWidget(g)), "True/NotStored") && strings.Contains(degraded(asWidget(g)), "observedConfig.mode")
+		})
+		r.until("a warning", func() bool { return strings.Contains(r.events(), "observedConfig.mode") })
+		stop()
+		r.wantUnpublished("hunter2")
+	})
+}

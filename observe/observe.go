@@ -1,0 +1,125 @@
+// Package observe gathers an object's configuration from objects that others own,
+// and stores it in one field of that object.
+//
+// Each observer reads its sources with Request.Track and returns its part. The
+// parts are merged, and written only when the result has changed. As the first step
+// of a dag, a [Set] lets later steps read the configuration from their own object,
+// and keeps the last good one for them while a source is broken.
+//
+// A value may come from a Secret, so events, logs and spans get paths alone. The
+// field itself is open to whoever may read the object.
+package observe
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"time"
+
+	"github.com/go-logr/logr"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/ctrlkit/ctrlkit"
+	"github.com/ctrlkit/ctrlkit/internal/link"
+)
+
+// Func returns one part of the configuration, in anything that encodes as JSON. A
+// key that it stops returning, or returns as nil, is removed. previous is a private
+// copy of the whole stored configuration, and never nil.
+//
+// The text of an error is reported, without what it has in double quotes. Put no
+// value in it by other means.
+type Func[T client.Object] func(ctx context.Context, req *ctrlkit.Request[T], previous map[string]any) (map[string]any, error)
+
+// Set is a [ctrlkit.Reconciler] that keeps Field equal to what its observers
+// return, merged. Maps are merged key by key, and lists are compared whole.
+//
+// Two observers that disagree on a path are an error, and the stored value stays.
+// While an observer fails, what it and the others returned lands and no key is
+// removed. That is an error until a complete configuration has been stored; from
+// then on the set is finished all the same, and asks for another pass. If T's status
+// has conditions, ConfigObservationDegraded reports either case, so use one Set for
+// an object.
+type Set[T client.Object] struct {
+	// Field is a path under status or spec, such as "status.observedConfig". It must
+	// hold any JSON object: a runtime.RawExtension does, with
+	// x-kubernetes-preserve-unknown-fields in the CRD.
+	Field string
+	// Observers are called one at a time, in the order of their names.
+	Observers map[string]Func[T]
+}
+
+// raceRetry covers a lost race with the controller's own write, which wakes nobody.
+const raceRetry = 200 * time.Millisecond
+
+// CreateOrUpdate calls the observers and leaves the result in req.Object.
+func (s Set[T]) CreateOrUpdate(ctx context.Context, req *ctrlkit.Request[T]) (ctrlkit.Action, error) {
+	f, err := s.check(req.Object)
+	if err != nil {
+		return ctrlkit.Done(), reconcile.TerminalError(err)
+	}
+	stored := f.read(req.Object)
+	h := healthOf(req.Object)
+	usable := !h.incomplete() && len(stored) > 0 && !reflect.DeepEqual(stored, f.blank(req.Object))
+
+	parts, failure := s.observe(ctx, req, stored)
+	config, clash := merge(parts)
+	if clash != nil {
+		err := errors.Join(clash, failure)
+		return ctrlkit.Done(), errors.Join(err, h.degrade(req.Object, reasonConflict, err))
+	}
+	if failure != nil {
+		config = overlay(stored, config)
+	}
+	if failure != nil && !usable {
+		// Marked first, or a later pass would take this part for a whole configuration.
+		h.reason = reasonIncomplete
+		if err := h.degrade(req.Object, reasonIncomplete, failure); err != nil {
+			return ctrlkit.Done(), errors.Join(failure, err)
+		}
+	}
+
+	err = store(ctx, req, f, stored, config, h.incomplete() && failure != nil)
+	switch {
+	case errors.Is(err, errRaced):
+		return ctrlkit.Pending("the object changed while its configuration was observed", raceRetry), nil
+	case err != nil:
+		err = errors.Join(err, failure)
+		return ctrlkit.Done(), errors.Join(err, h.degrade(req.Object, reasonNotStored, err))
+	case failure == nil:
+		return ctrlkit.Done(), h.restore(req.Object)
+	case !usable:
+		return ctrlkit.Done(), failure
+	}
+	// No error is returned, so nobody else would tell of it.
+	logr.FromContextOrDiscard(ctx).Error(failure, "Going on with the stored configuration", "field", f.String())
+	if req.Recorder != nil && !h.says(failure) {
+		req.Recorder.Eventf(req.Object, nil, corev1.EventTypeWarning, conditionType, eventAction, "%s", failure)
+	}
+	return ctrlkit.RequeueAfter(h.retry()), h.degrade(req.Object, reasonObserverFailed, failure)
+}
+
+// Delete calls no observer, and leaves the stored configuration for the cleanup of
+// other steps. It is always Done.
+func (s Set[T]) Delete(_ context.Context, req *ctrlkit.Request[T]) (ctrlkit.Action, error) {
+	healthOf(req.Object).withdraw(req.Object)
+	return ctrlkit.Done(), nil
+}
+
+func (s Set[T]) check(obj T) (field, error) {
+	f, err := parseField(s.Field, obj)
+	for _, name := range slices.Sorted(maps.Keys(s.Observers)) {
+		if s.Observers[name] == nil {
+			err = errors.Join(err, fmt.Errorf("observer %q is nil", name))
+		}
+	}
+	return f, err
+}
+
+// inController reports whether req has a cluster behind it for certain.
+func inController(req link.Request) bool { return link.PassOf(req) != nil }
