@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit/internal/wire"
@@ -124,7 +125,8 @@ func (r *run) step(step int) error {
 	if err := r.act(step); err != nil {
 		return err
 	}
-	if err := r.settle(step); err != nil {
+	objects, err := r.settle(step)
+	if err != nil {
 		return fmt.Errorf("after %s, %w", stepName(step), err)
 	}
 	if faulty && !r.fired.Load() {
@@ -133,7 +135,7 @@ func (r *run) step(step int) error {
 	if r.process.isDown() {
 		return nil
 	}
-	now, err := r.judge(step)
+	now, err := r.judge(step, objects)
 	if err != nil {
 		return fmt.Errorf("after %s, %w", stepName(step), err)
 	}
@@ -179,24 +181,20 @@ func (r *run) act(step int) error {
 	return nil
 }
 
-func (r *run) settle(step int) error {
+func (r *run) settle(step int) ([]unstructured.Unstructured, error) {
 
 	if step == 0 {
 		// Most operators write nothing at their start, and then there is nothing to wait for.
 		if err := sleep(r.ctx, time.Minute); err != nil || (!r.fired.Load() && len(r.cluster.Writes()) == 0) {
-			return err
+			return nil, err
 		}
 	}
 	return r.cluster.settle(r.ctx, fakePace)
 }
 
-func (r *run) judge(step int) (state, error) {
+func (r *run) judge(step int, objects []unstructured.Unstructured) (state, error) {
 	if step == 0 {
 		return nil, nil
-	}
-	objects, err := r.cluster.objects(r.ctx)
-	if err != nil {
-		return nil, err
 	}
 	now := stateOf(objects)
 	var problems []error

@@ -3,7 +3,6 @@ package kittest
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"net/http"
@@ -11,6 +10,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/ctrlkit/ctrlkit/internal/wire"
 )
@@ -20,11 +21,13 @@ type pace struct {
 	lead  time.Duration // not watched: the time in which changes are expected
 	quiet time.Duration // without a change
 	limit time.Duration // in all
+
+	onlyWritesChange bool // no controller of the server acts later, so a time without writes needs no second look
 }
 
 // The quiet time exceeds controller-runtime's longest backoff of 1000 seconds,
 // so every retry that is due has been made, and has changed nothing.
-var fakePace = pace{lead: 2 * time.Minute, quiet: 17 * time.Minute, limit: 2 * time.Hour}
+var fakePace = pace{lead: 2 * time.Minute, quiet: 17 * time.Minute, limit: 2 * time.Hour, onlyWritesChange: true}
 
 // Settle returns once no object has changed for a while and no pass under Run
 // is in progress. Events and Leases do not count, nor do passes and writes that
@@ -48,57 +51,52 @@ func (c *Cluster) Settle(t testing.TB) {
 			}
 		}()
 	}
-	if err := c.settle(ctx, p); err != nil {
+	if _, err := c.settle(ctx, p); err != nil {
 		t.Fatalf("kittest: %v", err)
 	}
 }
 
-func (c *Cluster) settle(ctx context.Context, p pace) error {
+// settle returns the objects as they have settled.
+func (c *Cluster) settle(ctx context.Context, p pace) ([]unstructured.Unstructured, error) {
 	deadline := time.Now().Add(p.limit)
 	if err := sleep(ctx, p.lead); err != nil {
-		return err
+		return nil, err
 	}
-	before, err := c.versions(ctx)
-	if err != nil {
-		return err
-	}
-	for {
-		from := c.tap.Len()
+	writes := c.footprint.Writes()
+	objects, err := c.objects(ctx)
+	for err == nil {
+		from, before := c.tap.Len(), objects
 		if err := sleep(ctx, p.quiet); err != nil {
-			return err
+			return nil, err
 		}
-		after, err := c.versions(ctx)
-		if err != nil {
-			return err
+		if now := c.footprint.Writes(); now != writes || !p.onlyWritesChange {
+			writes = now
+			if objects, err = c.objects(ctx); err != nil {
+				break
+			}
 		}
 		requests := c.tap.Requests(from)
 		// An object that was made and deleted again is in neither listing.
-		changed := !maps.Equal(before, after) || slices.ContainsFunc(requests, createdAnObject)
+		changed := !slices.EqualFunc(before, objects, sameVersion) || slices.ContainsFunc(requests, createdAnObject)
 		switch {
 		case !changed && c.passes.Load() == 0:
-			return nil
+			return objects, nil
 		case time.Now().Before(deadline):
-			before = after
 		case changed:
-			return fmt.Errorf("the operator never settles: objects still change after %v; the writes that repeat:\n%s", p.limit, tally(requests))
+			err = fmt.Errorf("the operator never settles: objects still change after %v; the writes that repeat:\n%s", p.limit, tally(requests))
 		default:
-			return errors.New("the operator never settles: a pass is still running after " + p.limit.String())
+			err = fmt.Errorf("the operator never settles: a pass is still running after %v", p.limit)
 		}
 	}
+	return nil, cmp.Or(context.Cause(ctx), err)
+}
+
+func sameVersion(a, b unstructured.Unstructured) bool {
+	return a.GetUID() == b.GetUID() && a.GetResourceVersion() == b.GetResourceVersion()
 }
 
 func createdAnObject(r wire.Request) bool {
 	return r.IsWrite() && !r.DryRun && r.Subresource == "" && r.Code == http.StatusCreated
-}
-
-// versions maps each object's UID to its resourceVersion.
-func (c *Cluster) versions(ctx context.Context) (map[string]string, error) {
-	objects, err := c.objects(ctx)
-	versions := map[string]string{}
-	for _, obj := range objects {
-		versions[string(obj.GetUID())] = obj.GetResourceVersion()
-	}
-	return versions, cmp.Or(context.Cause(ctx), err)
 }
 
 // guardAgainstLoops reports an operator that repeats requests so fast that a

@@ -16,6 +16,7 @@ import (
 type Footprint struct {
 	mu     sync.Mutex
 	places []Place
+	writes int
 }
 
 // Place is one resource in one namespace, and the names that were written there.
@@ -44,9 +45,17 @@ func (f *Footprint) Places() []Place {
 	return places
 }
 
+// Writes counts the writes so far.
+func (f *Footprint) Writes() int {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.writes
+}
+
 func (f *Footprint) note(resource schema.GroupVersionResource, namespace, name string) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	f.writes++
 	for _, p := range f.places {
 		if p.Namespace == namespace && p.Resource.GroupResource() == resource.GroupResource() {
 			p.Names.Insert(name)

@@ -1,12 +1,14 @@
 package wire
 
 import (
+	"bufio"
+	"bytes"
 	"context"
-	"encoding/json"
 	"fmt"
 	"io"
 	"maps"
 	"net/http"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,7 +18,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/watch"
 )
 
 // Hold keeps back the events of all watches of a resource, open or opened
@@ -137,39 +138,35 @@ func onlyJSON(accept string) string {
 	return strings.Join(kept, ",")
 }
 
+// pump reads the events, which come one to a line.
 func (s *stream) pump(upstream io.Reader) {
-	decoder := json.NewDecoder(upstream)
+	lines := bufio.NewReader(upstream)
 	for {
-		var (
-			event  json.RawMessage
-			header struct {
-				Type   watch.EventType
-				Object struct {
-					Metadata struct {
-						ResourceVersion string
-						Annotations     map[string]string
-					}
-				}
-			}
-		)
-		err := decoder.Decode(&event)
-		if err == nil {
-			err = json.Unmarshal(event, &header)
-		}
-		metadata := header.Object.Metadata
+		event, err := lines.ReadBytes('\n')
 		if s.tap.InCommitOrder {
-			s.awaitTurn(metadata.ResourceVersion)
+			s.awaitTurn(event)
 		}
-		matters := header.Type != watch.Bookmark || metadata.Annotations[metav1.InitialEventsAnnotationKey] != ""
-		if !s.push(event, matters, err) {
+		if !s.push(event, err) {
 			return
 		}
 	}
 }
 
+// Events are searched and not decoded, which would slow Explore down. A false
+// match in an object's data costs no more than an event's turn or its count.
+var resourceVersion = regexp.MustCompile(`"resourceVersion":"(\d{1,5})"`)
+
+func isPlainBookmark(event []byte) bool {
+	return bytes.Contains(event, []byte(`"type":"BOOKMARK"`)) && !bytes.Contains(event, []byte(metav1.InitialEventsAnnotationKey))
+}
+
 // awaitTurn delays an event by a nanosecond for each commit before it, counted from the start of its burst.
-func (s *stream) awaitTurn(resourceVersion string) {
-	commits, _ := strconv.Atoi(resourceVersion) // without one, there is no delay
+func (s *stream) awaitTurn(event []byte) {
+	match := resourceVersion.FindSubmatch(event)
+	if match == nil {
+		return
+	}
+	commits, _ := strconv.Atoi(string(match[1])) // digits only
 	if now := time.Now(); now.After(s.lastTurn) {
 		s.burst = now
 	}
@@ -177,7 +174,7 @@ func (s *stream) awaitTurn(resourceVersion string) {
 	s.lastTurn = time.Now()
 }
 
-func (s *stream) push(event []byte, matters bool, err error) (more bool) {
+func (s *stream) push(event []byte, err error) (more bool) {
 	s.tap.mu.Lock()
 	defer s.tap.mu.Unlock()
 	defer s.changed.Broadcast()
@@ -187,10 +184,10 @@ func (s *stream) push(event []byte, matters bool, err error) (more bool) {
 	if s.end != nil {
 		return false
 	}
-	if matters {
+	if !isPlainBookmark(event) {
 		s.tap.events[s.resource]++
 	}
-	s.events = append(s.events, append(event, '\n'))
+	s.events = append(s.events, event)
 	return true
 }
 
