@@ -1,6 +1,6 @@
 // Package memcluster answers the Kubernetes REST API from memory, behind a *rest.Config.
 //
-// It opens no socket and starts no goroutine, so an unmodified controller-runtime manager
+// It opens no socket and keeps no goroutine running, so an unmodified controller-runtime manager
 // runs on it, also inside testing/synctest. Call [New] inside the bubble that uses the cluster.
 //
 // It keeps the API server's rules for resource versions, generations, finalizers, status,
