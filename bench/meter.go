@@ -1,0 +1,130 @@
+package main
+
+import (
+	"maps"
+	"net/http"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+	apirequest "k8s.io/apiserver/pkg/endpoints/request"
+
+	"github.com/ctrlkit/ctrlkit/internal/testapi"
+)
+
+// tally is what an operator process has done since it started.
+type tally struct {
+	Writes       int // sent, whether or not they were accepted; without child deletes
+	ChildDeletes int
+	Reads        int // of one object, from the server
+	Lists        int // pages and watches
+	Calls        int // of the handler, for an object that exists
+	InFlight     int
+
+	FirstWrite, LastWrite, LastActive time.Time
+
+	// Turns has the number of the latest call for each name and spec value, if job.Work is set.
+	Turns map[string]int
+
+	// These two are filled on request only.
+	Heap   int64 // growth of the live heap, in bytes
+	Cached int   // Widgets
+}
+
+func (t *tally) add(other tally) {
+	t.Writes += other.Writes
+	t.ChildDeletes += other.ChildDeletes
+	t.Reads += other.Reads
+	t.Lists += other.Lists
+	t.Calls += other.Calls
+	t.InFlight += other.InFlight
+	t.Heap += other.Heap
+	t.Cached += other.Cached
+	if t.FirstWrite.IsZero() || !other.FirstWrite.IsZero() && other.FirstWrite.Before(t.FirstWrite) {
+		t.FirstWrite = other.FirstWrite
+	}
+	t.LastWrite, t.LastActive = later(t.LastWrite, other.LastWrite), later(t.LastActive, other.LastActive)
+}
+
+func later(a, b time.Time) time.Time {
+	if a.After(b) {
+		return a
+	}
+	return b
+}
+
+func turnKey(name, value string) string { return name + "=" + value }
+
+// meter counts an operator's requests and calls. It keeps no request, which would count as heap.
+type meter struct {
+	latency, work time.Duration
+
+	mu    sync.Mutex
+	tally tally
+}
+
+func (m *meter) update(edit func(*tally)) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.tally.LastActive = time.Now()
+	edit(&m.tally)
+}
+
+func (m *meter) read() tally {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	t := m.tally
+	t.Turns = maps.Clone(t.Turns)
+	return t
+}
+
+func (m *meter) called(w *testapi.Widget) {
+	m.update(func(t *tally) {
+		if t.Calls++; m.work > 0 {
+			t.Turns[turnKey(w.Name, w.Spec.Value)] = t.Calls
+		}
+	})
+	time.Sleep(m.work)
+}
+
+func (m *meter) wrap(next http.RoundTripper) http.RoundTripper { return metered{m, next} }
+
+type metered struct {
+	*meter
+	next http.RoundTripper
+}
+
+var apiPaths = apirequest.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")}
+
+func (m metered) RoundTrip(req *http.Request) (*http.Response, error) {
+	info, err := apiPaths.NewRequestInfo(req)
+	if err != nil {
+		return nil, err
+	}
+	write := false
+	m.update(func(t *tally) {
+		t.InFlight++
+		switch {
+		case !info.IsResourceRequest: // discovery
+		case info.Verb == "get":
+			t.Reads++
+		case info.Verb == "list", info.Verb == "watch":
+			t.Lists++
+		case info.Verb == "delete" && info.Resource == "configmaps":
+			t.ChildDeletes++
+		default:
+			write = true
+			if t.Writes++; t.Writes == 1 {
+				t.FirstWrite = t.LastActive
+			}
+		}
+	})
+	defer m.update(func(t *tally) {
+		if t.InFlight--; write {
+			t.LastWrite = t.LastActive
+		}
+	})
+	time.Sleep(m.latency / 2)
+	defer time.Sleep(m.latency / 2)
+	return m.next.RoundTrip(req)
+}
