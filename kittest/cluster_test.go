@@ -23,6 +23,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/ctrlkit/ctrlkit/internal/testapi"
+	"github.com/ctrlkit/ctrlkit/internal/testenv"
 	"github.com/ctrlkit/ctrlkit/kittest"
 )
 
@@ -147,6 +148,21 @@ func TestAFailedTestLogsItsObjectsButNoSecretValues(t *testing.T) {
 	wantText(t, s.output.String(), "value: small", "password: (hidden)")
 	if passed := spyOn(t, func(t testing.TB) { kittest.InMemory(t, options) }); passed.output.Len() > 0 {
 		t.Errorf("a test that passed logged: %s", &passed.output)
+	}
+}
+
+func TestADumpOfASharedServerHasThisTestsObjectsOnly(t *testing.T) {
+	t.Parallel()
+	ours, ns := testenv.New(t)
+	theirs, otherNS := testenv.New(t)
+	for c, ns := range map[*kittest.Cluster]string{ours: ns, theirs: otherNS} {
+		must(t, c.Client().Create(t.Context(), widget(ns, "a")))
+		must(t, c.Client().Create(t.Context(), &testapi.ClusterWidget{ObjectMeta: metav1.ObjectMeta{Name: ns}}))
+	}
+	dump := ours.Dump()
+	wantText(t, dump, "namespace: "+ns, "name: "+ns)
+	if strings.Contains(dump, otherNS) {
+		t.Errorf("another test's objects are in:\n%s", dump)
 	}
 }
 

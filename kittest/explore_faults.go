@@ -45,6 +45,7 @@ type fault struct {
 type phase struct {
 	writes  []write
 	watched map[string]bool // the resources whose watches brought events
+	echoes  map[string]bool // those with no event before the operator's first write to them
 	state   state
 }
 
@@ -56,6 +57,9 @@ func listFaults(clean []phase) []fault {
 		if step > 0 {
 			faults = append(faults, fault{mishap: downtime, step: step})
 			for _, resource := range slices.Sorted(maps.Keys(p.watched)) {
+				if p.echoes[resource] {
+					continue // the faults at that write are the same
+				}
 				faults = append(faults,
 					fault{mishap: watchHeld, step: step, resource: resource},
 					fault{mishap: watchExpired, step: step, resource: resource})

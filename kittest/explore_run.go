@@ -71,7 +71,7 @@ func (r *run) setUp() (err error) {
 	if r.cluster, err = newInMemory(r.opts); err != nil {
 		return err
 	}
-	r.cluster.tap.InCommitOrder = !r.instant
+	r.cluster.tap.Repeatable = !r.instant
 	r.cluster.tap.Inject(wire.Fault{Times: -1, After: r.pause, Match: func(req wire.Request) bool {
 		r.watchdog.progress.Add(1)
 		r.names.learn(req)
@@ -118,6 +118,13 @@ func (r *run) step(step int) error {
 	tap := &r.cluster.tap
 	from, eventsBefore := tap.Len(), tap.Events()
 	defer r.cluster.guardAgainstLoops(r.fail).Remove()
+	echoes := map[string]bool{}
+	observer := tap.Inject(wire.Fault{Match: func(req wire.Request) bool {
+		if _, seen := echoes[req.Resource]; !seen && req.IsWrite() {
+			echoes[req.Resource] = tap.Events()[req.Resource] == eventsBefore[req.Resource]
+		}
+		return false
+	}})
 	faulty := r.fault.mishap != "" && r.fault.step == step
 	if faulty {
 		defer r.arm()()
@@ -126,6 +133,7 @@ func (r *run) step(step int) error {
 		return err
 	}
 	objects, err := r.settle(step)
+	observer.Remove()
 	if err != nil {
 		return fmt.Errorf("after %s, %w", stepName(step), err)
 	}
@@ -139,7 +147,7 @@ func (r *run) step(step int) error {
 	if err != nil {
 		return fmt.Errorf("after %s, %w", stepName(step), err)
 	}
-	p := phase{state: now, watched: map[string]bool{}}
+	p := phase{state: now, echoes: echoes, watched: map[string]bool{}}
 	for _, req := range tap.Requests(from) {
 		if req.IsWrite() {
 			p.writes = append(p.writes, write{target: r.names.target(req), resource: req.Resource, body: req.Body})

@@ -193,8 +193,6 @@ func TestExploreCatchesEachPlantedBugByTheFaultsThatExposeIt(t *testing.T) {
 			"step2_crash-after_update_widgets_default_a",
 		}},
 		{bug: staleDuplicate, report: []string{"ConfigMap default/a-?????", "clean run: present", "this run:  2 objects"}, faults: []string{
-			"step1_watch-held_configmaps",
-			"step1_watch-expired_configmaps",
 			"step1_watch-held_create_configmaps_default_a-?????",
 			"step1_watch-expired_create_configmaps_default_a-?????",
 		}},

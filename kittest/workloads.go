@@ -11,6 +11,7 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
@@ -20,7 +21,7 @@ import (
 
 // startWorkloads stands in for the workload controllers and the kubelet.
 func startWorkloads(server *rest.Config) (stop func(), err error) {
-	c, err := client.NewWithWatch(server, client.Options{})
+	c, err := client.NewWithWatch(server, client.Options{Mapper: workloadKinds()})
 	if err != nil {
 		return nil, err
 	}
@@ -35,6 +36,17 @@ func startWorkloads(server *rest.Config) (stop func(), err error) {
 		cancel()
 		wg.Wait()
 	}, nil
+}
+
+// workloadKinds spares each of Explore's runs a round of discovery.
+func workloadKinds() meta.RESTMapper {
+	mapper := meta.NewDefaultRESTMapper(nil)
+	for _, kind := range []string{"Deployment", "StatefulSet", "DaemonSet"} {
+		mapper.Add(appsv1.SchemeGroupVersion.WithKind(kind), meta.RESTScopeNamespace)
+	}
+	mapper.Add(corev1.SchemeGroupVersion.WithKind("Pod"), meta.RESTScopeNamespace)
+	mapper.Add(batchv1.SchemeGroupVersion.WithKind("Job"), meta.RESTScopeNamespace)
+	return mapper
 }
 
 // keepReady saves the status of each object for which ready returns true.

@@ -19,7 +19,7 @@ type Footprint struct {
 	writes int
 }
 
-// Place is one resource in one namespace, and the names that were written there.
+// Place is one resource in one namespace or, with the names that were written there, at cluster scope.
 type Place struct {
 	Resource  schema.GroupVersionResource
 	Namespace string
@@ -77,12 +77,16 @@ func (t *tracker) RoundTrip(req *http.Request) (*http.Response, error) {
 	if req.Method == http.MethodGet {
 		return t.next.RoundTrip(req)
 	}
-	r, req, err := describe(req)
-	if err != nil {
-		return nil, err
+	info, err := paths.NewRequestInfo(req)
+	if err != nil || !info.IsResourceRequest || Housekeeping(info.APIGroup, info.Resource) {
+		return t.next.RoundTrip(req)
 	}
-	if info, err := paths.NewRequestInfo(req); err == nil && info.IsResourceRequest && r.IsWrite() {
-		t.footprint.note(schema.GroupVersionResource{Group: r.Group, Version: info.APIVersion, Resource: r.Resource}, r.Namespace, r.Name)
+	r := Request{Namespace: info.Namespace}
+	if info.Namespace == "" || info.Resource == "namespaces" {
+		if r, req, err = describe(req); err != nil {
+			return nil, err
+		}
 	}
+	t.footprint.note(schema.GroupVersionResource{Group: info.APIGroup, Version: info.APIVersion, Resource: info.Resource}, r.Namespace, r.Name)
 	return t.next.RoundTrip(req)
 }

@@ -22,9 +22,10 @@ var (
 
 // Tap is a log of requests and a set of faults. The zero value is ready for use.
 type Tap struct {
-	// InCommitOrder is for a fake clock, and is set before use. Events that reach
-	// several watches at one instant are then delivered in turn, and do not race.
-	InCommitOrder bool
+	// Repeatable is for a fake clock, and is set before use. Events that reach
+	// several watches at one instant are then delivered in the order of their
+	// commits, and no watch ends at the random timeout that its client asked for.
+	Repeatable bool
 
 	mu       sync.Mutex
 	requests []Request

@@ -66,7 +66,7 @@ func TestEventsOfOneInstantComeInCommitOrder(t *testing.T) {
 			t.Fatal(err)
 		}
 		defer server.Close()
-		tap := wire.Tap{InCommitOrder: true}
+		tap := wire.Tap{Repeatable: true}
 		core := corev1client.NewForConfigOrDie(tap.Wrap(server.Config()))
 		namespaces, arrivals := []string{"default", "kube-public"}, make(chan string, 20)
 		for _, namespace := range namespaces {

@@ -105,6 +105,12 @@ type stream struct {
 
 func (l *line) watch(r Request, req *http.Request) (*http.Response, error) {
 	req.Header.Set("Accept", onlyJSON(req.Header.Get("Accept")))
+	if l.tap.Repeatable {
+		query := req.URL.Query()
+		query.Del("timeout")
+		query.Del("timeoutSeconds")
+		req.URL.RawQuery = query.Encode()
+	}
 	resp, err := l.next.RoundTrip(req)
 	if err != nil || resp.StatusCode != http.StatusOK {
 		return resp, err
@@ -143,7 +149,7 @@ func (s *stream) pump(upstream io.Reader) {
 	lines := bufio.NewReader(upstream)
 	for {
 		event, err := lines.ReadBytes('\n')
-		if s.tap.InCommitOrder {
+		if s.tap.Repeatable {
 			s.awaitTurn(event)
 		}
 		if !s.push(event, err) {
