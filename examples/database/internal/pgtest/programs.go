@@ -3,12 +3,14 @@
 package pgtest
 
 import (
+	"bytes"
 	"os"
 	"os/exec"
 	"os/user"
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 	"testing"
 )
@@ -55,13 +57,22 @@ func (s *Server) dropRoot() {
 	s.user = &syscall.Credential{Uid: uint32(uid), Gid: uint32(gid)}
 	s.check(os.Chown(s.dir, uid, gid))
 	s.check(os.Chown(filepath.Join(s.dir, "password"), uid, gid))
-	if s.command(filepath.Join(s.bin, "postgres"), "--version").Run() == nil {
-		return
+	if s.command(filepath.Join(s.bin, "postgres"), "--version").Run() != nil {
+		s.useCopy()
 	}
+}
 
-	// The programs lie where that user may not go, such as under /root. They find
-	// their libraries and data relative to themselves, so a copy works.
-	prefix, copied := filepath.Dir(s.bin), filepath.Join(s.dir, "install")
+// useCopy is for programs that lie where the server's user may not go, such as under /root.
+func (s *Server) useCopy() {
+	s.t.Helper()
+	prefix := filepath.Dir(s.bin)
+	copied, err := os.MkdirTemp("/tmp", "") // short, to fit below
+	s.check(err)
+	s.t.Cleanup(func() {
+		s.Stop()
+		s.check(os.RemoveAll(copied))
+	})
+	s.check(os.Remove(copied))
 	if exec.Command("cp", "-RPl", prefix, copied).Run() != nil { // hard links need one file system
 		s.check(os.RemoveAll(copied))
 		if output, err := exec.Command("cp", "-RP", prefix, copied).CombinedOutput(); err != nil {
@@ -69,4 +80,21 @@ func (s *Server) dropRoot() {
 		}
 	}
 	s.bin = filepath.Join(copied, filepath.Base(s.bin))
+	if len(copied) > len(prefix) {
+		return
+	}
+	// Other builds find their files relative to themselves, but conda's have the
+	// prefix written into them. Slashes keep its length.
+	padded := copied + strings.Repeat("/", len(prefix)-len(copied))
+	for _, name := range []string{"initdb", "postgres"} {
+		path := filepath.Join(s.bin, name)
+		program, err := os.ReadFile(path)
+		s.check(err)
+		s.check(os.Remove(path)) // it may be a hard link to the original
+		// Under this lock no child inherits the open file, which would make it too busy to run.
+		syscall.ForkLock.RLock()
+		err = os.WriteFile(path, bytes.ReplaceAll(program, []byte(prefix), []byte(padded)), 0o755)
+		syscall.ForkLock.RUnlock()
+		s.check(err)
+	}
 }
