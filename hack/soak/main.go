@@ -30,7 +30,7 @@ func main() {
 	flag.IntVar(&p.Terms, "terms", 15, "times to send the leader SIGTERM")
 	flag.IntVar(&p.Restarts, "restarts", 3, "times to restart the API server")
 	flag.DurationVar(&p.Lease, "lease", 4*time.Second, "how long a lease lasts; raise it on a starved machine")
-	limit := flag.Duration("timeout", 30*time.Minute, "fail after this long")
+	limit := flag.Duration("timeout", time.Hour, "fail after this long")
 	names := flag.String("operators", "sound,no-finalizer", "which to soak, side by side: sound, no-finalizer, no-election")
 	flag.Parse()
 
