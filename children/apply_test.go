@@ -2,6 +2,8 @@ package children_test
 
 import (
 	"context"
+	"io"
+	"net/http"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -311,3 +313,38 @@ func TestANamespaceIsCreatedBeforeWhatGoesIntoIt(t *testing.T) {
 		t.Error("the parent went before its Namespace")
 	}
 }
+
+func TestAValueThatAdmissionRewritesCausesNoWriteLoop(t *testing.T) {
+	r := newRig(t)
+	// In place of a mutating webhook: the server stores another value than was sent.
+	r.server.Wrap(func(next http.RoundTripper) http.RoundTripper {
+		return roundTripper(func(req *http.Request) (*http.Response, error) {
+			if req.Method == http.MethodPatch {
+				body, err := io.ReadAll(req.Body)
+				if err != nil {
+					return nil, err
+				}
+				req = req.Clone(req.Context())
+				req.Body = io.NopCloser(strings.NewReader(strings.ReplaceAll(string(body), `"pin":"MTIz"`, `"pin":"NDU2"`)))
+			}
+			return next.RoundTrip(req)
+		})
+	})
+	r.start(setOf(kinds(&corev1.Secret{}), func(w *widget) objects {
+		return objects{&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "a"}, StringData: map[string]string{"pin": w.Spec.Value}}}
+	}))
+	stores := func(pin string) {
+		await(r, &corev1.Secret{ObjectMeta: r.meta("a")}, func(s *corev1.Secret) bool { return string(s.Data["pin"]) == pin })
+	}
+	requests := r.since(false)
+	p := r.ready(r.parent("p", "123"))
+	stores("456")
+	r.nudge(p)
+	r.expect(only("apply", requests()), "apply secrets a")
+	r.setValue(p, "789")
+	stores("789")
+}
+
+type roundTripper func(*http.Request) (*http.Response, error)
+
+func (f roundTripper) RoundTrip(req *http.Request) (*http.Response, error) { return f(req) }

@@ -39,7 +39,8 @@ type view struct {
 const byParent = "parent"
 
 var cachedFamily = link.Family{
-	Parent: parentUIDOf,
+	Parent:    parentUIDOf,
+	Transform: shareManagedFields,
 	Indexers: toolscache.Indexers{byParent: func(obj any) ([]string, error) {
 		if uid, ok := parentUIDOf(obj.(client.Object)); ok {
 			return []string{string(uid)}, nil

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
@@ -59,10 +58,26 @@ func (f family) canOwn(key childKey) bool {
 	return f.parent.namespace == "" || f.parent.namespace == key.namespace
 }
 
-func (f family) isParent(ref metav1.OwnerReference) bool { return ref.UID == f.uid }
+// ownersOf is GetOwnerReferences without the conversion.
+func ownersOf(obj *unstructured.Unstructured) []any {
+	metadata, _ := obj.Object["metadata"].(map[string]any)
+	refs, _ := metadata["ownerReferences"].([]any)
+	return refs
+}
 
-func (f family) referencedBy(child client.Object) bool {
-	return slices.ContainsFunc(child.GetOwnerReferences(), f.isParent)
+func (f family) isParent(ref any) bool {
+	fields, _ := ref.(map[string]any)
+	uid, _ := fields["uid"].(string)
+	return uid == string(f.uid)
+}
+
+func isController(ref any) bool {
+	fields, _ := ref.(map[string]any)
+	return fields["controller"] == true
+}
+
+func (f family) referencedBy(child *unstructured.Unstructured) bool {
+	return slices.ContainsFunc(ownersOf(child), f.isParent)
 }
 
 // marks returns the labels and annotations of a child, with nil for one that it
@@ -82,21 +97,18 @@ func (f family) marks(key childKey, retained bool) map[string]map[string]any {
 	return marks
 }
 
-// owners returns refs with the one reference to the parent that a child should
-// have, or with none.
-func (f family) owners(refs []metav1.OwnerReference, key childKey, retained bool) []metav1.OwnerReference {
-	refs = slices.DeleteFunc(refs, f.isParent)
+// owners returns the references that child should have: those to others, and one
+// to the parent or none.
+func (f family) owners(child *unstructured.Unstructured, key childKey, retained bool) []any {
+	refs := slices.DeleteFunc(slices.Clone(ownersOf(child)), f.isParent)
 	if retained || !f.canOwn(key) {
 		return refs
 	}
-	controlled := slices.ContainsFunc(refs, isController)
-	return append(refs, metav1.OwnerReference{
-		APIVersion: f.parentKind.GroupVersion().String(), Kind: f.parentKind.Kind, Name: f.parent.name, UID: f.uid,
-		Controller: new(!controlled), BlockOwnerDeletion: new(true),
+	return append(refs, map[string]any{
+		"apiVersion": f.parentKind.GroupVersion().String(), "kind": f.parentKind.Kind, "name": f.parent.name, "uid": string(f.uid),
+		"controller": !slices.ContainsFunc(refs, isController), "blockOwnerDeletion": true,
 	})
 }
-
-func isController(ref metav1.OwnerReference) bool { return ref.Controller != nil && *ref.Controller }
 
 // mark puts all marks on a body from apply.Body, and seals it.
 func (f family) mark(body *unstructured.Unstructured, key childKey, retained bool) {
@@ -113,8 +125,8 @@ func (f family) mark(body *unstructured.Unstructured, key childKey, retained boo
 			}
 		}
 	}
-	if owners := f.owners(body.GetOwnerReferences(), key, retained); len(owners) > 0 {
-		body.SetOwnerReferences(owners)
+	if owners := f.owners(body, key, retained); len(owners) > 0 {
+		metadata["ownerReferences"] = owners
 	} else {
 		delete(metadata, "ownerReferences")
 	}
@@ -133,7 +145,7 @@ func (f family) repairs(live *unstructured.Unstructured, key childKey, retained 
 		}
 	}
 	if f.referencedBy(live) != (f.canOwn(key) && !retained) {
-		patch["ownerReferences"] = f.owners(live.GetOwnerReferences(), key, retained)
+		patch["ownerReferences"] = f.owners(live, key, retained)
 	}
 	if len(patch) == 0 {
 		return nil

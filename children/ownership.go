@@ -40,7 +40,7 @@ func (r *run) mayClaim(ctx context.Context, w want) error {
 	live := r.live[w.key]
 	parent, set, proven := proofOn(live, w.key)
 	refs := live.GetOwnerReferences()
-	stranger := slices.IndexFunc(refs, func(ref metav1.OwnerReference) bool { return !r.isParent(ref) })
+	stranger := slices.IndexFunc(refs, func(ref metav1.OwnerReference) bool { return ref.UID != r.uid })
 
 	switch {
 	case proven && parent == r.uid && set != r.set:
