@@ -237,3 +237,16 @@ func TestAPassForAPredecessorLeavesTheNamesakesChildren(t *testing.T) {
 	r.untouched(theirs[0])
 	r.untouched(theirs[1])
 }
+
+func TestPrunedChildrenAreForgotten(t *testing.T) {
+	r := newRig(t)
+	s := listed()
+	s.Status = func(req *request, _ children.Observed) {
+		req.Object.Status.Count = int32(children.Remembered(req, s.Name))
+	}
+	r.start(s)
+	p := r.ready(r.parent("p", "a b c d"))
+	r.setValue(p, "e")
+	r.ready(p)
+	r.eventually("one record to be left", func() bool { return r.nudge(p).parent.Status.Count == 1 })
+}
