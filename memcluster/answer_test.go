@@ -86,7 +86,7 @@ func (a *api) watch(r resource, query string, args ...any) stream {
 	a.Helper()
 	ctx, cancel := context.WithTimeout(a.Context(), 2*time.Minute)
 	path := r.at("?watch=true&" + fmt.Sprintf(query, args...))
-	resp := a.send(ctx, "GET", path, "", "") //nolint:bodyclose // closed when the test ends
+	resp := a.send(ctx, "GET", path, "", "")
 	a.Cleanup(func() {
 		cancel()
 		resp.Body.Close()
@@ -119,7 +119,7 @@ func (s stream) ends() {
 	for err == nil {
 		err = s.events.Decode(new(json.RawMessage))
 	}
-	if err != io.EOF { //nolint:errorlint // a wrapped EOF is a broken stream
+	if err != io.EOF {
 		s.api.Fatalf("%s ended with %v", s.request, err)
 	}
 }
