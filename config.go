@@ -48,7 +48,8 @@ type Config[T client.Object] struct {
 	// OnError picks the retry after a failure, given the delay that Backoff
 	// suggests. Done gives up until something changes, except that a failed Delete
 	// is always retried within Backoff.Max. It may change the status, cannot
-	// release the finalizer, and is not asked about a terminal error.
+	// release the finalizer, and is not asked about a terminal error from
+	// CreateOrUpdate.
 	OnError func(ctx context.Context, req *Request[T], err error, backoff time.Duration) Action
 	// ShutdownGrace is how long Run and Register let passes finish. Default 25s.
 	ShutdownGrace time.Duration

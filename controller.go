@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"go.opentelemetry.io/otel/trace"
 	"k8s.io/client-go/kubernetes/scheme"
@@ -141,7 +142,8 @@ func (c *Controller) Err() error {
 
 // Run is [Start], and then [Controller.Stop] within [Config].ShutdownGrace once
 // ctx ends. A clean stop returns nil. If the controller fails by itself, Run
-// returns why, again within ShutdownGrace.
+// returns why. Passes that have to be cancelled get a further tenth of
+// ShutdownGrace to save their status, since the process is about to exit.
 func Run[T client.Object](ctx context.Context, cluster *rest.Config, r Reconciler[T], cfg Config[T]) error {
 	c, err := Start(ctx, cluster, r, cfg)
 	if err != nil {
@@ -154,9 +156,15 @@ func Run[T client.Object](ctx context.Context, cluster *rest.Config, r Reconcile
 	case <-ctx.Done():
 	case <-c.ended:
 	}
-	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), cmp.Or(cfg.ShutdownGrace, defaultShutdownGrace))
+	grace := cmp.Or(cfg.ShutdownGrace, defaultShutdownGrace)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), grace)
 	defer cancel()
-	return c.Stop(grace)
+	err = c.Stop(ctx)
+	select {
+	case <-c.done:
+	case <-time.After(grace / 10):
+	}
+	return err
 }
 
 // Register adds a controller to an existing manager, as in a kubebuilder project.

@@ -10,10 +10,13 @@ import (
 	"slices"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
+	"github.com/go-logr/logr"
 	"go.uber.org/goleak"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
@@ -184,6 +187,42 @@ func TestRunDrainsWhenItsContextEnds(t *testing.T) {
 	}
 }
 
+func TestRunWaitsForACancelledPassToSave(t *testing.T) {
+	cfg := config{Scheme: testapi.Scheme(), ShutdownGrace: 20 * time.Second}
+	synctest.Test(t, func(t *testing.T) {
+		c := kittest.InMemory(t, kittest.Options{Scheme: cfg.Scheme, CRDs: testapi.CRDs()})
+		w := &widget{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "a"}}
+		if err := c.Client().Create(t.Context(), w); err != nil {
+			t.Fatal(err)
+		}
+		ctx, cancel := context.WithTimeout(logr.NewContext(t.Context(), logr.Discard()), time.Minute)
+		defer cancel()
+		err := ctrlkit.Run(ctx, c.Config(), funcs{OnCreateOrUpdate: does(func(ctx context.Context, req *request) error {
+			<-ctx.Done()
+			time.Sleep(time.Second)
+			req.Object.Status.ExternalID = "id-1"
+			return ctx.Err()
+		})}, cfg)
+		if !errors.As(err, new(*ctrlkit.StopError)) || kittest.WaitFor(t, c, w, nil).Status.ExternalID != "id-1" {
+			t.Errorf("Run returned %v before the status was saved", err)
+		}
+	})
+}
+
+func TestReplacingTheCacheOptionsKeepsNamespaces(t *testing.T) {
+	r := newRig(t)
+	outside := create(r, &widget{ObjectMeta: metav1.ObjectMeta{Namespace: testenv.Namespace(t, r.Cluster), Name: "outside"}})
+	cfg := usual()
+	cfg.Manager = func(o *manager.Options) {
+		o.Cache = cache.Options{DefaultTransform: cache.TransformStripManagedFields()}
+	}
+	c := start(r, funcs{}, cfg)
+	r.settle()
+	if slices.Contains(c.Remembered(), outside.UID) {
+		t.Error("an object of another namespace is cached")
+	}
+}
+
 func TestStartsContextBoundsStartUpOnly(t *testing.T) {
 	r := newRig(t)
 	cfg := usual()
@@ -229,6 +268,12 @@ func ofKind(gvk schema.GroupVersionKind) *unstructured.Unstructured {
 	return obj
 }
 
+// everywhere is a runnable that needs no lease.
+type everywhere func(context.Context) error
+
+func (e everywhere) Start(ctx context.Context) error { return e(ctx) }
+func (everywhere) NeedLeaderElection() bool          { return false }
+
 func TestAFailedStartNamesTheFixAndLeavesNothingRunning(t *testing.T) {
 	r := newSerialRig(t)
 	type anyConfig = ctrlkit.Config[*unstructured.Unstructured]
@@ -250,6 +295,7 @@ func TestAFailedStartNamesTheFixAndLeavesNothingRunning(t *testing.T) {
 		"no list":         {mayOnly("watch"), anyConfig{Object: widgets}, []string{"cannot list widgets.test.ctrlkit.dev", `grant "list"`}},
 		"no watch":        {mayOnly("list"), anyConfig{Object: widgets}, []string{"cannot watch widgets.test.ctrlkit.dev", `grant "watch"`}},
 		"forbidden index": {mayOnly("list"), anyConfig{Object: widgets, Setup: func(ctx context.Context, mgr manager.Manager) error {
+			r.must(mgr.Add(everywhere(func(context.Context) error { t.Error("a runnable ran"); return nil })))
 			return mgr.GetFieldIndexer().IndexField(ctx, &corev1.Secret{}, "type", func(client.Object) []string { return nil })
 		}}, []string{"in Setup", "cannot list secrets"}},
 	} {

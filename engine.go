@@ -137,7 +137,7 @@ func (o outcome) forMetrics() (reconcile.Result, error) {
 	switch {
 	case errors.As(o.err, &panicked):
 		panic(panicked) // the worker recovers and counts it, and calls the process's panic handlers
-	case o.err != nil && o.timed:
+	case o.err != nil && !o.stalled:
 		return reconcile.Result{}, errors.New("retrying") // not terminal, whatever it wraps
 	case o.err != nil:
 		return reconcile.Result{}, reconcile.TerminalError(o.err)

@@ -20,7 +20,7 @@ var (
 
 // These two end a pass early, and are no failures.
 var (
-	// errGone says that the UID needs no pass ever again. To the caller of
+	// errGone says that the server has no object of that UID. To the caller of
 	// SaveStatus it is a NotFound.
 	errGone error = &apierrors.StatusError{ErrStatus: metav1.Status{Reason: metav1.StatusReasonNotFound, Message: "the object is gone"}}
 	// errNotOurs says that we have no hold on the object, or no longer.

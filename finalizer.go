@@ -50,7 +50,7 @@ func readSame(ctx context.Context, reader client.Reader, obj, into client.Object
 	if apierrors.IsNotFound(err) || err == nil && into.GetUID() != obj.GetUID() {
 		return errGone
 	}
-	return err
+	return redact.Reply(err)
 }
 
 func (f finalizerEditor[T]) patch(ctx context.Context, obj T, patchType types.PatchType, body any, owner client.FieldOwner) (T, error) {
@@ -59,7 +59,7 @@ func (f finalizerEditor[T]) patch(ctx context.Context, obj T, patchType types.Pa
 	if err != nil {
 		return reply, err
 	}
-	return reply, redact.Error(f.writer.Patch(ctx, reply, client.RawPatch(patchType, data), owner))
+	return reply, redact.Reply(f.writer.Patch(ctx, reply, client.RawPatch(patchType, data), owner))
 }
 
 // add puts finalizer on obj, unless it turns out to be terminating.
@@ -121,15 +121,12 @@ func (f finalizerEditor[T]) remove(ctx context.Context, obj T, finalizers ...str
 			}
 		}
 		reply, err := f.patch(ctx, obj, types.JSONPatchType, ops, finalizerManager(finalizers[0]))
-		if apierrors.IsNotFound(err) {
-			return obj, errGone
-		}
 		if err == nil && terminating(reply) {
 			// The removal of the last finalizer is answered with the old version.
 			return reply, nil
 		}
 		if err != nil {
-			// A failed test is a 422 that does not say which.
+			// A failed test is a 422 that does not say which, and a 404 may be a webhook's.
 			var readErr error
 			if reply, readErr = f.reread(ctx, obj); errors.Is(readErr, errGone) {
 				return obj, errGone

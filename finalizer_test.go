@@ -381,6 +381,47 @@ func TestARefusedStatusDoesNotBlockTheRelease(t *testing.T) {
 	r.wantCalls("a", "delete")
 }
 
+func TestARefusedReleaseIsRetriedAndDoesNotFlipTheStatus(t *testing.T) {
+	for _, code := range []int{403, 404} {
+		t.Run(fmt.Sprint(code), func(t *testing.T) {
+			r := newRig(t)
+			w := r.widget("a", ours, foreign)
+			r.remove(w)
+			r.Inject(kittest.Fault{Match: isRelease, Refuse: code, Times: 4})
+			start(r, funcs{}, usual())
+			r.waitPasses("a", 5)
+			r.wantFinalizers(r.reaches(w, "Deleted"), foreign)
+			if writes := slices.DeleteFunc(r.writesTo("a"), isRelease); len(writes) != 3 {
+				t.Errorf("status writes: %v, want Deleted, DeleteFailed, Deleted", writes)
+			}
+		})
+	}
+}
+
+func TestATornDownObjectIsNotLeftReadyByAnOutage(t *testing.T) {
+	r := newRig(t)
+	cfg := usual()
+	cfg.TearDownIf = func(w *widget) bool { return w.Spec.Value == "off" }
+	start(r, funcs{}, cfg)
+	w := r.ready(r.widget("a"))
+	r.Inject(kittest.Fault{Match: isStatus, Refuse: 503, Times: 7})
+	r.setValue(w, "off")
+	if w = waitHolds(r, w); readiness(w).Reason != "Deleted" {
+		t.Errorf("released with %+v", readiness(w))
+	}
+}
+
+func TestAnEditThatDoesNotDecodeIsNotQuotedByTheApply(t *testing.T) {
+	r := newRig(t)
+	w := r.widget("a")
+	r.Inject(kittest.Fault{Match: isApply, Before: func() { r.patch(w, `{"spec":{"interval":"hunter2"}}`) }})
+	start(r, funcs{}, usual())
+	if said := fmt.Sprint(r.waitPasses("a", 1)[0].Status(), r.logged("")); strings.Contains(said, "hunter2") || !strings.Contains(said, "add finalizer") {
+		t.Errorf("reported: %s", said)
+	}
+	r.wantCalls("a")
+}
+
 func TestARefusedFinalizerKeepsTheAuthorOutAndSaysWhy(t *testing.T) {
 	r := newRig(t)
 	refusal := r.Inject(kittest.Fault{Match: isApply, Refuse: 403, Times: -1})

@@ -6,10 +6,12 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"net/http"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -82,14 +84,17 @@ func newHost[T client.Object](ctx context.Context, found *problems, cluster *res
 		LeaderElectionID:        leaseName(e.cfg.Name, e.cfg.Selector),
 		GracefulShutdownTimeout: new(e.cfg.ShutdownGrace + closingTimeout),
 	}
-	if len(e.cfg.Namespaces) > 0 {
-		h.options.Cache.DefaultNamespaces = map[string]cache.Config{}
-		for _, namespace := range e.cfg.Namespaces {
-			h.options.Cache.DefaultNamespaces[namespace] = cache.Config{}
-		}
-	}
 	if e.cfg.Manager != nil {
 		e.cfg.Manager(&h.options)
+	}
+	// Afterwards, so that replacing Options.Cache does not undo it.
+	if len(e.cfg.Namespaces) > 0 {
+		confined := map[string]cache.Config{}
+		for _, namespace := range e.cfg.Namespaces {
+			confined[namespace] = cache.Config{}
+		}
+		maps.Copy(confined, h.options.Cache.DefaultNamespaces)
+		h.options.Cache.DefaultNamespaces = confined
 	}
 	if h.options.LeaderElection {
 		var err error
@@ -145,8 +150,9 @@ func (h *host[T]) prepare(ctx context.Context) error {
 		return err
 	}
 	// Before the kind is looked for, so that Setup can install its CRD.
+	deferred := &deferringManager{Manager: h.manager}
 	if h.cfg.Setup != nil {
-		if err := h.cfg.Setup(ctx, h.manager); err != nil {
+		if err := h.cfg.Setup(ctx, deferred); err != nil {
 			return fmt.Errorf("in Setup: %w", err)
 		}
 	}
@@ -159,7 +165,38 @@ func (h *host[T]) prepare(ctx context.Context) error {
 	if err := errors.Join(failures...); err != nil {
 		return err
 	}
-	return h.attach(h.manager)
+	if err := h.attach(h.manager); err != nil {
+		return err
+	}
+	return deferred.admit()
+}
+
+// deferringManager holds back what Setup adds, so that abandon does not run it.
+type deferringManager struct {
+	manager.Manager
+	mu       sync.Mutex
+	waiting  []manager.Runnable
+	admitted bool
+}
+
+func (m *deferringManager) Add(r manager.Runnable) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.admitted {
+		return m.Manager.Add(r)
+	}
+	m.waiting = append(m.waiting, r)
+	return nil
+}
+
+func (m *deferringManager) admit() (err error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.admitted = true
+	for _, r := range m.waiting {
+		err = errors.Join(err, m.Manager.Add(r))
+	}
+	return err
 }
 
 // contact is the first request, since discovery takes no context and would hang

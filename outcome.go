@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -33,30 +34,36 @@ type outcome struct {
 	err     error
 	delay   time.Duration
 	timed   bool
+	// stalled means that err is not retried.
+	stalled bool
 }
 
 // conclude turns what run returned into an outcome, and tells the cluster of it.
 func (p *pass[T]) conclude(ctx context.Context, action Action, err error) outcome {
-	if errors.Is(err, errGone) {
-		p.turn.Retire()
-		return outcome{}
-	}
 	if errors.Is(err, errNotOurs) {
 		return outcome{}
+	}
+	p.request()
+	defer p.saver.carryOver()
+	if errors.Is(err, errGone) {
+		return p.seemsGone(nil)
 	}
 	result := p.judge(ctx, action, err)
 	saveErr := p.saveOutcome(ctx, result)
 	if errors.Is(saveErr, errGone) {
-		p.turn.Retire()
-		return outcome{err: result.err}
+		return p.seemsGone(result.err)
 	}
 	if saveErr != nil {
-		// Whatever the pass gave up on, the status is still owed.
-		if result.err == nil {
+		asked := result
+		if asked.err == nil {
 			result = p.judge(ctx, action, saveErr)
 		} else {
-			result.err = errors.Join(result.err, saveErr)
-			result.timed, result.delay = true, min(p.backoff(), result.delayOr(p.cfg.Backoff.Max))
+			result.err = errors.Join(asked.err, saveErr)
+		}
+		// Whatever was given up on, the status is still owed.
+		result.delay = result.delayOr(p.backoff())
+		if result.timed, result.stalled = true, false; asked.delay > 0 {
+			result.delay = min(result.delay, asked.delay)
 		}
 		// The author's fields may be what was refused: the condition alone can still say so.
 		if p.cfg.Condition != "" && invalid(saveErr) && p.saver.discard(p.req.Object) == nil {
@@ -64,9 +71,19 @@ func (p *pass[T]) conclude(ctx context.Context, action Action, err error) outcom
 		}
 	}
 	if result.err != nil && p.passes.Err() == nil {
-		p.recorder.Eventf(p.saver.latest(), nil, corev1.EventTypeWarning, p.reason(result), p.verb(), "%s", result.err)
+		p.recorder.Eventf(p.saver.latest(), nil, corev1.EventTypeWarning, p.reason(result), p.eventAction(result.err), "%s", result.err)
 	}
 	return result
+}
+
+// recheckGone is how long an object that seems gone may stay in the cache unread.
+const recheckGone = 30 * time.Second
+
+// seemsGone looks again later, unless the watch confirms the loss first: a
+// version of a CRD that is not served for a moment answers 404 too.
+func (p *pass[T]) seemsGone(err error) outcome {
+	p.schedule.Reached(p.key, "")
+	return outcome{err: err, delay: min(recheckGone, p.cfg.Backoff.Max), timed: true}
 }
 
 func (o outcome) delayOr(fallback time.Duration) time.Duration {
@@ -92,6 +109,7 @@ func (p *pass[T]) judge(ctx context.Context, action Action, err error) outcome {
 	default:
 		action = p.retryFor(ctx, err)
 	}
+	result.stalled = err != nil && !p.leaving && action == Done()
 	result.delay, result.timed = Merge(action, others).wait(p.cfg.Backoff.Max)
 	if err != nil && p.leaving {
 		result.delay, result.timed = min(result.delayOr(p.cfg.Backoff.Max), p.cfg.Backoff.Max), true
@@ -155,20 +173,18 @@ func (p *pass[T]) report(tree status.Tree, result outcome) {
 			tree.RemoveCondition(conditionType)
 		}
 	}
-	stalled := result.err != nil && !result.timed
-	keep(conditionReconciling, result.pending || result.err != nil && !stalled)
-	keep(conditionStalled, stalled)
+	keep(conditionReconciling, result.pending || result.err != nil && !result.stalled)
+	keep(conditionStalled, result.stalled)
 }
 
 func (p *pass[T]) reason(result outcome) string {
 	return status.Reason(p.leaving, result.pending, result.err)
 }
 
-func (p *pass[T]) verb() string {
-	if p.leaving {
-		return "Delete"
-	}
-	return "CreateOrUpdate"
+// eventAction differs with the error's text, since a recorder folds events that
+// differ in their note alone into the first.
+func (p *pass[T]) eventAction(err error) string {
+	return fmt.Sprintf("%s-%08x", p.path(), crc32.ChecksumIEEE([]byte(err.Error())))
 }
 
 // maxNote is the server's limit for an event.

@@ -98,10 +98,16 @@ func (p *pass[T]) proceed(ctx context.Context, obj T) (Action, error) {
 	p.object = obj
 	p.turn.Saw(string(obj.GetUID()), obj.GetResourceVersion())
 	next := p.next()
-	if next == nil || !p.cfg.Selector.Matches(labels.Set(obj.GetLabels())) {
+	if next == nil || !p.inScope(obj) {
 		return Done(), errNotOurs
 	}
 	return next(ctx)
+}
+
+// inScope does not trust the cache, whose options the author can edit, or a reply.
+func (p *pass[T]) inScope(obj T) bool {
+	inNamespace := !p.namespaced || len(p.cfg.Namespaces) == 0 || slices.Contains(p.cfg.Namespaces, obj.GetNamespace())
+	return inNamespace && p.cfg.Selector.Matches(labels.Set(obj.GetLabels()))
 }
 
 func (p *pass[T]) addFinalizer(ctx context.Context) (Action, error) {
@@ -140,21 +146,44 @@ func (p *pass[T]) deleteAndRelease(ctx context.Context) (Action, error) {
 	if err := context.Cause(p.passes); err != nil {
 		return Done(), err // another process may be in charge by now
 	}
-	if !p.goesOnRelease(p.saver.latest()) {
-		if err := p.saveOutcome(ctx, outcome{}); unlessGone(err) != nil {
-			logr.FromContextOrDiscard(ctx).Error(err, "Releasing the object without its last status")
+	// While the release keeps being refused, the status must not flip between
+	// Deleted and DeleteFailed: each flip would wake the object's other controllers.
+	_, refusedBefore := p.turn.Memory().Load(releaseRefused{})
+	stays := !p.goesOnRelease(p.saver.latest())
+	if stays && !refusedBefore {
+		if err := p.saveLastStatus(ctx); err != nil {
+			return Done(), err
 		}
 	}
 	ctx, cancel := closingContext(ctx)
 	defer cancel()
 	reply, err := p.removeFinalizers(ctx, p.saver.latest(), p.ownFinalizers)
 	if err != nil {
+		p.turn.Memory().Store(releaseRefused{}, true)
 		return Done(), err
 	}
+	p.turn.Memory().Delete(releaseRefused{})
 	if terminating(reply) {
-		return Done(), errGone
+		p.turn.Retire()
+	}
+	if stays && refusedBefore {
+		p.saver.advance(reply)
+		_ = p.saveLastStatus(ctx) // released all the same
 	}
 	return Done(), errNotOurs
+}
+
+type releaseRefused struct{}
+
+// saveLastStatus fails only if trying again may help and the object lives on,
+// since it would then claim for ever what Delete has removed.
+func (p *pass[T]) saveLastStatus(ctx context.Context) error {
+	err := unlessGone(p.saveOutcome(ctx, outcome{}))
+	if err != nil && (terminating(p.object) || refused(err)) {
+		logr.FromContextOrDiscard(ctx).Error(err, "Releasing the object without its last status")
+		return nil
+	}
+	return err
 }
 
 // goesOnRelease reports whether our finalizers are all that keeps obj.

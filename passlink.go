@@ -11,12 +11,11 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 
 	"github.com/ctrlkit/ctrlkit/internal/informers"
 	"github.com/ctrlkit/ctrlkit/internal/link"
 	"github.com/ctrlkit/ctrlkit/internal/schedule"
-	"github.com/ctrlkit/ctrlkit/internal/traced"
+	"github.com/ctrlkit/ctrlkit/internal/status"
 	"github.com/ctrlkit/ctrlkit/internal/track"
 )
 
@@ -28,39 +27,18 @@ func (p *pass[T]) request() *Request[T] {
 		p.saver = newStatusSaver(p)
 		p.req = &Request[T]{
 			Object:   p.kind.copy(p.object),
-			Client:   &traced.Client{Client: p.mgr.GetClient(), Around: p.aroundWrite},
+			Client:   newPassClient(p),
 			Reader:   p.reader,
 			Recorder: p.recorder,
 			Attempt:  p.turn.Attempt,
+		}
+		if unsaved := p.turn.Unsaved; len(unsaved.Changes) > 0 {
+			p.saver.err = errors.Join(p.saver.err, status.Edit(p.req.Object, unsaved.Redo))
 		}
 		link.SetPass(p.req, p)
 		link.SetSaver(p.req, p.saver.save)
 	}
 	return p.req
-}
-
-// aroundWrite follows the author's writes to objects of the controller's kind, so
-// that no later pass starts from an older copy.
-func (p *pass[T]) aroundWrite(write traced.Write, send func() error) error {
-	gvk, err := apiutil.GVKForObject(write.Object, p.mgr.GetScheme())
-	if err != nil || gvk.GroupKind() != p.kind.GroupKind() {
-		return send()
-	}
-	key := client.ObjectKeyFromObject(write.Object)
-	if !p.namespaced {
-		key.Namespace = ""
-	}
-	if key == p.key {
-		err = p.saver.aroundWrite(write, send)
-	} else {
-		err = send()
-	}
-	if err == nil && write.Refills {
-		p.schedule.Reached(key, write.Object.GetResourceVersion())
-	} else if !apierrors.IsAlreadyExists(err) {
-		p.schedule.Reached(key, "")
-	}
-	return err
 }
 
 // Track implements link.Pass.

@@ -19,15 +19,13 @@ import (
 	"github.com/ctrlkit/ctrlkit/internal/schedule"
 	"github.com/ctrlkit/ctrlkit/internal/status"
 	"github.com/ctrlkit/ctrlkit/internal/telemetry"
-	"github.com/ctrlkit/ctrlkit/internal/traced"
-	"github.com/ctrlkit/ctrlkit/internal/version"
 )
 
 const (
 	statusManager = client.FieldOwner("ctrlkit.dev/status")
 
-	// A status may hold the only record of an external ID, so a hiccup of the server
-	// is ridden out here and not left to the next pass.
+	// A hiccup of the server is ridden out within the pass. After a longer outage
+	// the next pass gets the changes, which may be the only record of an external ID.
 	hiccupRetries = 2
 	hiccupDelay   = 100 * time.Millisecond
 )
@@ -49,6 +47,7 @@ type statusSaver[T client.Object] struct {
 	// baseline is the status that the pass's changes are measured against, and
 	// mine the one that its last write left.
 	baseline, mine status.Tree
+	unsaved        status.Unsaved
 	err            error
 }
 
@@ -67,6 +66,18 @@ func (s *statusSaver[T]) acquire() (release func()) {
 func (s *statusSaver[T]) latest() T {
 	defer s.acquire()()
 	return s.live
+}
+
+// advance takes the reply to another of the kit's writes.
+func (s *statusSaver[T]) advance(reply T) {
+	defer s.acquire()()
+	s.live, s.outdated = reply, false
+}
+
+// carryOver leaves to the next pass what this one could not save.
+func (s *statusSaver[T]) carryOver() {
+	defer s.acquire()()
+	s.turn.Carry(s.unsaved)
 }
 
 // discard drops the unsaved changes to obj's status.
@@ -88,7 +99,7 @@ func (s *statusSaver[T]) save(ctx context.Context, obj client.Object) error {
 		return fmt.Errorf("save status: %w", err)
 	}
 	changes := status.Diff(s.baseline, want)
-	if len(changes) == 0 {
+	if s.unsaved = (status.Unsaved{}); len(changes) == 0 {
 		return nil
 	}
 	ctx, cancel := closingContext(ctx)
@@ -97,6 +108,9 @@ func (s *statusSaver[T]) save(ctx context.Context, obj client.Object) error {
 	lost, err := s.store(ctx, obj, changes)
 	telemetry.End(span, unlessGone(err))
 	if err != nil {
+		if !invalid(err) {
+			s.unsaved = status.Unsaved{Baseline: s.baseline, Changes: changes}
+		}
 		return fmt.Errorf("save status: %w", err)
 	}
 	s.baseline = want
@@ -111,8 +125,7 @@ func (s *statusSaver[T]) save(ctx context.Context, obj client.Object) error {
 
 // store writes changes on top of whatever the server has, until that works.
 func (s *statusSaver[T]) store(ctx context.Context, obj client.Object, changes []status.Change) (lost []status.Change, err error) {
-	hiccups := 0
-	for range maxRaces {
+	for races, hiccups := 0, 0; races < maxRaces; {
 		if err = s.refresh(ctx); err == nil {
 			if lost, err = s.write(ctx, obj, changes); err == nil {
 				return lost, nil
@@ -122,7 +135,9 @@ func (s *statusSaver[T]) store(ctx context.Context, obj client.Object, changes [
 		case errors.Is(err, errGone), refused(err):
 			return nil, err
 		case apierrors.IsConflict(err):
+			races++
 		case apierrors.IsNotFound(err):
+			races++
 			// Either the object is gone or its CRD has lost its status subresource.
 			if again := s.refresh(ctx); again != nil {
 				return nil, again
@@ -132,7 +147,8 @@ func (s *statusSaver[T]) store(ctx context.Context, obj client.Object, changes [
 			}
 		default:
 			s.schedule.Reached(s.key, "") // the write may have landed all the same
-			if hiccups++; hiccups > hiccupRetries {
+			// A controller that is stopping has no next pass, and tries for as long as it may.
+			if hiccups++; hiccups > hiccupRetries && !s.schedule.Closed() {
 				return nil, err
 			}
 			select {
@@ -231,7 +247,7 @@ func (s *statusSaver[T]) write(ctx context.Context, obj client.Object, changes [
 	}
 	if err != nil {
 		s.outdated = !refused(err)
-		return nil, redact.Error(err)
+		return nil, redact.Reply(err)
 	}
 	if !subresource && reply.GetResourceVersion() == guard && s.discoverStatus(ctx) == nil && s.statusSubresource.Load() {
 		return s.write(ctx, obj, changes) // the CRD has gained a subresource, so that write was ignored
@@ -248,41 +264,4 @@ func (s *statusSaver[T]) write(ctx context.Context, obj client.Object, changes [
 	}
 	s.mine, err = status.Of(reply)
 	return lost, err
-}
-
-// aroundWrite lets the author write the pass's object without losing its unsaved
-// status, which the reply would overwrite.
-func (s *statusSaver[T]) aroundWrite(write traced.Write, send func() error) error {
-	defer s.acquire()()
-	obj, typed := write.Object.(T)
-	if !typed || !write.Refills {
-		s.outdated = true
-		return send()
-	}
-	wasCopy := obj.GetUID() == s.object.GetUID()
-	unsaved, err := status.Of(obj)
-	if err != nil {
-		return err
-	}
-	if err := send(); err != nil || obj.GetUID() != s.object.GetUID() {
-		s.outdated = true
-		return err
-	}
-	if !version.Covers(s.live.GetResourceVersion(), obj.GetResourceVersion()) {
-		s.live, s.outdated = s.kind.copy(obj), false
-	}
-	if write.Subresource != "" || !s.statusSubresource.Load() {
-		if s.mine, err = status.Of(obj); err != nil {
-			return err
-		}
-	}
-	if !wasCopy {
-		return nil
-	}
-	if write.Subresource != "" {
-		changes := status.Diff(s.baseline, unsaved)
-		unsaved = s.mine.Clone()
-		unsaved.Apply(changes...)
-	}
-	return status.Set(obj, unsaved)
 }

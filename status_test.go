@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -63,14 +64,21 @@ func TestAnEditDuringAPassGetsAPassOfItsOwn(t *testing.T) {
 
 func TestAnExternalIDSurvivesOtherWriters(t *testing.T) {
 	for name, interfere := range map[string]func(*rig, *widget){
-		"a label":                      func(r *rig, w *widget) { r.patch(w, `{"metadata":{"labels":{"a":"b"}}}`) },
-		"a lost reply":                 func(r *rig, _ *widget) { r.Inject(kittest.Fault{Match: isStatus, LoseReply: true}) },
-		"a hiccup":                     func(r *rig, _ *widget) { r.Inject(kittest.Fault{Match: isStatus, Refuse: 500}) },
+		"a label":      func(r *rig, w *widget) { r.patch(w, `{"metadata":{"labels":{"a":"b"}}}`) },
+		"a lost reply": func(r *rig, _ *widget) { r.Inject(kittest.Fault{Match: isStatus, LoseReply: true}) },
+		"a hiccup":     func(r *rig, _ *widget) { r.Inject(kittest.Fault{Match: isStatus, Refuse: 500}) },
+		"an outage":    func(r *rig, _ *widget) { r.Inject(kittest.Fault{Match: isStatus, Refuse: 503, Times: 7}) },
+		"a 404 that passes": func(r *rig, _ *widget) {
+			r.Inject(kittest.Fault{Match: func(q kittest.Request) bool { return q.Name == "a" }, Refuse: 404, Times: 2})
+		},
 		"an edit that does not decode": func(r *rig, w *widget) { r.patch(w, `{"spec":{"interval":"1d"}}`) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			r, g := newRig(t), newGate()
-			start(r, slowCreate(g), usual())
+			cfg := usual()
+			cfg.Backoff.Max = time.Second
+			cfg.OnError = func(context.Context, *request, error, time.Duration) ctrlkit.Action { return ctrlkit.Done() }
+			start(r, slowCreate(g), cfg)
 			w := r.widget("a")
 			receive(r, "the pass", g.entered)
 			interfere(r, w)
@@ -151,6 +159,46 @@ func TestWritingTheObjectKeepsItsUnsavedStatusAndWakesIt(t *testing.T) {
 	r.settle()
 	r.wantCalls("a", "create", "create")
 	r.wantWrites("a", 5)
+}
+
+func TestAFieldSetBackAfterTheAuthorsOwnUpdateIsSaved(t *testing.T) {
+	r := newRig(t)
+	w := r.widget("a")
+	r.patchStatus(w, `{"phase":"Running"}`)
+	start(r, funcs{OnCreateOrUpdate: does(func(ctx context.Context, req *request) (err error) {
+		if len(r.callsOf("a")) == 1 {
+			req.Object.Status.Phase = "Pending"
+			err = req.Client.Status().Update(ctx, req.Object)
+			req.Object.Status.Phase = "Running"
+		}
+		return err
+	})}, usual())
+	if phase := r.ready(w).Status.Phase; phase != "Running" {
+		t.Errorf("the phase is %s", phase)
+	}
+}
+
+func TestReadingIntoTheObjectFromALaggingCacheErasesNothing(t *testing.T) {
+	r := newRig(t)
+	r.lagFromFirstWrite()
+	start(r, funcs{OnCreateOrUpdate: does(func(ctx context.Context, req *request) error {
+		req.Object.Status.ExternalID = "id-1"
+		return errors.Join(req.SaveStatus(ctx), req.Client.Get(ctx, client.ObjectKeyFromObject(req.Object), req.Object))
+	})}, usual())
+	if r.ready(r.widget("a")).Status.ExternalID != "id-1" {
+		t.Error("the ID was erased")
+	}
+}
+
+func TestANewCauseOfFailureGetsAnEventOfItsOwn(t *testing.T) {
+	r := newRig(t)
+	start(r, funcs{OnCreateOrUpdate: does(func(_ context.Context, req *request) error {
+		return fmt.Errorf("cause %d", min(req.Attempt, 1))
+	})}, config{})
+	r.widget("a")
+	r.eventually("the second cause is an event", func() bool {
+		return slices.ContainsFunc(r.Requests(), func(q kittest.Request) bool { return q.Resource == "events" && strings.Contains(q.Body, "cause 1") })
+	})
 }
 
 func TestTheSameConditionWithANewTimeIsNotWritten(t *testing.T) {

@@ -19,6 +19,7 @@ import (
 	"github.com/ctrlkit/ctrlkit/internal/informers"
 	"github.com/ctrlkit/ctrlkit/internal/recovery"
 	"github.com/ctrlkit/ctrlkit/internal/schedule"
+	"github.com/ctrlkit/ctrlkit/internal/tolerant"
 )
 
 // Watch is a further source of passes, made by [Owns], [Watches] or [Source].
@@ -90,6 +91,9 @@ func (w Watch) handle(ctx context.Context, e informers.Event, reader client.Read
 
 func (w Watch) wake(ctx context.Context, e informers.Event, reader client.Reader, s *schedule.Schedule, cause schedule.Cause) (err error) {
 	defer recovery.Into(ctx, &err)
+	if tolerant.IsPlaceholder(e.Object()) {
+		return errors.New("the object does not decode")
+	}
 	if !w.admits(e) {
 		return nil
 	}

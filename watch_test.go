@@ -227,3 +227,18 @@ func TestAnObjectThatDoesNotDecodeHoldsUpNoOther(t *testing.T) {
 		})
 	}
 }
+
+func TestToKeysNeverGetsAHalfDecodedObject(t *testing.T) {
+	r := newRig(t)
+	r.widget("bystander")
+	w := create(r, &widget{ObjectMeta: r.meta("a"), Spec: testapi.WidgetSpec{Value: "set"}})
+	start(r, funcs{}, config{Watches: []ctrlkit.Watch{ctrlkit.Watches(&widget{}, func(_ context.Context, _ client.Reader, obj client.Object) ([]client.ObjectKey, error) {
+		if obj.(*widget).Spec.Value == "" {
+			t.Error("toKeys got an object without its spec")
+		}
+		return nil, nil
+	})}})
+	r.waitPasses("bystander", 1)
+	r.patch(w, `{"spec":{"interval":"1d"}}`)
+	r.wantTriggers("bystander", "startup", "watched")
+}

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/url"
 	"regexp"
 	"strings"
 	"unicode/utf8"
@@ -62,6 +63,14 @@ func Error(err error) error {
 	}
 	text := fmt.Sprintf("%s %q is invalid: %s", status.Details.Kind, status.Details.Name, strings.Join(causes, "; "))
 	return &redacted{text: text, cause: err}
+}
+
+// Reply is Error for a request whose answer may fail to decode into a Go type.
+func Reply(err error) error {
+	if err == nil || errors.As(err, new(apierrors.APIStatus)) || errors.As(err, new(*url.Error)) {
+		return Error(err)
+	}
+	return &redacted{text: Quotes(err.Error()), cause: err}
 }
 
 // withoutValue takes the value out of `<type>: <value>: <detail>`.

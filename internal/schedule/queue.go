@@ -47,6 +47,13 @@ func (s *Schedule) Close() <-chan struct{} {
 	return s.drained
 }
 
+// Closed reports whether Close has been called.
+func (s *Schedule) Closed() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.closed
+}
+
 // Running lists the objects that are in a pass, in order.
 func (s *Schedule) Running() []client.ObjectKey {
 	s.mu.Lock()
@@ -115,11 +122,7 @@ func (i inlet) AddAfter(request reconcile.Request, after time.Duration) {
 
 func (i inlet) AddRateLimited(request reconcile.Request) { i.AddAfter(request, i.limitedDelay) }
 
-func (i inlet) ShuttingDown() bool {
-	i.schedule.mu.Lock()
-	defer i.schedule.mu.Unlock()
-	return i.schedule.closed
-}
+func (i inlet) ShuttingDown() bool { return i.schedule.Closed() }
 
 func (inlet) Get() (reconcile.Request, bool)                  { return reconcile.Request{}, true }
 func (inlet) GetWithPriority() (reconcile.Request, int, bool) { return reconcile.Request{}, 0, true }

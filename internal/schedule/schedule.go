@@ -6,6 +6,7 @@
 package schedule
 
 import (
+	"cmp"
 	"maps"
 	"sync"
 	"time"
@@ -16,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	"github.com/ctrlkit/ctrlkit/internal/status"
 	"github.com/ctrlkit/ctrlkit/internal/version"
 )
 
@@ -95,6 +97,7 @@ type entry struct {
 	running bool
 	retired bool
 	memory  *sync.Map
+	unsaved status.Unsaved
 }
 
 // next drops the causes that have lapsed and returns the first alarm left.
@@ -206,7 +209,8 @@ func (s *Schedule) forget(e *entry) {
 func (s *Schedule) Wake(key client.ObjectKey, cause Cause) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.wake(s.byKey[key], cause)
+	// A key that was made from a namespaced object may name a cluster-scoped one.
+	s.wake(cmp.Or(s.byKey[key], s.byKey[client.ObjectKey{Name: key.Name}]), cause)
 }
 
 // WakeUID is Wake for a UID.

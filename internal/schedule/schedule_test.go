@@ -168,6 +168,14 @@ func TestCatchUpDoubtsOnlyWhatIsBehindTheServer(t *testing.T) {
 	}
 }
 
+func TestAKeyWithANamespaceWakesAClusterScopedObject(t *testing.T) {
+	run(t, 0, nil, func(w *worker) {
+		w.event("u", "1")
+		w.Wake(client.ObjectKey{Namespace: "default", Name: key.Name}, Cause{Trigger: Watched})
+		w.want("0s create v1", "0s watched v1")
+	})
+}
+
 func TestTheOldestReadingOfATrackedObjectCounts(t *testing.T) {
 	run(t, 0, func(w *worker, turn *Turn) {
 		turn.Read("source", "3")

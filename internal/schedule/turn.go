@@ -6,6 +6,7 @@ import (
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/ctrlkit/ctrlkit/internal/status"
 	"github.com/ctrlkit/ctrlkit/internal/version"
 )
 
@@ -19,6 +20,8 @@ type Turn struct {
 	Attempt int
 	// Queued is how long the pass waited for a worker after it was due.
 	Queued time.Duration
+	// Unsaved holds what the last pass left with Carry.
+	Unsaved status.Unsaved
 
 	schedule *Schedule
 	entry    *entry
@@ -45,23 +48,28 @@ func (s *Schedule) begin(key client.ObjectKey) bool {
 		s.enqueue(key, due)
 		return false
 	}
-	obj := e.cached
-	if e.written != nil {
-		obj = e.written
-	}
+	obj := e.newest()
 	s.turns[key] = &Turn{
 		Object:   obj,
 		Stale:    e.stale(obj),
 		Trigger:  due.trigger,
 		Attempt:  e.attempt,
 		Queued:   time.Since(due.at),
+		Unsaved:  e.unsaved,
 		schedule: s,
 		entry:    e,
 		priority: due.priority,
 	}
 	e.running, e.causes, e.timer, e.seen = true, nil, alarm{}, map[string]string{}
-	e.floor, e.doubted = "", false
+	e.floor, e.doubted, e.unsaved = "", false, status.Unsaved{}
 	return true
+}
+
+func (e *entry) newest() client.Object {
+	if e.written != nil {
+		return e.written
+	}
+	return e.cached
 }
 
 func (e *entry) stale(newest client.Object) bool {
@@ -128,7 +136,18 @@ func (t *Turn) Keep(obj client.Object) {
 	})
 }
 
-// Retire ends all passes for this UID: it is gone, or released and on its way.
+// Newest is Object, or a newer copy that has come since.
+func (t *Turn) Newest() (obj client.Object) {
+	t.locked(func(e *entry) { obj = e.newest() })
+	return obj
+}
+
+// Carry leaves status changes for the next pass.
+func (t *Turn) Carry(unsaved status.Unsaved) {
+	t.locked(func(e *entry) { e.unsaved = unsaved })
+}
+
+// Retire ends all passes for a terminating object that has been released.
 func (t *Turn) Retire() {
 	t.locked(func(e *entry) { e.retired, e.written = true, nil })
 }

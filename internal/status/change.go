@@ -133,6 +133,21 @@ func (c Change) in(t Tree) any {
 	return value
 }
 
+// Unsaved is what a save failed to store.
+type Unsaved struct {
+	Baseline Tree
+	Changes  []Change
+}
+
+// Redo makes in t those changes whose fields are still as they were in Baseline.
+func (u Unsaved) Redo(t Tree) {
+	for _, change := range u.Changes {
+		if change.Agree(t, u.Baseline) {
+			t.Apply(change)
+		}
+	}
+}
+
 // MergePatch returns the JSON merge patch that turns stored into t. It repeats
 // unchanged fields: a typed object shows zero values that the server may lack
 // and its schema may require.

@@ -8,9 +8,20 @@ import (
 	"slices"
 	"strings"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
 )
+
+// placeholderMark never leaves the process.
+const placeholderMark = "ctrlkit.dev/undecodable"
+
+// IsPlaceholder reports whether obj, from a delete event, is only the metadata of
+// an object that does not decode.
+func IsPlaceholder(obj metav1.Object) bool {
+	_, marked := obj.GetAnnotations()[placeholderMark]
+	return marked
+}
 
 type sieveKey struct{}
 
@@ -79,7 +90,9 @@ func (s *sieve) event(decoder *json.Decoder) ([]byte, error) {
 			if event.Type == watch.Added {
 				return nil, nil
 			}
-			return json.Marshal(map[string]any{"type": watch.Deleted, "object": meta})
+			placeholder := meta.DeepCopy()
+			metav1.SetMetaDataAnnotation(&placeholder.ObjectMeta, placeholderMark, "")
+			return json.Marshal(map[string]any{"type": watch.Deleted, "object": placeholder})
 		}
 	}
 	return slices.Concat([]byte(`{"type":"`+event.Type+`","object":`), event.Object, []byte("}\n")), nil

@@ -23,6 +23,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit/internal/informers"
+	"github.com/ctrlkit/ctrlkit/internal/redact"
 	"github.com/ctrlkit/ctrlkit/internal/version"
 )
 
@@ -100,7 +101,7 @@ func (o *tracked) read(ctx context.Context, reader client.Reader, ref Ref, wante
 		held = reflect.New(goType.Elem()).Interface().(client.Object)
 		held.GetObjectKind().SetGroupVersionKind(ref.Kind)
 		if err := reader.Get(ctx, ref.Key, held); err != nil {
-			return err
+			return redact.Reply(err)
 		}
 		held.GetObjectKind().SetGroupVersionKind(ref.Kind)
 		o.copies[goType] = held
