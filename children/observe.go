@@ -74,7 +74,9 @@ func (r *run) read(ctx context.Context, key childKey) outcome {
 // wanted, unless the child is still there or the cache may yet show it.
 func (r *run) forget(wanted map[childKey]bool) {
 	for key, known := range r.memory.records {
-		if k := r.kinds[key.kind]; k != nil && !wanted[key] && !known.unsure && !r.owns(key) && !(known.gone && k.mayShow(key, known)) {
+		k := r.kinds[key.kind]
+		needed := k == nil || wanted[key] || known.unsure || r.owns(key) || known.gone && k.mayShow(key, known)
+		if !needed {
 			delete(r.memory.records, key)
 		}
 	}
