@@ -39,7 +39,9 @@ func startCluster(ctx context.Context) (*cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	c, err := client.NewWithWatch(plane.Config(), client.Options{Scheme: testapi.Scheme()})
+	user := plane.Config()
+	user.UserAgent = "user" // or the baselines, being this same program, would share its field manager
+	c, err := client.NewWithWatch(user, client.Options{Scheme: testapi.Scheme()})
 	if err != nil {
 		return nil, errors.Join(err, plane.Stop())
 	}
