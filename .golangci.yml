@@ -6,12 +6,33 @@ linters:
   default: standard
   enable:
     - bodyclose
+    - depguard
     - errorlint
     - misspell
     - nolintlint
     - revive
     - unconvert
   settings:
+    depguard:
+      rules:
+        foundations:
+          files: ["${base-path}/*.go", "${base-path}/ensure/*.go", "${base-path}/memcluster/*.go", "!$test"]
+          list-mode: lax
+          allow: [github.com/ctrlkit/ctrlkit/internal]
+          deny:
+            - {pkg: github.com/ctrlkit/ctrlkit, desc: see docs/architecture.md}
+        reconcilers:
+          files: ["${base-path}/dag/*.go", "${base-path}/children/*.go", "${base-path}/observe/*.go", "!$test"]
+          list-mode: lax
+          allow: [github.com/ctrlkit/ctrlkit$, github.com/ctrlkit/ctrlkit/internal]
+          deny:
+            - {pkg: github.com/ctrlkit/ctrlkit, desc: see docs/architecture.md}
+        kittest:
+          files: ["${base-path}/kittest/*.go", "!$test"]
+          list-mode: lax
+          allow: [github.com/ctrlkit/ctrlkit/internal, github.com/ctrlkit/ctrlkit/memcluster]
+          deny:
+            - {pkg: github.com/ctrlkit/ctrlkit, desc: see docs/architecture.md}
     nolintlint:
       require-explanation: true
       require-specific: true

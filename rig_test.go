@@ -73,6 +73,10 @@ func newRig(t *testing.T) *rig {
 
 func newSerialRig(t *testing.T) *rig {
 	c, namespace := testenv.New(t)
+	return rigOn(t, c, namespace)
+}
+
+func rigOn(t *testing.T, c *kittest.Cluster, namespace string) *rig {
 	r := &rig{Cluster: c, t: t, namespace: namespace, server: c.Config(), spans: tracetest.NewSpanRecorder(), calls: map[string][]string{}}
 	r.traces = sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(r.spans))
 	t.Cleanup(func() {

@@ -186,12 +186,19 @@ func TestWatchesWakesItsKeysAndEveryObjectWhenItCannotTell(t *testing.T) {
 }
 
 func TestAnObjectThatDoesNotDecodeHoldsUpNoOther(t *testing.T) {
-	for _, listing := range []string{"streamed", "paged"} {
-		t.Run(listing, func(t *testing.T) {
+	for name, open := range map[string]func(*testing.T) *rig{
+		"listed": func(t *testing.T) *rig {
 			r := newRig(t)
-			if listing == "paged" {
-				r.Inject(kittest.Fault{Match: func(q kittest.Request) bool { return q.URL.Query().Has("sendInitialEvents") }, Refuse: 422, Times: -1})
-			}
+			r.Inject(kittest.Fault{Match: func(q kittest.Request) bool { return q.URL.Query().Has("sendInitialEvents") }, Refuse: 422, Times: -1})
+			return r
+		},
+		// The real server streams a list only with a recent etcd.
+		"streamed": func(t *testing.T) *rig {
+			return rigOn(t, kittest.InMemory(t, kittest.Options{Scheme: testapi.Scheme(), CRDs: testapi.CRDs()}), "default")
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := open(t)
 			early := r.widget("early", ours)
 			r.patch(early, `{"spec":{"interval":"1d"}}`)
 			neighbour := make(chan error, 1)

@@ -1,0 +1,150 @@
+package contract
+
+import (
+	"encoding/json"
+	"flag"
+	"fmt"
+	"maps"
+	"path"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	sdktrace "go.opentelemetry.io/otel/sdk/trace"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/yaml"
+
+	"github.com/ctrlkit/ctrlkit/ensure"
+	"github.com/ctrlkit/ctrlkit/internal/testapi"
+	"github.com/ctrlkit/ctrlkit/internal/testenv"
+	"github.com/ctrlkit/ctrlkit/kittest"
+)
+
+const (
+	fixtureNamespace = "format-1"
+	fixtureFile      = "internal/contract/testdata/format-1.yaml"
+)
+
+var record = flag.Bool("record", false, "write the fixtures of a new format; never those of a released one")
+
+// stored holds objects by their keys in etcd.
+type stored map[string]*unstructured.Unstructured
+
+func fixtures(t *testing.T) (objects stored) {
+	must(t, yaml.Unmarshal([]byte(read(t, fixtureFile)), &objects))
+	return objects
+}
+
+func snapshot(t *testing.T, c *kittest.Cluster, namespace string) stored {
+	objects := stored{}
+	for prefix, kind := range map[string]schema.GroupVersionKind{
+		"test.ctrlkit.dev/widgets": testapi.GroupVersion.WithKind("Widget"),
+		"configmaps":               {Version: "v1", Kind: "ConfigMap"},
+		"secrets":                  {Version: "v1", Kind: "Secret"},
+		"deployments":              {Group: "apps", Version: "v1", Kind: "Deployment"},
+		"clusterroles":             {Group: "rbac.authorization.k8s.io", Version: "v1", Kind: "ClusterRole"},
+	} {
+		list := &unstructured.UnstructuredList{}
+		list.SetGroupVersionKind(kind)
+		must(t, c.Client().List(t.Context(), list, client.InNamespace(namespace)))
+		for _, obj := range list.Items {
+			if obj.GetNamespace() == namespace || strings.HasPrefix(obj.GetName(), namespace+"-") {
+				obj.SetResourceVersion("")
+				objects[path.Join("/registry", prefix, obj.GetNamespace(), obj.GetName())] = &obj
+			}
+		}
+	}
+	return objects
+}
+
+func createFixtureNamespace(t *testing.T, c *kittest.Cluster) {
+	must(t, client.IgnoreAlreadyExists(c.Client().Create(t.Context(), &corev1.Namespace{ObjectMeta: named("", fixtureNamespace)})))
+}
+
+var uid = regexp.MustCompile(`[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}`)
+
+// marks describes what the kit has put on the objects, less what differs between runs.
+func (s stored) marks(namespace string) sets.Set[string] {
+	marks := sets.New[string]()
+	for key, obj := range s {
+		add := func(values ...any) {
+			line := uid.ReplaceAllString(fmt.Sprintln(append([]any{key}, values...)...), "UID")
+			marks.Insert(strings.ReplaceAll(line, namespace, "NAMESPACE"))
+		}
+		annotations := obj.GetAnnotations()
+		if annotations["ctrlkit.dev/applied"] != "" {
+			annotations["ctrlkit.dev/applied"] = "DIGEST"
+		}
+		owners, _, _ := unstructured.NestedSlice(obj.Object, "metadata", "ownerReferences")
+		add(obj.GetLabels(), annotations, obj.GetFinalizers(), owners)
+		for _, entry := range obj.GetManagedFields() {
+			if strings.Contains(entry.Manager, "ctrlkit") {
+				add(entry.Manager, entry.Operation, entry.Subresource)
+			}
+		}
+		conditions, _, _ := unstructured.NestedSlice(obj.Object, "status", "conditions")
+		for _, condition := range conditions {
+			fields := condition.(map[string]any)
+			add(fields["type"], fields["status"], fields["reason"])
+		}
+	}
+	return marks
+}
+
+func TestNewObjectsGetTheMarksOfFormat1(t *testing.T) {
+	c, namespace := testenv.New(t)
+	if *record {
+		namespace = fixtureNamespace
+		createFixtureNamespace(t, c)
+	}
+	populate(t, c, namespace, nil)()
+	objects := snapshot(t, c, namespace)
+	if *record {
+		data, err := yaml.Marshal(objects)
+		must(t, err)
+		write(t, filepath.Join(root, fixtureFile), "# Objects as format 1 stores them, by their keys in etcd. Never edit or record this again.\n"+string(data))
+	}
+	if got, want := objects.marks(namespace), fixtures(t).marks(fixtureNamespace); !got.Equal(want) {
+		t.Errorf("no longer stored:\n%s\nnewly stored:\n%s", sets.List(want.Difference(got)), sets.List(got.Difference(want)))
+	}
+}
+
+func TestObjectsOfFormat1AreTakenUpWithNoWriteAndDeletedCleanly(t *testing.T) {
+	c, _ := testenv.New(t)
+	createFixtureNamespace(t, c)
+	objects := fixtures(t)
+	// Past the API server, which would give them new UIDs. Owners go first, or the
+	// garbage collector would take their children.
+	for _, key := range slices.Backward(slices.Sorted(maps.Keys(objects))) {
+		data, err := json.Marshal(objects[key])
+		must(t, err)
+		must(t, testenv.Plane(t).Store(t.Context(), key, data))
+		kittest.WaitFor(t, c, objects[key], nil)
+	}
+
+	ended := make(passEnds, 100)
+	startOperator(t, c, fixtureNamespace, sdktrace.NewTracerProvider(sdktrace.WithSyncer(ended)))
+	ended.wait(t, len(widgetNames))
+	counted, err := client.New(c.Config(), client.Options{Scheme: testapi.Scheme()})
+	must(t, err)
+	if changes, err := defaults(fixtureNamespace).Ensure(t.Context(), counted); err != nil || len(changes) > 0 || len(c.Writes()) > 0 {
+		t.Fatalf("error: %v; changes: %v; writes: %v", err, changes, c.Writes())
+	}
+
+	for _, name := range widgetNames {
+		w := &widget{ObjectMeta: named(fixtureNamespace, name)}
+		must(t, c.Client().Delete(t.Context(), w))
+		kittest.WaitGone(t, c, w)
+	}
+	_, err = ensure.Set{Name: fixtureNamespace, Kinds: []client.Object{&corev1.ConfigMap{}}}.Ensure(t.Context(), counted)
+	must(t, err)
+	if left := slices.Collect(maps.Keys(snapshot(t, c, fixtureNamespace))); !slices.Equal(left, []string{"/registry/configmaps/format-1/ready-retained"}) {
+		t.Errorf("left: %v, want the retained child alone", left)
+	}
+}

@@ -1,0 +1,135 @@
+package contract
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	sdktrace "go.opentelemetry.io/otel/sdk/trace"
+	"go.opentelemetry.io/otel/sdk/trace/tracetest"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"sigs.k8s.io/controller-runtime/pkg/metrics"
+
+	"github.com/ctrlkit/ctrlkit/internal/testenv"
+	"github.com/ctrlkit/ctrlkit/kittest"
+)
+
+// Dashboards and alerts are written against these. Lines may be added, and never changed.
+var (
+	spanAttributes = map[string]string{
+		"reconcile <Kind>": "controller.name error.type k8s.namespace.name reconcile.attempt reconcile.outcome reconcile.path " +
+			"reconcile.queued_seconds reconcile.trigger resource.api_version resource.generation resource.kind resource.name " +
+			"resource.namespace resource.uid",
+		"add finalizer":    "finalizer.names",
+		"remove finalizer": "finalizer.names",
+		"save status":      "",
+		"step <name>":      "error.type reconcile.outcome reconcile.path step.name",
+		"observe <name>":   "observer.name",
+		"<verb> <Kind>":    "http.response.status_code request.kind request.name request.namespace request.subresource request.verb",
+		"start controller": "controller.name",
+		"stop controller":  "controller.name",
+	}
+	metricLabels = map[string]string{
+		"ctrlkit_passes_total":                  "COUNTER controller outcome path",
+		"ctrlkit_finalizer_waiting_objects":     "GAUGE controller",
+		"ctrlkit_finalizer_oldest_wait_seconds": "GAUGE controller",
+	}
+)
+
+// passEnds is a span exporter that signals the end of each pass.
+type passEnds chan struct{}
+
+func (passEnds) Shutdown(context.Context) error { return nil }
+
+func (p passEnds) ExportSpans(_ context.Context, spans []sdktrace.ReadOnlySpan) error {
+	for _, span := range spans {
+		if span.Name() == "reconcile Widget" {
+			p <- struct{}{}
+		}
+	}
+	return nil
+}
+
+func (p passEnds) wait(t *testing.T, passes int) {
+	for range passes {
+		select {
+		case <-p:
+		case <-time.After(time.Minute):
+			t.Fatal("a pass is missing")
+		}
+	}
+}
+
+// pattern replaces what varies in a span's name, if the attributes confirm it.
+func pattern(span sdktrace.ReadOnlySpan) string {
+	values := map[string]string{}
+	for _, attr := range span.Attributes() {
+		values[string(attr.Key)] = attr.Value.AsString()
+	}
+	switch span.Name() {
+	case "reconcile " + values["resource.kind"]:
+		return "reconcile <Kind>"
+	case "step " + values["step.name"]:
+		return "step <name>"
+	case "observe " + values["observer.name"]:
+		return "observe <name>"
+	case strings.TrimSuffix(values["request.verb"]+" "+values["request.kind"]+"/"+values["request.subresource"], "/"):
+		return "<verb> <Kind>"
+	}
+	return span.Name()
+}
+
+func wantNames(t *testing.T, page string, got map[string]sets.Set[string], want map[string]string) {
+	lines := map[string]string{}
+	for name, keys := range got {
+		lines[name] = strings.Join(sets.List(keys), " ")
+		for _, word := range append(sets.List(keys), name) {
+			if word != strings.ToUpper(word) && !strings.Contains(read(t, page), "`"+word) {
+				t.Errorf("%s does not mention %s", page, word)
+			}
+		}
+	}
+	if fmt.Sprintf("%q", lines) != fmt.Sprintf("%q", want) {
+		t.Errorf("got:\n%q\nwant:\n%q", lines, want)
+	}
+}
+
+func TestSpanAttributeAndMetricNamesStay(t *testing.T) {
+	c, namespace := testenv.New(t)
+	recorder := tracetest.NewSpanRecorder()
+	stop := populate(t, c, namespace, sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(recorder)))
+	w := &widget{ObjectMeta: named(namespace, "ready")}
+	must(t, c.Client().Delete(t.Context(), w))
+	kittest.WaitGone(t, c, w)
+
+	families, err := metrics.Registry.Gather()
+	must(t, err)
+	labels := map[string]sets.Set[string]{}
+	for _, family := range families {
+		if strings.HasPrefix(family.GetName(), "ctrlkit") {
+			labels[family.GetName()] = sets.New(family.GetType().String())
+			for _, label := range family.Metric[0].Label {
+				labels[family.GetName()].Insert(label.GetName())
+			}
+		}
+	}
+	wantNames(t, "docs/operations.md", labels, metricLabels)
+
+	stop()
+	attributes := map[string]sets.Set[string]{}
+	for _, span := range recorder.Ended() {
+		name := pattern(span)
+		if attributes[name] == nil {
+			attributes[name] = sets.New[string]()
+		}
+		for _, attr := range span.Attributes() {
+			attributes[name].Insert(string(attr.Key))
+		}
+		if scope := span.InstrumentationScope().Name; scope != module {
+			t.Errorf("span %s has the scope %s", span.Name(), scope)
+		}
+	}
+	wantNames(t, "docs/tracing.md", attributes, spanAttributes)
+}
