@@ -69,7 +69,7 @@ func (s Set) plan(c client.Client) (*plan, error) {
 	for i, obj := range s.Kinds {
 		switch body, err := apply.Body(obj, c.Scheme()); {
 		case err != nil:
-			errs = append(errs, fmt.Errorf("Kinds[%d]: %w", i, err))
+			errs = append(errs, fmt.Errorf("in Kinds[%d]: %w", i, err))
 		case holdsOthers(identityOf(body).kind):
 			last = append(last, body.GroupVersionKind())
 		default:
