@@ -31,10 +31,13 @@ type WidgetList struct {
 	Items           []Widget `json:"items"`
 }
 
-// DeepCopyObject implements runtime.Object.
-func (l *WidgetList) DeepCopyObject() runtime.Object {
+// DeepCopy returns a copy that shares nothing with l.
+func (l *WidgetList) DeepCopy() *WidgetList {
 	return &WidgetList{TypeMeta: l.TypeMeta, ListMeta: *l.ListMeta.DeepCopy(), Items: cloneItems(l.Items, (*Widget).DeepCopy)}
 }
+
+// DeepCopyObject implements runtime.Object.
+func (l *WidgetList) DeepCopyObject() runtime.Object { return l.DeepCopy() }
 
 // ClusterWidget is a Widget at cluster scope.
 type ClusterWidget struct {
@@ -62,10 +65,13 @@ type ClusterWidgetList struct {
 	Items           []ClusterWidget `json:"items"`
 }
 
-// DeepCopyObject implements runtime.Object.
-func (l *ClusterWidgetList) DeepCopyObject() runtime.Object {
+// DeepCopy returns a copy that shares nothing with l.
+func (l *ClusterWidgetList) DeepCopy() *ClusterWidgetList {
 	return &ClusterWidgetList{TypeMeta: l.TypeMeta, ListMeta: *l.ListMeta.DeepCopy(), Items: cloneItems(l.Items, (*ClusterWidget).DeepCopy)}
 }
+
+// DeepCopyObject implements runtime.Object.
+func (l *ClusterWidgetList) DeepCopyObject() runtime.Object { return l.DeepCopy() }
 
 // PlainWidget is a Widget whose status is an ordinary field, not a subresource.
 type PlainWidget struct {
@@ -93,10 +99,13 @@ type PlainWidgetList struct {
 	Items           []PlainWidget `json:"items"`
 }
 
-// DeepCopyObject implements runtime.Object.
-func (l *PlainWidgetList) DeepCopyObject() runtime.Object {
+// DeepCopy returns a copy that shares nothing with l.
+func (l *PlainWidgetList) DeepCopy() *PlainWidgetList {
 	return &PlainWidgetList{TypeMeta: l.TypeMeta, ListMeta: *l.ListMeta.DeepCopy(), Items: cloneItems(l.Items, (*PlainWidget).DeepCopy)}
 }
+
+// DeepCopyObject implements runtime.Object.
+func (l *PlainWidgetList) DeepCopyObject() runtime.Object { return l.DeepCopy() }
 
 func cloneItems[T any](items []T, clone func(*T) *T) []T {
 	out := make([]T, len(items))
