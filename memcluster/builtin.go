@@ -1,10 +1,12 @@
 package memcluster
 
 import (
+	"cmp"
 	"strings"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/api/validate/content"
@@ -158,6 +160,10 @@ func setDefaults(typed runtime.Object) {
 			obj.Data[key] = []byte(value)
 		}
 		obj.StringData = nil
+	case *rbacv1.RoleBinding:
+		obj.RoleRef.APIGroup = cmp.Or(obj.RoleRef.APIGroup, rbacv1.GroupName)
+	case *rbacv1.ClusterRoleBinding:
+		obj.RoleRef.APIGroup = cmp.Or(obj.RoleRef.APIGroup, rbacv1.GroupName)
 	case *apiextensionsv1.CustomResourceDefinition:
 		apiextensionsv1.SetObjectDefaults_CustomResourceDefinition(obj)
 	}

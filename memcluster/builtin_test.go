@@ -193,3 +193,15 @@ func TestEveryAccessIsAllowed(t *testing.T) {
 		a.create(reviews, `{spec: {resourceAttributes: {verb: list, resource: pods}}}`).is(201).has("status.allowed", "true")
 	})
 }
+
+func TestSpellingOutTheGroupOfARoleRefChangesNothing(t *testing.T) {
+	const rbac = "rbac.authorization.k8s.io"
+	conform(t, func(a *api) {
+		for _, r := range []resource{namespaced(rbac+"/v1", "RoleBinding", "rolebindings"), clusterScoped(rbac+"/v1", "ClusterRoleBinding", "clusterrolebindings")} {
+			name := a.namespace + "-x"
+			a.do("POST", r.at(""), "application/json", a.manifest(r, name, `{roleRef: {kind: ClusterRole, name: view}}`)).is(201)
+			a.merge(r, name, `{roleRef: {apiGroup: %s}}`, rbac).is(200)
+			a.delete(r, name).is(200)
+		}
+	})
+}

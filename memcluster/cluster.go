@@ -2,6 +2,8 @@
 //
 // It opens no socket and keeps no goroutine running, so an unmodified controller-runtime manager
 // runs on it, also inside testing/synctest. Call [New] inside the bubble that uses the cluster.
+// In a test binary, importing it removes the rate limiter from apimachinery's error handlers,
+// which would sleep for years on a fake clock.
 //
 // It keeps the API server's rules for resource versions, generations, finalizers, status,
 // field management and custom resource schemas. It also collects garbage, empties deleted

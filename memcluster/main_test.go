@@ -29,8 +29,6 @@ var plane struct {
 
 func TestMain(m *testing.M) {
 	log.SetLogger(logr.Discard())
-	// The second handler sleeps by the real clock, which is years ahead of a bubble's.
-	utilruntime.ErrorHandlers = utilruntime.ErrorHandlers[:1]
 	code := m.Run()
 	var err error
 	if plane.running != nil {
