@@ -23,7 +23,6 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
-	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -68,7 +67,7 @@ func connect(t *testing.T) *rig {
 	t.Helper()
 	plane := testenv.Plane(t)
 	installCRD.Do(func() {
-		testenv.InstallCRD(t, load[apiextensionsv1.CustomResourceDefinition](t, "deploy/platform.example.com_databases.yaml"))
+		testenv.InstallCRD(t, kittest.LoadCRDs(t, "deploy")[0])
 	})
 	scheme, err := newScheme()
 	must(t, err)
@@ -113,7 +112,10 @@ func (r *rig) file(content []byte) string {
 
 // shop returns the README's Database, not yet created.
 func (r *rig) shop() object {
-	db := load[v1alpha1.Database](r.t, "shop.yaml")
+	content, err := os.ReadFile("shop.yaml")
+	must(r.t, err)
+	db := &v1alpha1.Database{}
+	must(r.t, yaml.UnmarshalStrict(content, db))
 	db.Namespace = r.namespace
 	return db
 }
@@ -264,15 +266,6 @@ func eventually(t *testing.T, what string, done func() bool) {
 	if err != nil {
 		t.Fatalf("waiting for %s: %v", what, err)
 	}
-}
-
-func load[T any](t *testing.T, path string) *T {
-	t.Helper()
-	content, err := os.ReadFile(path)
-	must(t, err)
-	obj := new(T)
-	must(t, yaml.UnmarshalStrict(content, obj))
-	return obj
 }
 
 func must(t *testing.T, err error) {
