@@ -239,7 +239,7 @@ func TestAJobIsReadyOnlyWhenCompleteAndAnErrorWhenFailed(t *testing.T) {
 	passes := len(r.history())
 	r.setStatus(goodJob, `{"startTime":%q,"active":1}`, at)
 	r.eventually("the started Job to cause a pass", func() bool { return len(r.history()) > passes })
-	if message, pending := r.nudge(good).action.Pending(); !pending || !strings.Contains(message, "not complete") {
+	if message, pending := r.nudge(good).action.Pending(); !pending || !strings.Contains(message, "is not ready: waiting for it to complete") {
 		t.Fatalf("a started Job gives pending=%t, %q", pending, message)
 	}
 	r.setStatus(goodJob, `{"active":0,"succeeded":1,"completionTime":%q,"conditions":[{"type":"SuccessCriteriaMet","status":"True"},{"type":"Complete","status":"True"}]}`, at)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/ctrlkit/ctrlkit"
 	"github.com/ctrlkit/ctrlkit/internal/apply"
+	"github.com/ctrlkit/ctrlkit/internal/link"
 )
 
 // maxRounds bounds how often one pass starts over after a surprise.
@@ -49,6 +50,7 @@ func (r *run) converge(ctx context.Context, desired func(Observed) ([]client.Obj
 		if err != nil {
 			return ctrlkit.Done(), errors.Join(r.failures(), err)
 		}
+		again = again || slices.ContainsFunc(wants, r.unpinned)
 		if !again && !incomplete && r.allApplied(wants) {
 			again = r.remove(ctx, func(key childKey) bool { return !wanted[key] })
 		}
@@ -56,7 +58,7 @@ func (r *run) converge(ctx context.Context, desired func(Observed) ([]client.Obj
 			r.remember(ctx, wanted)
 			r.forget(wanted)
 			ready, err := r.readiness(wants)
-			return ctrlkit.Merge(action, ready), errors.Join(r.failures(), err)
+			return ctrlkit.Merge(action, ready), link.Join(r.failures(), err)
 		}
 	}
 	return unsettled, r.failures()
@@ -125,6 +127,12 @@ func (r *run) claim(ctx context.Context, wants []want) (added bool, err error) {
 		}
 	}
 	return added, nil
+}
+
+// unpinned reports whether the apply took away what Retain went by. The child then
+// needs its owner reference, and the set's own write causes no further pass.
+func (r *run) unpinned(w want) bool {
+	return w.pinned && r.live[w.key] != nil && !r.retains(w.key)
 }
 
 func (r *run) upToDate(w want) bool {

@@ -19,6 +19,8 @@ type want struct {
 	kind     *kind
 	body     *unstructured.Unstructured
 	retained bool
+	// pinned means that Retain holds for the live child alone.
+	pinned bool
 }
 
 // prepare checks all of what Desired returned, before anything is written.
@@ -69,7 +71,9 @@ func (r *run) prepareOne(ctx context.Context, obj client.Object) (want, error) {
 				return want{}, err
 			}
 		}
-		w.retained = r.retain(obj)
+		if w.retained = r.retain(obj); !w.retained && r.live[w.key] != nil && r.retains(w.key) {
+			w.retained, w.pinned = true, true
+		}
 	}
 	if !w.retained && !r.canOwn(w.key) && r.pass != nil && !r.pass.HasFinalizer() {
 		return want{}, fmt.Errorf("%s can have no owner reference, and would outlive its parent: set Config.Finalizer", w.key)

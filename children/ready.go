@@ -62,7 +62,7 @@ func (r *run) ready(w want, live *unstructured.Unstructured) (ready bool, why st
 		if failure := condition(status, "Failed"); failure["status"] == "True" {
 			return false, "", fmt.Errorf("its condition Failed is True, with reason %q", failure["reason"])
 		}
-		return condition(status, "Complete")["status"] == "True", "it is not complete", nil
+		return condition(status, "Complete")["status"] == "True", "waiting for it to complete", nil
 	case behind(condition(status, "Ready"), live):
 		return false, "its condition Ready is of an earlier generation", nil
 	}

@@ -203,5 +203,5 @@ func joinByKey(failed map[childKey]error) error {
 	for _, key := range sortedKeys(failed) {
 		errs = append(errs, failed[key])
 	}
-	return errors.Join(errs...)
+	return link.Join(errs...)
 }

@@ -45,8 +45,8 @@ type Set[T client.Object] struct {
 	// Status, if set, is called after applying, also when some child was refused.
 	Status func(req *ctrlkit.Request[T], have Observed)
 	// Retain, if set, picks children that are never deleted and get no owner
-	// reference. It is asked about the desired child when applying, and about the
-	// live one before deleting.
+	// reference. It is asked about the desired child and about the live one, and
+	// true for either counts.
 	Retain func(parent T, child client.Object) bool
 }
 

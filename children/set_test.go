@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/ctrlkit/ctrlkit"
 	"github.com/ctrlkit/ctrlkit/children"
@@ -81,6 +82,25 @@ func TestReadyDecidesTheOutcome(t *testing.T) {
 	req.Object.Spec.Value = "a=broken"
 	if _, err = s.CreateOrUpdate(t.Context(), req); !errors.Is(err, broken) {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestAChildThatFailedForGoodCostsNoOtherItsRetry(t *testing.T) {
+	r := newRig(t)
+	s, terminal := listed(), reconcile.TerminalError(nil)
+	s.Kinds[0].Ready = func(child client.Object) (bool, error) {
+		if child.GetName() == "hopeless" {
+			return false, reconcile.TerminalError(errors.New("for good"))
+		}
+		return false, errors.New("for now")
+	}
+	p := r.parent("p", "")
+	for value, want := range map[string]bool{"hopeless": true, "hopeless ailing": false, "hopeless no-such-namespace/a": false} {
+		p.Spec.Value = value
+		_, err := s.CreateOrUpdate(t.Context(), &request{Object: p, Client: r.Client()})
+		if err == nil || !strings.Contains(err.Error(), "for good") || errors.Is(err, terminal) != want {
+			t.Errorf("%s: got %v, want terminal=%t", value, err, want)
+		}
 	}
 }
 

@@ -61,7 +61,7 @@ func (c *call[T]) run(ctx context.Context) {
 	generation := req.Object.GetGeneration()
 	r.action, r.err = c.invoke(ctx, &req)
 	if err := c.keepStatus(ctx, req.Object, generation, &r); err != nil {
-		r.err = joinErrors([]error{r.err, err})
+		r.err = link.Join(r.err, err)
 	}
 }
 

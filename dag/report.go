@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/ctrlkit/ctrlkit"
 	"github.com/ctrlkit/ctrlkit/internal/link"
@@ -28,7 +27,7 @@ func (w *walk[T]) report() (ctrlkit.Action, error) {
 			w.setCondition(tree, s.tornDown, generation, s.result)
 			err := fmt.Errorf("step %q: %w", n.Name, s.result.err)
 			if s.tornDown && !w.deleting {
-				err = retried{err} // a failed Delete is always retried
+				err = link.Retried(err) // a failed Delete is always retried
 			}
 			errs = append(errs, err)
 			if errors.As(err, &link.Partial{}) {
@@ -49,7 +48,7 @@ func (w *walk[T]) report() (ctrlkit.Action, error) {
 		// In place: the caller may hold the same pointer.
 		reflect.ValueOf(w.req.Object).Elem().Set(reflect.ValueOf(newest).Elem())
 	}
-	action, err := ctrlkit.Merge(actions...), joinErrors(append(errs, status.Set(w.req.Object, tree)))
+	action, err := ctrlkit.Merge(actions...), link.Join(append(errs, status.Set(w.req.Object, tree))...)
 	if err != nil && action != ctrlkit.Done() {
 		err = link.Partial{Err: err}
 	}
@@ -136,25 +135,3 @@ func withMessage(action ctrlkit.Action, message string) ctrlkit.Action {
 	}
 	return ctrlkit.Pending(message, delay)
 }
-
-func isTerminal(err error) bool { return errors.Is(err, reconcile.TerminalError(nil)) }
-
-// joinErrors is errors.Join, but terminal only if all the errors are.
-func joinErrors(errs []error) error {
-	errs = slices.DeleteFunc(errs, func(err error) bool { return err == nil })
-	if slices.ContainsFunc(errs, func(err error) bool { return !isTerminal(err) }) {
-		for i, err := range errs {
-			if isTerminal(err) {
-				errs[i] = retried{err}
-			}
-		}
-	}
-	return errors.Join(errs...)
-}
-
-// retried hides that an error is terminal, and nothing else about it. With an
-// Unwrap method errors.Is would find that out.
-type retried struct{ error }
-
-func (r retried) Is(target error) bool { return !isTerminal(target) && errors.Is(r.error, target) }
-func (r retried) As(target any) bool   { return errors.As(r.error, target) }
