@@ -28,4 +28,4 @@ bench:
 	go run ./bench
 
 jaeger:
-	JAEGER=$$(go tool -C hack/jaeger -n jaeger) go test -tags jaeger -count=1 -run Jaeger -v ./examples/quickstart
+	JAEGER=$$(go -C hack/jaeger tool -n jaeger) go test -tags jaeger -count=1 -run Jaeger -v ./examples/quickstart

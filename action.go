@@ -1,6 +1,7 @@
 package ctrlkit
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -58,6 +59,18 @@ func (a Action) Pending() (message string, ok bool) { return a.message, a.pendin
 
 // Delay returns the time until the next pass, if the action names one.
 func (a Action) Delay() (time.Duration, bool) { return a.delay, a.timed }
+
+// String describes the action for a log or a failed test.
+func (a Action) String() string {
+	switch {
+	case a.pending:
+		return fmt.Sprintf("Pending(%q, %s)", a.message, a.delay)
+	case a.timed:
+		return fmt.Sprintf("RequeueAfter(%s)", a.delay)
+	default:
+		return "Done()"
+	}
+}
 
 // wait is Delay with the bound that an untimed Pending has.
 func (a Action) wait(limit time.Duration) (time.Duration, bool) {

@@ -29,10 +29,12 @@ type Config[T client.Object] struct {
 	// trades them for Finalizer; if that is empty it keeps them until it is deleted.
 	FormerFinalizers []string
 	// TearDownIf, when true, gives a live object Delete and then releases it, as
-	// when its opt-in label goes.
+	// when its opt-in label goes. It is also the filter: an object for which it is
+	// true from the start gets no finalizer and no call, though it is cached.
 	TearDownIf func(T) bool
 	// Condition is the condition type that reports each outcome; empty for none.
-	// "Ready" also keeps status.observedGeneration, Reconciling and Stalled.
+	// "Ready" also keeps status.observedGeneration, Reconciling and Stalled. For a
+	// kind with no status.conditions leave it empty: failures are still events.
 	Condition string
 	// Watches are further sources of passes.
 	Watches []Watch
@@ -63,7 +65,9 @@ type Config[T client.Object] struct {
 	// Namespaces confines the controller. Default: all.
 	Namespaces []string
 	// Selector picks this controller's shard of T's kind, which is then all that
-	// Request.Client shows of that kind. It is part of the default lease name.
+	// Request.Client shows of that kind. It is part of the default lease name. It is
+	// no opt-in: an object that stops matching keeps the finalizer and gets no
+	// Delete. Use TearDownIf for that.
 	Selector labels.Selector
 	// Manager edits the kit's defaults, to turn on leader election, metrics or probes.
 	Manager func(*manager.Options)

@@ -168,9 +168,10 @@ func Run[T client.Object](ctx context.Context, cluster *rest.Config, r Reconcile
 }
 
 // Register adds a controller to an existing manager, as in a kubebuilder project.
-// It sends no request: what the cluster lacks fails the manager's Start. When the
-// manager's context ends, running passes finish with a live context, within
-// [Config].ShutdownGrace and the manager's own shutdown timeout.
+// It refuses Scheme, Namespaces, Selector, Manager and Setup, which belong to that
+// manager. It sends no request: what the cluster lacks fails the manager's Start.
+// When the manager's context ends, running passes finish with a live context,
+// within [Config].ShutdownGrace and the manager's own shutdown timeout.
 func Register[T client.Object](mgr manager.Manager, r Reconciler[T], cfg Config[T]) error {
 	var found problems
 	if isNil(mgr) {

@@ -58,7 +58,11 @@ func TestTheStandbyLeadsOnlyAfterTheLeadersLastPass(t *testing.T) {
 			r, g := newRig(t), newGate()
 			var inPass atomic.Bool
 			cfg := elected(r, time.Hour)
-			cfg.ShutdownGrace = time.Millisecond
+			elect := cfg.Manager
+			cfg.Manager = func(o *manager.Options) {
+				elect(o)
+				o.GracefulShutdownTimeout = new(time.Duration) // so that only the kit holds the lease back
+			}
 			leader := start(r, funcs{OnCreateOrUpdate: does(func(context.Context, *request) error {
 				inPass.Store(true)
 				defer inPass.Store(false)

@@ -90,11 +90,21 @@ func ExampleRun() {
 
 func ExampleMerge() {
 	action := ctrlkit.Merge(ctrlkit.RequeueAfter(time.Minute), ctrlkit.Pending("the disk is being made", time.Hour))
-	fmt.Println(action.Pending())
-	fmt.Println(action.Delay())
-	// Output:
-	// the disk is being made true
-	// 1m0s true
+	fmt.Println(action, ctrlkit.Merge(ctrlkit.Done(), ctrlkit.RequeueAfter(time.Second)), ctrlkit.Merge())
+	// Output: Pending("the disk is being made", 1m0s) RequeueAfter(1s) Done()
+}
+
+// A change to any Namespace wakes the Secrets that have opted in.
+func ExampleWatches() {
+	namespaces := ctrlkit.Watches(&corev1.Namespace{}, func(ctx context.Context, cache client.Reader, _ client.Object) (keys []client.ObjectKey, err error) {
+		var secrets corev1.SecretList
+		err = cache.List(ctx, &secrets, client.HasLabels{"example.com/mirror"})
+		for _, secret := range secrets.Items {
+			keys = append(keys, client.ObjectKeyFromObject(&secret))
+		}
+		return keys, err
+	})
+	_ = ctrlkit.Config[*corev1.Secret]{Watches: []ctrlkit.Watch{namespaces}}
 }
 
 func ExampleRelease() {

@@ -49,7 +49,7 @@ func TestALaggingCacheDoesNotRepeatAnExternalCreate(t *testing.T) {
 				req.Object.Status.ExternalID = fmt.Sprint("id-", creates.Add(1))
 				return ctrlkit.RequeueAfter(0), save(ctx, r, req)
 			}}, config{Finalizer: ours})
-			r.widget("a", foreign)
+			r.widget("a", ours) // or the reply to adding it would refresh a stale copy
 			r.eventually("there was a second call", func() bool { return len(r.callsOf("a")) >= 2 && len(r.spans.Started()) == len(r.spans.Ended()) })
 			if creates.Load() != 1 {
 				t.Errorf("%d external creates", creates.Load())

@@ -38,9 +38,10 @@ func Owns(kind client.Object, only ...predicate.Predicate) Watch {
 }
 
 // Watches wakes the objects that toKeys names when one of the given kind changes,
-// and every predicate agrees. toKeys gets a cached reader, is asked about the old
-// and the new state, and must not modify them. An error from it is logged and
-// wakes every object, so that no event is lost.
+// and every predicate agrees. toKeys returns keys of the controller's own kind. It
+// gets a cached reader, is asked about the old and the new state, and must not
+// modify them. An error from it is logged and wakes every object, so that no event
+// is lost.
 func Watches(kind client.Object, toKeys func(context.Context, client.Reader, client.Object) ([]client.ObjectKey, error), only ...predicate.Predicate) Watch {
 	return Watch{trigger: schedule.Watched, kind: kind, toKeys: toKeys, only: only}
 }

@@ -21,7 +21,7 @@ import (
 )
 
 const (
-	fieldManager  = client.FieldOwner("ctrlkit/observe")
+	fieldManager  = client.FieldOwner("ctrlkit.dev/observe")
 	reasonChanged = "ObservedConfigChanged"
 	eventAction   = "Observe"
 )

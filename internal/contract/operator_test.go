@@ -10,6 +10,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -77,7 +78,12 @@ func startOperator(t *testing.T, c *kittest.Cluster, namespace string, traces tr
 				return map[string]any{"level": source.Data["level"]}, err
 			},
 		}}},
-		{Name: "children", After: []string{"observe"}, Condition: "ChildrenReady", Run: children.Set[*widget]{
+		{Name: "observe-spec", After: []string{"observe"}, Run: observe.Set[*widget]{Field: "spec.observedConfig", Observers: map[string]observe.Func[*widget]{
+			"fixed": func(context.Context, *request, map[string]any) (map[string]any, error) {
+				return map[string]any{"fixed": true}, nil
+			},
+		}}},
+		{Name: "children", After: []string{"observe-spec"}, Condition: "ChildrenReady", Run: children.Set[*widget]{
 			Name: "parts",
 			Kinds: []children.Kind{
 				{Object: &corev1.ConfigMap{}}, {Object: &corev1.Secret{}}, {Object: &rbacv1.ClusterRole{}},
@@ -106,7 +112,9 @@ func populate(t *testing.T, c *kittest.Cluster, namespace string, traces trace.T
 	for _, name := range widgetNames {
 		w := &widget{ObjectMeta: named(namespace, name)}
 		must(t, c.Client().Create(t.Context(), w))
-		kittest.WaitFor(t, c, w, func(w *widget) bool { return w.Status.ObservedGeneration == 1 })
+		kittest.WaitFor(t, c, w, func(w *widget) bool {
+			return w.Status.ObservedGeneration == w.Generation && (name != "ready" || meta.IsStatusConditionTrue(w.Status.Conditions, "Ready"))
+		})
 	}
 	return stop
 }

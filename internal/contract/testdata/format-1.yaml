@@ -4,13 +4,13 @@
   kind: ClusterRole
   metadata:
     annotations:
-      ctrlkit.dev/applied: 353939122bec20fe0ec4a860584d5f62
-      ctrlkit.dev/child: ac386281-c3e8-4c5e-a5a6-dad4d156bdff/parts/ClusterRole.rbac.authorization.k8s.io//format-1-ready
+      ctrlkit.dev/applied: 388eb29d713e8219ac2a0525c8cea5e7
+      ctrlkit.dev/child: 4942fdfb-eb94-4354-a24d-5f322745741a/parts/ClusterRole.rbac.authorization.k8s.io//format-1-ready
       ctrlkit.dev/parent: Widget.test.ctrlkit.dev/format-1/ready
-    creationTimestamp: "2026-12-25T09:27:04Z"
+    creationTimestamp: "2026-12-25T09:56:48Z"
     labels:
       ctrlkit.dev/parent-kind: widget.test.ctrlkit.dev
-      ctrlkit.dev/parent-uid: ac386281-c3e8-4c5e-a5a6-dad4d156bdff
+      ctrlkit.dev/parent-uid: 4942fdfb-eb94-4354-a24d-5f322745741a
     managedFields:
     - apiVersion: rbac.authorization.k8s.io/v1
       fieldsType: FieldsV1
@@ -23,11 +23,11 @@
           f:labels:
             f:ctrlkit.dev/parent-kind: {}
             f:ctrlkit.dev/parent-uid: {}
-      manager: ctrlkit.dev/children/ac386281-c3e8-4c5e-a5a6-dad4d156bdff/parts
+      manager: ctrlkit.dev/children/4942fdfb-eb94-4354-a24d-5f322745741a/parts
       operation: Apply
-      time: "2026-12-25T09:27:04Z"
+      time: "2026-12-25T09:56:48Z"
     name: format-1-ready
-    uid: e960ac1c-641c-436e-8f51-8584daa5f9b7
+    uid: 10f7fdc9-5a07-4706-bc89-f29e809d14a4
   rules: null
 /registry/configmaps/format-1/mandatory:
   apiVersion: v1
@@ -39,7 +39,7 @@
       ctrlkit.dev/applied: ebb9ece09ae90e8975fa24f06e91efb9
       ctrlkit.dev/auto-update: "true"
       ctrlkit.dev/ensure-object: ConfigMap/format-1/mandatory
-    creationTimestamp: "2026-12-25T09:27:03Z"
+    creationTimestamp: "2026-12-25T09:56:46Z"
     labels:
       ctrlkit.dev/ensure-set: format-1
     managedFields:
@@ -57,10 +57,10 @@
             f:ctrlkit.dev/ensure-set: {}
       manager: ctrlkit.dev/ensure/format-1
       operation: Apply
-      time: "2026-12-25T09:27:03Z"
+      time: "2026-12-25T09:56:46Z"
     name: mandatory
     namespace: format-1
-    uid: cfaa0cdd-30ef-445b-afcc-5bdc11e182c5
+    uid: 5e5b9c78-0c9b-4420-940e-36641eb58946
 /registry/configmaps/format-1/ready-retained:
   apiVersion: v1
   data:
@@ -68,14 +68,14 @@
   kind: ConfigMap
   metadata:
     annotations:
-      ctrlkit.dev/applied: 0d37ef35537e784aa8da461ee0256acc
-      ctrlkit.dev/child: ac386281-c3e8-4c5e-a5a6-dad4d156bdff/parts/ConfigMap/format-1/ready-retained
+      ctrlkit.dev/applied: f9b971f131b58124bd40e362ba09181d
+      ctrlkit.dev/child: 4942fdfb-eb94-4354-a24d-5f322745741a/parts/ConfigMap/format-1/ready-retained
       ctrlkit.dev/parent: Widget.test.ctrlkit.dev/format-1/ready
       ctrlkit.dev/retained: "true"
-    creationTimestamp: "2026-12-25T09:27:04Z"
+    creationTimestamp: "2026-12-25T09:56:48Z"
     labels:
       ctrlkit.dev/parent-kind: widget.test.ctrlkit.dev
-      ctrlkit.dev/parent-uid: ac386281-c3e8-4c5e-a5a6-dad4d156bdff
+      ctrlkit.dev/parent-uid: 4942fdfb-eb94-4354-a24d-5f322745741a
     managedFields:
     - apiVersion: v1
       fieldsType: FieldsV1
@@ -91,12 +91,12 @@
           f:labels:
             f:ctrlkit.dev/parent-kind: {}
             f:ctrlkit.dev/parent-uid: {}
-      manager: ctrlkit.dev/children/ac386281-c3e8-4c5e-a5a6-dad4d156bdff/parts
+      manager: ctrlkit.dev/children/4942fdfb-eb94-4354-a24d-5f322745741a/parts
       operation: Apply
-      time: "2026-12-25T09:27:04Z"
+      time: "2026-12-25T09:56:48Z"
     name: ready-retained
     namespace: format-1
-    uid: d47dc02e-5c18-49d7-ad1d-208709b3ce6b
+    uid: 5c7993f3-225e-4922-9122-0ae82966ffc1
 /registry/configmaps/format-1/suggested:
   apiVersion: v1
   data:
@@ -107,7 +107,7 @@
       ctrlkit.dev/applied: 83a1987182b032b9007f0bea8b1ee4c6
       ctrlkit.dev/auto-update: "true"
       ctrlkit.dev/ensure-object: ConfigMap/format-1/suggested
-    creationTimestamp: "2026-12-25T09:27:03Z"
+    creationTimestamp: "2026-12-25T09:56:46Z"
     labels:
       ctrlkit.dev/ensure-set: format-1
     managedFields:
@@ -125,23 +125,23 @@
             f:ctrlkit.dev/ensure-set: {}
       manager: ctrlkit.dev/ensure/format-1
       operation: Apply
-      time: "2026-12-25T09:27:03Z"
+      time: "2026-12-25T09:56:46Z"
     name: suggested
     namespace: format-1
-    uid: 5c3fc5e4-b067-4243-8aed-60083ebc9cee
+    uid: 1b99a2c7-866e-4da1-8590-e71a2d3f77f9
 /registry/deployments/format-1/ready:
   apiVersion: apps/v1
   kind: Deployment
   metadata:
     annotations:
-      ctrlkit.dev/applied: df1a1ec9873be33b01fdd6d6d9c87461
-      ctrlkit.dev/child: ac386281-c3e8-4c5e-a5a6-dad4d156bdff/parts/Deployment.apps/format-1/ready
+      ctrlkit.dev/applied: 45a349629c01aa3276a05a3a144d7c8b
+      ctrlkit.dev/child: 4942fdfb-eb94-4354-a24d-5f322745741a/parts/Deployment.apps/format-1/ready
       ctrlkit.dev/parent: Widget.test.ctrlkit.dev/format-1/ready
-    creationTimestamp: "2026-12-25T09:27:04Z"
+    creationTimestamp: "2026-12-25T09:56:48Z"
     generation: 1
     labels:
       ctrlkit.dev/parent-kind: widget.test.ctrlkit.dev
-      ctrlkit.dev/parent-uid: ac386281-c3e8-4c5e-a5a6-dad4d156bdff
+      ctrlkit.dev/parent-uid: 4942fdfb-eb94-4354-a24d-5f322745741a
     managedFields:
     - apiVersion: apps/v1
       fieldsType: FieldsV1
@@ -155,7 +155,7 @@
             f:ctrlkit.dev/parent-kind: {}
             f:ctrlkit.dev/parent-uid: {}
           f:ownerReferences:
-            k:{"uid":"ac386281-c3e8-4c5e-a5a6-dad4d156bdff"}: {}
+            k:{"uid":"4942fdfb-eb94-4354-a24d-5f322745741a"}: {}
         f:spec:
           f:selector: {}
           f:template:
@@ -168,9 +168,9 @@
                   .: {}
                   f:image: {}
                   f:name: {}
-      manager: ctrlkit.dev/children/ac386281-c3e8-4c5e-a5a6-dad4d156bdff/parts
+      manager: ctrlkit.dev/children/4942fdfb-eb94-4354-a24d-5f322745741a/parts
       operation: Apply
-      time: "2026-12-25T09:27:04Z"
+      time: "2026-12-25T09:56:48Z"
     name: ready
     namespace: format-1
     ownerReferences:
@@ -179,8 +179,8 @@
       controller: true
       kind: Widget
       name: ready
-      uid: ac386281-c3e8-4c5e-a5a6-dad4d156bdff
-    uid: b0ab5c11-0779-43e0-8fdd-c5abfe1ff830
+      uid: 4942fdfb-eb94-4354-a24d-5f322745741a
+    uid: ffec6202-a2c3-4b2c-ae0f-5c726769c3ea
   spec:
     progressDeadlineSeconds: 600
     replicas: 1
@@ -218,13 +218,13 @@
   kind: Secret
   metadata:
     annotations:
-      ctrlkit.dev/applied: 30da41b8209ab76a3b6d2b4eed2157e6
-      ctrlkit.dev/child: ac386281-c3e8-4c5e-a5a6-dad4d156bdff/parts/Secret/format-1/ready
+      ctrlkit.dev/applied: 62d9c18f14b80afbb2001013910f8de1
+      ctrlkit.dev/child: 4942fdfb-eb94-4354-a24d-5f322745741a/parts/Secret/format-1/ready
       ctrlkit.dev/parent: Widget.test.ctrlkit.dev/format-1/ready
-    creationTimestamp: "2026-12-25T09:27:04Z"
+    creationTimestamp: "2026-12-25T09:56:48Z"
     labels:
       ctrlkit.dev/parent-kind: widget.test.ctrlkit.dev
-      ctrlkit.dev/parent-uid: ac386281-c3e8-4c5e-a5a6-dad4d156bdff
+      ctrlkit.dev/parent-uid: 4942fdfb-eb94-4354-a24d-5f322745741a
     managedFields:
     - apiVersion: v1
       fieldsType: FieldsV1
@@ -240,10 +240,10 @@
             f:ctrlkit.dev/parent-kind: {}
             f:ctrlkit.dev/parent-uid: {}
           f:ownerReferences:
-            k:{"uid":"ac386281-c3e8-4c5e-a5a6-dad4d156bdff"}: {}
-      manager: ctrlkit.dev/children/ac386281-c3e8-4c5e-a5a6-dad4d156bdff/parts
+            k:{"uid":"4942fdfb-eb94-4354-a24d-5f322745741a"}: {}
+      manager: ctrlkit.dev/children/4942fdfb-eb94-4354-a24d-5f322745741a/parts
       operation: Apply
-      time: "2026-12-25T09:27:04Z"
+      time: "2026-12-25T09:56:48Z"
     name: ready
     namespace: format-1
     ownerReferences:
@@ -252,14 +252,14 @@
       controller: true
       kind: Widget
       name: ready
-      uid: ac386281-c3e8-4c5e-a5a6-dad4d156bdff
-    uid: 87485593-b73f-4494-929e-be00f1eace4e
+      uid: 4942fdfb-eb94-4354-a24d-5f322745741a
+    uid: bb2ca9ae-8728-45fc-9811-267dd2ed2a6b
   type: Opaque
 /registry/test.ctrlkit.dev/widgets/format-1/pending:
   apiVersion: test.ctrlkit.dev/v1
   kind: Widget
   metadata:
-    creationTimestamp: "2026-12-25T09:27:04Z"
+    creationTimestamp: "2026-12-25T09:56:49Z"
     finalizers:
     - test.ctrlkit.dev/cleanup
     generation: 1
@@ -272,7 +272,7 @@
             v:"test.ctrlkit.dev/cleanup": {}
       manager: ctrlkit.dev/finalizer/test.ctrlkit.dev/cleanup
       operation: Apply
-      time: "2026-12-25T09:27:04Z"
+      time: "2026-12-25T09:56:49Z"
     - apiVersion: test.ctrlkit.dev/v1
       fieldsType: FieldsV1
       fieldsV1:
@@ -316,31 +316,31 @@
       manager: ctrlkit.dev/status
       operation: Update
       subresource: status
-      time: "2026-12-25T09:27:04Z"
+      time: "2026-12-25T09:56:49Z"
     name: pending
     namespace: format-1
-    uid: 5d713ba2-62f9-4a69-950a-27d42c6ac316
+    uid: c5e728f9-088d-4cc7-abb5-30253f820e7e
   status:
     conditions:
-    - lastTransitionTime: "2026-12-25T09:27:04Z"
+    - lastTransitionTime: "2026-12-25T09:56:49Z"
       message: not yet
       observedGeneration: 1
       reason: Pending
       status: "False"
       type: Checked
-    - lastTransitionTime: "2026-12-25T09:27:04Z"
-      message: waiting for step "observe"
+    - lastTransitionTime: "2026-12-25T09:56:49Z"
+      message: waiting for step "observe-spec"
       observedGeneration: 1
       reason: Pending
       status: "False"
       type: ChildrenReady
-    - lastTransitionTime: "2026-12-25T09:27:04Z"
+    - lastTransitionTime: "2026-12-25T09:56:49Z"
       message: 'check: not yet'
       observedGeneration: 1
       reason: Pending
       status: "False"
       type: Ready
-    - lastTransitionTime: "2026-12-25T09:27:04Z"
+    - lastTransitionTime: "2026-12-25T09:56:49Z"
       message: 'check: not yet'
       observedGeneration: 1
       reason: Pending
@@ -351,10 +351,10 @@
   apiVersion: test.ctrlkit.dev/v1
   kind: Widget
   metadata:
-    creationTimestamp: "2026-12-25T09:27:03Z"
+    creationTimestamp: "2026-12-25T09:56:48Z"
     finalizers:
     - test.ctrlkit.dev/cleanup
-    generation: 1
+    generation: 2
     managedFields:
     - apiVersion: test.ctrlkit.dev/v1
       fieldsType: FieldsV1
@@ -364,7 +364,18 @@
             v:"test.ctrlkit.dev/cleanup": {}
       manager: ctrlkit.dev/finalizer/test.ctrlkit.dev/cleanup
       operation: Apply
-      time: "2026-12-25T09:27:03Z"
+      time: "2026-12-25T09:56:48Z"
+    - apiVersion: test.ctrlkit.dev/v1
+      fieldsType: FieldsV1
+      fieldsV1:
+        f:spec:
+          .: {}
+          f:observedConfig:
+            .: {}
+            f:fixed: {}
+      manager: ctrlkit.dev/observe
+      operation: Update
+      time: "2026-12-25T09:56:48Z"
     - apiVersion: test.ctrlkit.dev/v1
       fieldsType: FieldsV1
       fieldsV1:
@@ -411,44 +422,47 @@
       manager: ctrlkit.dev/status
       operation: Update
       subresource: status
-      time: "2026-12-25T09:27:04Z"
+      time: "2026-12-25T09:56:48Z"
     name: ready
     namespace: format-1
-    uid: ac386281-c3e8-4c5e-a5a6-dad4d156bdff
+    uid: 4942fdfb-eb94-4354-a24d-5f322745741a
+  spec:
+    observedConfig:
+      fixed: true
   status:
     conditions:
-    - lastTransitionTime: "2026-12-25T09:27:03Z"
+    - lastTransitionTime: "2026-12-25T09:56:48Z"
       message: ""
-      observedGeneration: 1
+      observedGeneration: 2
       reason: Reconciled
       status: "True"
       type: Checked
-    - lastTransitionTime: "2026-12-25T09:27:03Z"
+    - lastTransitionTime: "2026-12-25T09:56:48Z"
       message: ""
-      observedGeneration: 1
+      observedGeneration: 2
       reason: Reconciled
       status: "False"
       type: ConfigObservationDegraded
-    - lastTransitionTime: "2026-12-25T09:27:04Z"
+    - lastTransitionTime: "2026-12-25T09:56:48Z"
       message: ""
-      observedGeneration: 1
+      observedGeneration: 2
       reason: Reconciled
       status: "True"
       type: ChildrenReady
-    - lastTransitionTime: "2026-12-25T09:27:04Z"
+    - lastTransitionTime: "2026-12-25T09:56:48Z"
       message: ""
-      observedGeneration: 1
+      observedGeneration: 2
       reason: Reconciled
       status: "True"
       type: Ready
     observedConfig:
       level: "1"
-    observedGeneration: 1
+    observedGeneration: 2
 /registry/test.ctrlkit.dev/widgets/format-1/stalled:
   apiVersion: test.ctrlkit.dev/v1
   kind: Widget
   metadata:
-    creationTimestamp: "2026-12-25T09:27:04Z"
+    creationTimestamp: "2026-12-25T09:56:49Z"
     finalizers:
     - test.ctrlkit.dev/cleanup
     generation: 1
@@ -461,7 +475,7 @@
             v:"test.ctrlkit.dev/cleanup": {}
       manager: ctrlkit.dev/finalizer/test.ctrlkit.dev/cleanup
       operation: Apply
-      time: "2026-12-25T09:27:04Z"
+      time: "2026-12-25T09:56:49Z"
     - apiVersion: test.ctrlkit.dev/v1
       fieldsType: FieldsV1
       fieldsV1:
@@ -505,31 +519,31 @@
       manager: ctrlkit.dev/status
       operation: Update
       subresource: status
-      time: "2026-12-25T09:27:04Z"
+      time: "2026-12-25T09:56:49Z"
     name: stalled
     namespace: format-1
-    uid: 8ca5cb70-c7ed-45f7-be9f-15979ef45a13
+    uid: 717af980-b6bf-4125-95d8-f4deac63e9f8
   status:
     conditions:
-    - lastTransitionTime: "2026-12-25T09:27:04Z"
+    - lastTransitionTime: "2026-12-25T09:56:49Z"
       message: 'terminal error: never'
       observedGeneration: 1
       reason: Failed
       status: "False"
       type: Checked
-    - lastTransitionTime: "2026-12-25T09:27:04Z"
-      message: waiting for step "observe"
+    - lastTransitionTime: "2026-12-25T09:56:49Z"
+      message: waiting for step "observe-spec"
       observedGeneration: 1
       reason: Pending
       status: "False"
       type: ChildrenReady
-    - lastTransitionTime: "2026-12-25T09:27:04Z"
+    - lastTransitionTime: "2026-12-25T09:56:49Z"
       message: 'step "check": terminal error: never'
       observedGeneration: 1
       reason: Failed
       status: "False"
       type: Ready
-    - lastTransitionTime: "2026-12-25T09:27:04Z"
+    - lastTransitionTime: "2026-12-25T09:56:49Z"
       message: 'step "check": terminal error: never'
       observedGeneration: 1
       reason: Failed
