@@ -117,7 +117,7 @@ func (r *run) steps() error {
 func (r *run) step(step int) error {
 	tap := &r.cluster.tap
 	from, eventsBefore := tap.Len(), tap.Events()
-	defer r.cluster.guardAgainstLoops(r.fail).Remove()
+	defer r.cluster.guardAgainstLoops(1, r.fail).Remove()
 	echoes := map[string]bool{}
 	observer := tap.Inject(wire.Fault{Match: func(req wire.Request) bool {
 		if _, seen := echoes[req.Resource]; !seen && req.IsWrite() {

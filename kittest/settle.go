@@ -33,7 +33,9 @@ var fakePace = pace{lead: 2 * time.Minute, quiet: 17 * time.Minute, limit: 2 * t
 // is in progress. Events and Leases do not count, nor do passes and writes that
 // change nothing. If changes go on, it fails the test with the writes that repeat.
 //
-// On a fake clock the while is 17 minutes, which outlasts any default backoff.
+// On a fake clock the while is 17 minutes, which outlasts any default backoff,
+// and within one second, over 200 writes to one object, 200 creates of one kind
+// by generateName, or 5,000 requests count as a loop.
 // On the real clock it is one second, so a slow operator can seem settled: where
 // there is a state to wait for, prefer WaitFor.
 func (c *Cluster) Settle(t testing.TB) {
@@ -43,7 +45,7 @@ func (c *Cluster) Settle(t testing.TB) {
 	defer cancel(nil)
 	if bubble() != "" {
 		p = fakePace
-		guard := c.guardAgainstLoops(cancel)
+		guard := c.guardAgainstLoops(1, cancel)
 		t.Cleanup(guard.Remove) // after a failure it stays, or the loop would go on
 		defer func() {
 			if ctx.Err() == nil {
@@ -101,8 +103,8 @@ func createdAnObject(r wire.Request) bool {
 
 // guardAgainstLoops reports an operator that repeats requests so fast that a
 // fake clock would never reach the end of a wait. It then refuses everything,
-// which turns the loop into a backoff.
-func (c *Cluster) guardAgainstLoops(report func(error)) *wire.Injection {
+// which turns the loop into a backoff. slack multiplies the limits.
+func (c *Cluster) guardAgainstLoops(slack int, report func(error)) *wire.Injection {
 	const (
 		perTarget = 200  // writes to one object within a second
 		perSecond = 5000 // requests of any kind
@@ -129,7 +131,7 @@ func (c *Cluster) guardAgainstLoops(report func(error)) *wire.Injection {
 			writes++
 			targets[r.Target()]++
 		}
-		if tripped = targets[r.Target()] > perTarget || recent > perSecond || writes > inAll; tripped {
+		if tripped = targets[r.Target()] > slack*perTarget || recent > slack*perSecond || writes > slack*inAll; tripped {
 			report(fmt.Errorf("the operator never settles: it is in a loop; the requests that repeat:\n%s", tally(c.tap.Requests(from))))
 		}
 		return tripped

@@ -66,6 +66,12 @@ func (c *Cluster) await(obj client.Object, goal string, done func(*unstructured.
 	// Not the test's context, which has ended by the time that a cleanup waits.
 	ctx, cancel := context.WithTimeout(context.Background(), c.timeout)
 	defer cancel()
+	ctx, looping := context.WithCancelCause(ctx)
+	defer looping(nil)
+	if bubble() != "" {
+		// A loop stops the fake clock, so the timeout would never come. The slack is for tests with many objects.
+		defer c.guardAgainstLoops(10, looping).Remove()
+	}
 	var (
 		last     *unstructured.Unstructured
 		finished bool
@@ -89,8 +95,11 @@ func (c *Cluster) await(obj client.Object, goal string, done func(*unstructured.
 	if last != nil {
 		state = "its last state:\n" + toYAML(last)
 	}
-	return errors.Join(fmt.Errorf("waited %v for %s %s %s; %s",
-		c.timeout, gvk.Kind, strings.TrimPrefix(key.String(), "/"), goal, state), problem)
+	wanted := fmt.Sprintf("%s %s %s; %s", gvk.Kind, strings.TrimPrefix(key.String(), "/"), goal, state)
+	if cause := context.Cause(ctx); !errors.Is(cause, context.DeadlineExceeded) {
+		return fmt.Errorf("%w\ngave up waiting for %s", cause, wanted)
+	}
+	return errors.Join(fmt.Errorf("waited %v for %s", c.timeout, wanted), problem)
 }
 
 // identify rejects at once what could otherwise only time out, or be gone from the start.
