@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -81,8 +82,12 @@ func match(fsys fs.FS, pattern string) ([]string, error) {
 	if fsys == nil {
 		return nil, errors.New("the file system is nil")
 	}
-	names, err := fs.Glob(fsys, pattern)
-	if err != nil {
+	if strings.Contains(pattern, "**") {
+		return nil, errors.New("** would match one level of folders and miss the others: call Load for each level, with *")
+	}
+	folders := &strictFolders{FS: fsys}
+	names, err := fs.Glob(folders, pattern)
+	if err = errors.Join(err, folders.err); err != nil {
 		return nil, err
 	}
 	var files []string
@@ -104,6 +109,23 @@ func match(fsys fs.FS, pattern string) ([]string, error) {
 		return nil, errors.New(`the pattern matches no file: write it from the root of the file system, as in "defaults/*.yaml"`)
 	}
 	return files, nil
+}
+
+// strictFolders notes the folders that cannot be read, which fs.Glob takes for empty.
+type strictFolders struct {
+	fs.FS
+	err error
+}
+
+func (s *strictFolders) ReadDir(name string) ([]fs.DirEntry, error) {
+	entries, err := fs.ReadDir(s.FS, name)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, fs.ErrInvalid) {
+		// A * in the middle of a pattern matches files too.
+		if info, statErr := fs.Stat(s.FS, name); statErr != nil || info.IsDir() {
+			s.err = errors.Join(s.err, err)
+		}
+	}
+	return entries, err
 }
 
 // readAtMost does not trust the size that a file reports.

@@ -73,6 +73,7 @@ func savedForms() map[string]string {
 		"clean":                  clean,
 		"Helm":                   "---\n# Source: a.yaml\n\n---\n# Source: b.yaml\n" + first + "---\n---\n\t\n---\nnull\n---\n" + second + "  \n---\n# end",
 		"comment after a marker": "--- # one\n" + first + "---\t# two\n" + second,
+		"comment with no space":  "---# Source: a.yaml\n" + first + "---# Source: b.yaml\n" + second,
 		"end markers":            "%YAML 1.2\n---\n" + first + "...\n%YAML 1.1\n---\n" + second + "...\n",
 		"no last line end":       strings.TrimSpace(clean),
 		"indented":               first + "---\n  " + strings.ReplaceAll(second, "\n", "\n  "),
@@ -215,6 +216,34 @@ func TestAPatternThatYieldsNothingIsAnError(t *testing.T) {
 	if got, err := ensure.Load(files, "dir/*"); err != nil || len(got) != 2 {
 		t.Errorf("beside a folder and an empty file: %v, %v", got, err)
 	}
+}
+
+// locked refuses to open one folder.
+type locked struct {
+	files  fs.FS
+	folder string
+}
+
+func (l locked) Open(name string) (fs.File, error) {
+	if name == l.folder {
+		return nil, &fs.PathError{Op: "open", Path: name, Err: fs.ErrPermission}
+	}
+	return l.files.Open(name)
+}
+
+func TestAFolderThatCannotBeReadIsNotTakenForEmpty(t *testing.T) {
+	files := fstest.MapFS{"README": {}, "a/m.yaml": {Data: []byte(clean)}, "b/m.yaml": {Data: []byte(header)}}
+	if got, err := ensure.Load(files, "*/*.yaml"); err != nil || len(got) != 3 {
+		t.Errorf("beside a file: %v, %v", got, err)
+	}
+	_, err := ensure.Load(locked{files, "b"}, "*/*.yaml")
+	wantError(t, err, "open b: permission denied")
+}
+
+func TestADoubleStarIsRefusedSinceItWouldMissFiles(t *testing.T) {
+	files := fstest.MapFS{"d/top.yaml": {Data: []byte(clean)}, "d/sub/m.yaml": {Data: []byte(header)}}
+	_, err := ensure.Load(files, "d/**/*.yaml")
+	wantError(t, err, "each level")
 }
 
 // endless serves files that never end, whatever size they report.

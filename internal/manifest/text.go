@@ -99,9 +99,10 @@ func split(text string) []chunk {
 	return chunks
 }
 
+// isMarker lets a comment follow with no space, as kubectl does.
 func isMarker(line, marker string) bool {
 	rest, ok := strings.CutPrefix(line, marker)
-	return ok && (rest == "" || strings.ContainsAny(rest[:1], " \t\n"))
+	return ok && (rest == "" || strings.ContainsAny(rest[:1], " \t\n#"))
 }
 
 // skipBlank returns text from its first character that is no space or comment.
