@@ -12,6 +12,7 @@ import (
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 	rbacv1 "k8s.io/api/rbac/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -272,5 +273,16 @@ func TestAValueThatTheServerRefusesIsReportedByItsPathAlone(t *testing.T) {
 		r.until("a warning", func() bool { return strings.Contains(r.events(), "observedConfig.mode") })
 		stop()
 		r.wantUnpublished("hunter2")
+	})
+}
+
+func TestARefusedValueAtAKnownPathIsReportedToo(t *testing.T) {
+	r := newRig(t)
+	g, _ := r.startGadget(inStatus, `{"type":"object","properties":{"mode":{"type":"string","enum":["fast"]}}}`, `{"mode":"fast"}`)
+	kittest.WaitFor(t, r.Cluster, g, func(g object) bool { return degraded(asWidget(g)) == healthy })
+	r.source("s", `{"mode":"slow"}`)
+	kittest.WaitFor(t, r.Cluster, g, func(g object) bool {
+		w := asWidget(g)
+		return strings.HasPrefix(degraded(w), "True/NotStored") && meta.IsStatusConditionFalse(w.Status.Conditions, "Ready")
 	})
 }

@@ -132,6 +132,17 @@ func TestAResultThatIsNoJSONIsThatObserversError(t *testing.T) {
 	}
 }
 
+func TestAStoredValueWithQuotesInItIsKeptOutOfAnError(t *testing.T) {
+	req := literal(`{"dsn":"password=hunter2 host=\"db\""}`)
+	_, err := pass(t, req, observers{"a": func(_ context.Context, _ *request, previous config) (config, error) {
+		return nil, fmt.Errorf("cannot reach %s", previous["dsn"])
+	}})
+	must(t, err)
+	if said := eventsOf(req) + degraded(req.Object); strings.Contains(said, "hunter2") || !strings.Contains(said, "cannot reach") {
+		t.Errorf("published %s", said)
+	}
+}
+
 func TestABadSetIsATerminalError(t *testing.T) {
 	for field, want := range map[string]string{
 		"": "invalid Field", "status": "invalid Field", "status..x": "invalid Field", "metadata.labels": "invalid Field", "status.conditions": "invalid Field",

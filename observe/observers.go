@@ -99,10 +99,11 @@ func withoutValues(err error, configs ...tree) string {
 	// The longest first, or the rest of one that holds another would stay.
 	slices.SortFunc(secrets, func(a, b string) int { return cmp.Or(len(b)-len(a), strings.Compare(a, b)) })
 	for i := range pieces {
-		pieces[i] = backquoted.ReplaceAllString(redact.Quotes(pieces[i]), "`…`")
+		// Whole values first: one with quotes in it would not be found afterwards.
 		for _, secret := range secrets {
 			pieces[i] = strings.ReplaceAll(pieces[i], secret, "…")
 		}
+		pieces[i] = backquoted.ReplaceAllString(redact.Quotes(pieces[i]), "`…`")
 	}
 	return strings.Join(pieces, fromServer)
 }

@@ -79,7 +79,9 @@ func storeInStatus[T client.Object](ctx context.Context, req *ctrlkit.Request[T]
 	}
 	// A new value at a known path rides on the pass's own status write. Only a write
 	// can tell whether the schema keeps a new path, or fills in a removed one.
-	if change := diff(stored, want); !inController(req) || len(unstored(want, stored))+len(change.removed) == 0 {
+	// Nor does a value ride after a failed pass, whose status the server may have
+	// refused because of it.
+	if change := diff(stored, want); !inController(req) || req.Attempt == 0 && len(unstored(want, stored))+len(change.removed) == 0 {
 		return want, nil
 	}
 	if err := req.SaveStatus(ctx); err != nil {
