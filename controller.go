@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
+	"github.com/ctrlkit/ctrlkit/internal/nils"
 	"github.com/ctrlkit/ctrlkit/internal/schedule"
 	"github.com/ctrlkit/ctrlkit/internal/telemetry"
 )
@@ -174,7 +175,7 @@ func Run[T client.Object](ctx context.Context, cluster *rest.Config, r Reconcile
 // within [Config].ShutdownGrace and the manager's own shutdown timeout.
 func Register[T client.Object](mgr manager.Manager, r Reconciler[T], cfg Config[T]) error {
 	var found problems
-	if isNil(mgr) {
+	if nils.Is(mgr) {
 		found.add("manager", "is nil: make one with manager.New")
 		return found.err()
 	}

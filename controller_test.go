@@ -223,6 +223,13 @@ func TestReplacingTheCacheOptionsKeepsNamespaces(t *testing.T) {
 	}
 }
 
+func TestAnImpersonatedUserWithoutARoleCannotStart(t *testing.T) {
+	r := newRig(t)
+	r.server.Impersonate.UserName = "nobody"
+	_, err := tryStart(r, funcs{}, usual())
+	r.wantContains(fmt.Sprint(err), `User "nobody"`, "cannot list widgets")
+}
+
 func TestStartsContextBoundsStartUpOnly(t *testing.T) {
 	r := newRig(t)
 	cfg := usual()

@@ -14,6 +14,7 @@ import (
 
 	"github.com/ctrlkit/ctrlkit/internal/informers"
 	"github.com/ctrlkit/ctrlkit/internal/link"
+	"github.com/ctrlkit/ctrlkit/internal/nils"
 	"github.com/ctrlkit/ctrlkit/internal/schedule"
 	"github.com/ctrlkit/ctrlkit/internal/status"
 	"github.com/ctrlkit/ctrlkit/internal/track"
@@ -43,7 +44,7 @@ func (p *pass[T]) request() *Request[T] {
 
 // Track implements link.Pass.
 func (p *pass[T]) Track(ctx context.Context, key client.ObjectKey, obj client.Object) error {
-	if isNil(obj) {
+	if nils.Is(obj) {
 		return errors.New("track: the object to read into is nil: pass an empty one, such as &corev1.Secret{}")
 	}
 	gvk, err := kindOf(obj, p.mgr.GetScheme())
@@ -109,4 +110,7 @@ func (p *pass[T]) Shared() *sync.Map { return &p.shared }
 func (p *pass[T]) Namespaces() []string { return p.cfg.Namespaces }
 
 // HasFinalizer implements link.Pass.
-func (p *pass[T]) HasFinalizer() bool { return holdsAny(p.object, p.ownFinalizers...) }
+func (p *pass[T]) HasFinalizer() bool { return p.Holds(p.object) }
+
+// Holds implements link.Pass.
+func (p *pass[T]) Holds(obj client.Object) bool { return holdsAny(obj, p.ownFinalizers...) }

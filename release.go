@@ -10,6 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/ctrlkit/ctrlkit/internal/nils"
 )
 
 const pageSize = 500
@@ -49,9 +51,9 @@ func releaseEditor(c client.Client, example client.Object, finalizer string) (fi
 		found.add("finalizer", "is empty: name the one to remove")
 	}
 	var err error
-	if isNil(c) {
+	if nils.Is(c) {
 		found.add("client", "is nil: make one with client.New")
-	} else if isNil(example) {
+	} else if nils.Is(example) {
 		found.add("kind", "is nil: pass an empty object of the kind")
 	} else if editor.kind.GroupVersionKind, err = kindOf(example, c.Scheme()); err != nil {
 		found.add("kind", "%w", err)

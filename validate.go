@@ -13,12 +13,13 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 
+	"github.com/ctrlkit/ctrlkit/internal/nils"
 	"github.com/ctrlkit/ctrlkit/internal/status"
 )
 
 // check adds to found everything that is wrong with r and c, and resolves T's kind.
 func (c Config[T]) check(found *problems, r Reconciler[T], scheme *runtime.Scheme) kind[T] {
-	if isNil(r) {
+	if nils.Is(r) {
 		found.add("Reconciler", "is nil: pass one, such as ctrlkit.Funcs")
 	}
 	if c.Name != "" && (len(validation.IsQualifiedName(c.Name)) > 0 || strings.Contains(c.Name, "/")) {
@@ -37,14 +38,14 @@ func (c Config[T]) check(found *problems, r Reconciler[T], scheme *runtime.Schem
 
 	k := kind[T]{goType: reflect.TypeFor[T]()}
 	var example client.Object = c.Object
-	if !isNil(c.Object) {
+	if !nils.Is(c.Object) {
 		k.goType = reflect.TypeOf(c.Object)
 	}
 	if k.goType.Kind() != reflect.Pointer {
 		found.add("T", "%s is not a pointer to an object: use a type such as *corev1.ConfigMap", k.goType)
 		return k
 	}
-	if isNil(c.Object) {
+	if nils.Is(c.Object) {
 		example = k.new()
 	}
 	var err error
@@ -148,9 +149,4 @@ func kindOf(obj client.Object, scheme *runtime.Scheme) (schema.GroupVersionKind,
 		err = fmt.Errorf("%T is not in the scheme: add it with its package's AddToScheme", obj)
 	}
 	return gvk, err
-}
-
-func isNil(value any) bool {
-	v := reflect.ValueOf(value)
-	return !v.IsValid() || (v.Kind() == reflect.Pointer || v.Kind() == reflect.Func) && v.IsNil()
 }

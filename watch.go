@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"github.com/ctrlkit/ctrlkit/internal/informers"
+	"github.com/ctrlkit/ctrlkit/internal/nils"
 	"github.com/ctrlkit/ctrlkit/internal/recovery"
 	"github.com/ctrlkit/ctrlkit/internal/schedule"
 	"github.com/ctrlkit/ctrlkit/internal/tolerant"
@@ -56,17 +57,17 @@ func (w Watch) check(scheme *runtime.Scheme) error {
 	switch {
 	case w.trigger == "":
 		return errors.New("is empty: make it with Owns, Watches or Source")
-	case w.trigger == schedule.Source && isNil(w.source):
+	case w.trigger == schedule.Source && nils.Is(w.source):
 		return errors.New("the source is nil: pass one, such as source.Channel")
 	case w.trigger == schedule.Source:
 		return nil
-	case isNil(w.kind):
+	case nils.Is(w.kind):
 		return errors.New("the kind is nil: pass an empty object, such as &corev1.Secret{}")
 	case w.trigger == schedule.Watched && w.toKeys == nil:
 		return errors.New("toKeys is nil: pass a function, or use Owns")
 	}
 	for _, p := range w.only {
-		if isNil(p) {
+		if nils.Is(p) {
 			return errors.New("a predicate is nil: leave it out")
 		}
 	}

@@ -29,7 +29,7 @@ import (
 
 const digestAnnotation = "bench.ctrlkit.dev/digest"
 
-// tunedReconciler is as cheap as plain controller-runtime gets: patches, no pass
+// tunedReconciler is the cheapest that we could write by hand: patches, no pass
 // for its own writes, no needless status write, children written concurrently,
 // and a cache that is filtered and has no managedFields.
 type tunedReconciler struct {

@@ -348,3 +348,16 @@ func TestAValueThatAdmissionRewritesCausesNoWriteLoop(t *testing.T) {
 type roundTripper func(*http.Request) (*http.Response, error)
 
 func (f roundTripper) RoundTrip(req *http.Request) (*http.Response, error) { return f(req) }
+
+func TestACopyOfTheParentWithItsFinalizerIsRefused(t *testing.T) {
+	r := newRig(t)
+	r.start(setOf(kinds(&widget{}), func(w *widget) objects {
+		twin := w.DeepCopy()
+		twin.Name += "-copy"
+		return objects{twin}
+	}))
+	refused := kittest.WaitFor(t, r.Cluster, r.parent("p", ""), func(w *widget) bool { return len(w.Status.Conditions) > 0 })
+	if message := refused.Status.Conditions[0].Message; !strings.Contains(message, "has this controller's finalizer") {
+		t.Errorf("the condition says: %s", message)
+	}
+}

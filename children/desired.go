@@ -65,6 +65,10 @@ func (r *run) prepareOne(ctx context.Context, obj client.Object) (want, error) {
 	if err := r.checkName(ctx, w.key); err != nil {
 		return want{}, fmt.Errorf("%s: %w", w.key, err)
 	}
+	// The controller would take it off, and the set would put it back, without end.
+	if r.pass != nil && w.key.kind == r.parent.kind && r.pass.Holds(body) {
+		return want{}, fmt.Errorf("%s has this controller's finalizer, as a copy of the parent would: build the child from its name, labels and data", w.key)
+	}
 	if r.retain != nil {
 		if gvk == w.kind.gvk {
 			if obj, err = r.decode(w.key, body); err != nil {
@@ -84,7 +88,7 @@ func (r *run) prepareOne(ctx context.Context, obj client.Object) (want, error) {
 
 func (r *run) checkName(ctx context.Context, key childKey) error {
 	if key == r.parent {
-		return errors.New("it is the parent itself")
+		return errors.New("it is the parent itself: give it another name or namespace; an empty namespace means the parent's")
 	}
 	// The client would refuse even to read such a name, and so to learn that it is free.
 	if problems := append(rest.IsValidPathSegmentName(key.name), rest.IsValidPathSegmentName(key.namespace)...); len(problems) > 0 {

@@ -2,7 +2,6 @@ package children
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -199,7 +198,7 @@ func (r *run) checkReach(ctx context.Context, key childKey) error {
 		return nil
 	}
 	if !k.narrowed {
-		return errors.New("its namespace is outside " + strings.Join(r.pass.Namespaces(), ", ") + ": add it to Config.Namespaces")
+		return fmt.Errorf("namespace %q is not in Config.Namespaces (%s): add it", key.namespace, strings.Join(r.pass.Namespaces(), ", "))
 	}
 	if err := r.lookEverywhere(ctx, k); err != nil {
 		return fmt.Errorf("a child outside the parent's namespace needs access in all namespaces: %w", err)

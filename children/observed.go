@@ -71,8 +71,3 @@ func (r *run) decode(key childKey, obj *unstructured.Unstructured) (client.Objec
 	}
 	return child, nil
 }
-
-func isNil(obj client.Object) bool {
-	v := reflect.ValueOf(obj)
-	return !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil()
-}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/ctrlkit/ctrlkit/internal/apply"
 	"github.com/ctrlkit/ctrlkit/internal/link"
+	"github.com/ctrlkit/ctrlkit/internal/nils"
 	"github.com/ctrlkit/ctrlkit/internal/recovery"
 	"github.com/ctrlkit/ctrlkit/internal/version"
 )
@@ -68,7 +69,7 @@ type record struct {
 }
 
 func newRun(set string, parent client.Object, pass link.Pass, c client.Client, reader client.Reader) (*run, error) {
-	if isNil(parent) || parent.GetUID() == "" {
+	if nils.Is(parent) || parent.GetUID() == "" {
 		return nil, errors.New("the Request's Object has no UID: read it from the server, or set one in the literal")
 	}
 	parentKind, err := c.GroupVersionKindFor(parent)

@@ -7,7 +7,7 @@
 //
 // The author owes it a Name that never changes, every kind in Kinds, and a
 // Desired that has no side effects and returns the same children for the same
-// input.
+// input, apart from a value that it generates once and then reads from have.
 //
 // A set stays pending while a child is not ready or, in Delete, not yet gone. It
 // fails when the server refuses a child, when a child has failed, and when a
@@ -26,6 +26,7 @@ import (
 
 	"github.com/ctrlkit/ctrlkit"
 	"github.com/ctrlkit/ctrlkit/internal/link"
+	"github.com/ctrlkit/ctrlkit/internal/nils"
 )
 
 // Set is a [ctrlkit.Reconciler] for a group of children. It holds no state, and
@@ -119,7 +120,7 @@ func (s Set[T]) Delete(ctx context.Context, req *ctrlkit.Request[T]) (ctrlkit.Ac
 
 func (s Set[T]) begin(req *ctrlkit.Request[T]) (*run, error) {
 	if err := s.validate(); err != nil {
-		return nil, reconcile.TerminalError(fmt.Errorf("children.Set %q: %w", s.Name, err))
+		return nil, reconcile.TerminalError(fmt.Errorf("set %q: %w", s.Name, err))
 	}
 	if req.Client == nil {
 		return nil, errors.New("the Request has no Client: set one in the literal")
@@ -143,7 +144,7 @@ func (s Set[T]) validate() error {
 		return errors.New("it has no Kinds: list every kind that Desired returns")
 	}
 	for i, k := range s.Kinds {
-		if isNil(k.Object) {
+		if nils.Is(k.Object) {
 			return fmt.Errorf("its Kinds[%d] has no Object: set an empty one, such as &corev1.Secret{}", i)
 		}
 		if k.Update < InPlace || k.Update > OnDelete {

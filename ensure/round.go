@@ -152,10 +152,10 @@ func (r *round) converge(ctx context.Context, m member, live *unstructured.Unstr
 	}
 	answer, given := autoUpdate(live)
 	switch owner := setOf(live); {
-	case live.GetDeletionTimestamp() != nil:
-		return nil, errors.New("it is being deleted, and can be created again once it has gone")
 	case !m.mandatory && given && !answer:
 		return live, nil
+	case live.GetDeletionTimestamp() != nil:
+		return nil, errors.New("it is being deleted, and can be created again once it has gone")
 	case owner != "" && owner != r.label:
 		return nil, fmt.Errorf("it belongs to set %q: list it in one set only, and to move it remove its label %s", owner, setLabel)
 	case !m.mandatory && !given && !untouched(live):

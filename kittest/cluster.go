@@ -28,7 +28,8 @@ type Options struct {
 	CRDs []*apiextensionsv1.CustomResourceDefinition
 	// Workloads makes Deployments, StatefulSets, DaemonSets and Pods ready, and
 	// Jobs complete, by writing their status. It makes no Pods. A status that
-	// the test then writes stays, until the next change to the spec.
+	// the test then writes stays until the next change to the spec, if it has the
+	// current observedGeneration or, for a Job, a final condition.
 	Workloads bool
 	// Timeout bounds each wait, and each step and Check of a Trial. The default
 	// is one minute, or two hours on a fake clock.

@@ -22,6 +22,10 @@ type Trial struct {
 	// Check is optional, and is called each time that a step has settled. It is
 	// the place to compare the cluster with the fakes of external systems.
 	Check func(ctx context.Context, c client.Client) error
+	// Ignore is optional, and leaves objects out of the comparison with the clean
+	// run: those that rightly depend on history, such as a retained child, which
+	// is never made if its parent comes and goes while the operator is down.
+	Ignore func(client.Object) bool
 }
 
 // Explore runs a trial without faults, and then once for each of these, as
@@ -29,7 +33,7 @@ type Trial struct {
 //
 //   - each write is refused, or its reply is lost;
 //   - the operator crashes in place of each write, or just after it;
-//   - a watch is held back for a minute, or expires and loses its events, from
+//   - a watch is held back for 65 seconds, or expires and loses its events, from
 //     each write and each step on;
 //   - the operator crashes, at each write or while idle, and comes back only
 //     after the user's next step.

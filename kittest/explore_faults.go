@@ -128,7 +128,7 @@ func (f fault) String() string {
 	case watchExpired:
 		what = fmt.Sprintf("the watch of %s loses its events from %s, and expires", f.resource, at)
 	default:
-		return "none"
+		return "none; the trial fails without one"
 	}
 	return fmt.Sprintf("in %s, %s", stepName(f.step), what)
 }

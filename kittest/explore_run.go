@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -203,6 +204,9 @@ func (r *run) settle(step int) ([]unstructured.Unstructured, error) {
 func (r *run) judge(step int, objects []unstructured.Unstructured) (state, error) {
 	if step == 0 {
 		return nil, nil
+	}
+	if r.trial.Ignore != nil {
+		objects = slices.DeleteFunc(objects, func(obj unstructured.Unstructured) bool { return r.trial.Ignore(&obj) })
 	}
 	now := stateOf(objects)
 	var problems []error

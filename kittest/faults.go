@@ -1,6 +1,8 @@
 package kittest
 
 import (
+	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -63,8 +65,14 @@ func (in *Injection) Wait(t testing.TB) {
 
 // HoldWatches makes the operator's cache of a resource, such as "configmaps",
 // fall behind: its watches deliver nothing until release is called. Gets and
-// lists still work. An informer that starts meanwhile may not sync until then.
-func (c *Cluster) HoldWatches(resource string) (release func()) { return c.tap.Hold(resource) }
+// lists still work. An informer that starts meanwhile may not sync until then. It
+// panics if given a kind, which would hold nothing.
+func (c *Cluster) HoldWatches(resource string) (release func()) {
+	if resource != strings.ToLower(resource) {
+		panic(fmt.Sprintf("kittest: HoldWatches(%q): give the resource's lower-case plural, such as \"configmaps\"", resource))
+	}
+	return c.tap.Hold(resource)
+}
 
 // ExpireWatches ends the operator's open watches of a resource with 410 Gone,
 // so that its informers list again, and counts them. Events that HoldWatches

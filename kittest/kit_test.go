@@ -8,12 +8,15 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/ctrlkit/ctrlkit"
+	"github.com/ctrlkit/ctrlkit/children"
 	"github.com/ctrlkit/ctrlkit/dag"
 	"github.com/ctrlkit/ctrlkit/internal/testapi"
 	"github.com/ctrlkit/ctrlkit/kittest"
@@ -159,5 +162,22 @@ func TestTheKitSurvivesWithAGraph(t *testing.T) {
 			return nil
 		}
 		return kittest.Trial{Operator: kit(graph), Steps: []step{createWidget, editWidget, deleteWidget}, Check: allOf(complete, widgetsAreReady)}
+	})
+}
+
+func TestIgnoreLeavesOutWhatDependsOnHistory(t *testing.T) {
+	t.Parallel()
+	kept := children.Set[*testapi.Widget]{
+		Name: "kept", Kinds: []children.Kind{{Object: &corev1.ConfigMap{}}},
+		Desired: func(context.Context, *request, children.Observed) ([]client.Object, ctrlkit.Action, error) {
+			return []client.Object{&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "kept"}}}, ctrlkit.Done(), nil
+		},
+		Retain: func(*testapi.Widget, client.Object) bool { return true },
+	}
+	surviveAll(t, options, func() kittest.Trial {
+		return kittest.Trial{
+			Operator: kit(kept), Steps: []step{createWidget, deleteWidget},
+			Ignore: func(obj client.Object) bool { return obj.GetName() == "kept" },
+		}
 	})
 }

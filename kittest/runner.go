@@ -53,7 +53,6 @@ type Runner struct {
 	kind       client.Object
 	reconciler reconcile.Reconciler
 	cache      cache.Cache
-	stop       func()
 
 	mu      sync.Mutex
 	changed chan struct{} // closed and replaced at each change below
@@ -71,7 +70,7 @@ func (c *Cluster) Run(t testing.TB, ctrl Controller) *Runner {
 	if err != nil {
 		t.Fatalf("kittest: Run: %v", err)
 	}
-	r.stop = c.Start(t, func(ctx context.Context, _ *rest.Config) error { return mgr.Start(ctx) })
+	c.Start(t, func(ctx context.Context, _ *rest.Config) error { return mgr.Start(ctx) })
 	ctx, cancel := context.WithTimeout(context.Background(), c.timeout)
 	defer cancel()
 	if !r.cache.WaitForCacheSync(ctx) {
@@ -120,9 +119,6 @@ func (r *Runner) newManager(ctrl Controller, logger logr.Logger) (manager.Manage
 		return pass.Result, pass.Err
 	}))
 }
-
-// Stop ends the reconciler before the test does.
-func (r *Runner) Stop() { r.stop() }
 
 // Reconcile makes one pass for a key now, also during a Hold, and returns its
 // result, on which nothing is requeued. It first lets the cache catch up with

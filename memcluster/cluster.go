@@ -10,8 +10,8 @@
 // namespaces and establishes CRDs, each before the request that caused the work returns.
 //
 // It has no authorization, no admission and no workload controllers, and it neither defaults
-// nor fully validates the specs of built-in kinds. A request that it cannot answer as a real
-// server would gets status 501 and a message that says so.
+// nor fully validates the specs of built-in kinds. A request that it does not implement
+// gets status 501 and a message that says so.
 package memcluster
 
 import (

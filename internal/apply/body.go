@@ -19,6 +19,8 @@ import (
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
+
+	"github.com/ctrlkit/ctrlkit/internal/nils"
 )
 
 // Body returns what is applied for obj, sharing no memory with it. It has obj's
@@ -27,7 +29,7 @@ import (
 // leaves out nil fields and omitempty fields that are zero structs. A Secret's
 // stringData becomes data. The scheme is needed for typed objects only.
 func Body(obj client.Object, scheme *runtime.Scheme) (*unstructured.Unstructured, error) {
-	if isNil(obj) {
+	if nils.Is(obj) {
 		return nil, errors.New("the object is nil")
 	}
 	kind, err := apiutil.GVKForObject(obj, scheme)
@@ -51,7 +53,7 @@ func Body(obj client.Object, scheme *runtime.Scheme) (*unstructured.Unstructured
 
 // FromConfiguration returns an apply configuration as an object for [Body].
 func FromConfiguration(ac runtime.ApplyConfiguration) (*unstructured.Unstructured, error) {
-	if isNil(ac) {
+	if nils.Is(ac) {
 		return nil, errors.New("the apply configuration is nil")
 	}
 	value, err := throughJSON(ac)
@@ -64,11 +66,6 @@ func FromConfiguration(ac runtime.ApplyConfiguration) (*unstructured.Unstructure
 		return nil, fmt.Errorf("%T has no apiVersion or no kind: make it with its package's constructor", ac)
 	}
 	return obj, nil
-}
-
-func isNil(value any) bool {
-	v := reflect.ValueOf(value)
-	return !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil()
 }
 
 func contentOf(obj client.Object) (map[string]any, error) {

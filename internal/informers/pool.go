@@ -152,10 +152,19 @@ func (p *Pool) sync(ctx context.Context, abandon context.CancelCauseFunc, spec S
 	if err := setup(v.informer); err != nil {
 		return err
 	}
-	if err := p.Check(ctx, mapping.Resource, spec.Namespace, ""); err != nil {
+	err = v.informer.SetWatchErrorHandlerWithContext(func(_ context.Context, reflector *toolscache.Reflector, err error) {
+		if v.informer.HasSynced() && ctx.Err() == nil { // before that, the waiting passes report it
+			toolscache.DefaultWatchErrorHandler(ctx, reflector, err)
+		}
+	})
+	if err != nil {
 		return err
 	}
+	// Side by side, since passes are waiting.
 	p.running.Go(func() { v.informer.RunWithContext(ctx) })
+	if err := p.Check(p.ctx, mapping.Resource, spec.Namespace, ""); err != nil {
+		return err
+	}
 	select {
 	case <-v.informer.HasSyncedChecker().Done():
 		return nil

@@ -37,6 +37,9 @@ type Pass interface {
 
 	// HasFinalizer reports whether the parent holds this controller's finalizer.
 	HasFinalizer() bool
+
+	// Holds reports whether obj has this controller's finalizer.
+	Holds(obj client.Object) bool
 }
 
 // Family says how the objects of an informer relate to their parents.
