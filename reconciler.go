@@ -56,12 +56,12 @@ type Request[T client.Object] struct {
 	// Attempt counts the failures in a row before this pass.
 	Attempt int
 
-	slot
+	slot //nolint:unused // reached through its promoted method
 }
 
 // slot is embedded under an unexported name so that the kit's other packages can
 // reach the running controller and users cannot.
-type slot = link.Slot
+type slot = link.Slot //nolint:unused // see the field
 
 var errNoClient = errors.New("the Request has no Client: set one in the literal")
 

@@ -15,7 +15,7 @@ type Panic struct{ text string }
 
 func (p *Panic) Error() string { return "panic: " + p.text }
 
-// Into, when deferred, stores a panic in *err. The stack goes to the log alone:
+// Into stores a panic in *err, if deferred. The stack goes to the log alone:
 // it is too long for a condition.
 func Into(ctx context.Context, err *error) {
 	if value := recover(); value != nil {
