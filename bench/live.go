@@ -9,7 +9,9 @@ import (
 	"sync"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit/internal/testapi"
 )
@@ -23,7 +25,8 @@ func (c *cluster) steady(ctx context.Context, s scenario, d deployment) ([]time.
 	}
 	watching, cancel := context.WithTimeout(ctx, time.Duration(s.edits/s.rate)*time.Second+patience)
 	defer cancel()
-	events, err := c.client.Watch(watching, &testapi.WidgetList{})
+	// With no version the server waits for its cache to reach etcd's, which an older etcd may never tell it.
+	events, err := c.client.Watch(watching, &testapi.WidgetList{}, &client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: "0"}})
 	if err != nil {
 		return nil, err
 	}
