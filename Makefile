@@ -4,9 +4,10 @@ each = for module in $(MODULES); do (cd $$module && $(1)) || exit 1; done
 .PHONY: test demo lint soak bench jaeger
 
 # Tests mostly wait on a server, so more of them run at once than there are cores.
+# Their heaps are small, and collecting them under -race is slow.
 test:
 	hack/install controlplane postgres
-	$(call each,go test -race -parallel 4 -timeout 30m $(TESTFLAGS) ./...)
+	$(call each,GOGC=400 go test -race -p 3 -parallel 4 -timeout 30m $(TESTFLAGS) ./...)
 
 demo:
 	hack/install controlplane

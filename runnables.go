@@ -146,6 +146,9 @@ func (e *engine[T]) catchUp(ctx context.Context) {
 // startWatches runs on a standby too, so that it is ready to lead and reports
 // what it cannot watch.
 func (e *engine[T]) startWatches(ctx context.Context) error {
+	if e.schedule.Closed() {
+		return nil // a manager starts its runnables even while it stops
+	}
 	timeout := cmp.Or(e.mgr.GetControllerOptions().CacheSyncTimeout, defaultSyncTimeout)
 	startUp, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()

@@ -52,8 +52,9 @@ func workloadKinds() meta.RESTMapper {
 // keepReady saves the status of each object for which ready returns true.
 func keepReady[T client.Object](ctx context.Context, c client.WithWatch, kind client.ObjectList, ready func(T) bool) {
 	follow := func() {
-		// A watch from no version starts with all that exists, so a new one makes up for any error.
-		events, err := c.Watch(ctx, kind)
+		// This starts with all that exists, so a new watch makes up for any error. With no
+		// version at all, a server on an older etcd can time out waiting for its own cache.
+		events, err := c.Watch(ctx, kind, &client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: "0"}})
 		if err != nil {
 			return
 		}
