@@ -37,6 +37,7 @@ func (h *host[T]) newCache(inner cache.NewCacheFunc) cache.NewCacheFunc {
 		if !h.cfg.Selector.Empty() {
 			confine(&opts, h.kind.new(), h.kind.GroupVersionKind, h.cfg.Selector)
 		}
+		opts.NewInformer = informers.Draining(opts.NewInformer)
 		if !carriesKind(h.kind.new()) {
 			h.undecodable.Install(&opts)
 		}

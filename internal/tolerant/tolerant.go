@@ -48,7 +48,8 @@ type Filter struct {
 	broken []map[client.ObjectKey]Broken
 }
 
-// Install makes a cache built from opts use the filter.
+// Install makes a cache built from opts use the filter. opts must have an
+// HTTPClient and a NewInformer.
 func (f *Filter) Install(opts *cache.Options) {
 	httpClient := *opts.HTTPClient
 	if httpClient.Transport == nil {
@@ -58,9 +59,6 @@ func (f *Filter) Install(opts *cache.Options) {
 	opts.HTTPClient = &httpClient
 
 	newInformer := opts.NewInformer
-	if newInformer == nil {
-		newInformer = toolscache.NewSharedIndexInformer
-	}
 	opts.NewInformer = func(source toolscache.ListerWatcher, example runtime.Object, resync time.Duration, indexers toolscache.Indexers) toolscache.SharedIndexInformer {
 		if reflect.TypeOf(example) == f.Type {
 			source = f.mark(toolscache.ToListerWatcherWithContext(source))
