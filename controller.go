@@ -81,8 +81,12 @@ func Start[T client.Object](ctx context.Context, cluster *rest.Config, r Reconci
 
 	ctx, cancel := context.WithTimeout(ctx, h.syncTimeout())
 	defer cancel()
+	started := e.ready
+	if h.lock == nil {
+		started = e.leading // or an edit that follows Start could race the comparison, and cost a read
+	}
 	select {
-	case <-e.ready:
+	case <-started:
 		return c, nil
 	case <-c.done:
 		return nil, c.err

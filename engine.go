@@ -56,11 +56,13 @@ type engine[T client.Object] struct {
 	ready             chan struct{}
 	namespaced        bool
 	statusSubresource atomic.Bool
+	// leading is closed once the workers are about to start.
+	leading chan struct{}
 }
 
 // newEngine takes a checked config.
 func newEngine[T client.Object](r Reconciler[T], cfg Config[T], k kind[T]) *engine[T] {
-	e := &engine[T]{cfg: cfg.withDefaults(k.Kind), reconciler: r, kind: k, ready: make(chan struct{})}
+	e := &engine[T]{cfg: cfg.withDefaults(k.Kind), reconciler: r, kind: k, ready: make(chan struct{}), leading: make(chan struct{})}
 	e.ownFinalizers = slices.Clone(cfg.FormerFinalizers)
 	if cfg.Finalizer != "" {
 		e.ownFinalizers = slices.Insert(e.ownFinalizers, 0, cfg.Finalizer)

@@ -93,6 +93,7 @@ func (e *engine[T]) work(ctx context.Context, workers controller.Controller) err
 	case <-e.ready:
 	}
 	e.catchUp(ctx)
+	close(e.leading)
 	returned := make(chan struct{})
 	defer close(returned)
 	defer context.AfterFunc(ctx, func() {
