@@ -38,7 +38,7 @@ func TestEachChildCostsOneRequestAndOwnWritesCauseNoPass(t *testing.T) {
 		requests := r.since(true)
 		change()
 		r.drain(barrier)
-		r.expect(slices.DeleteFunc(requests(), func(line string) bool { return strings.Contains(line, "barrier") }), want...)
+		r.expectExactly(slices.DeleteFunc(requests(), func(line string) bool { return strings.Contains(line, "barrier") }), want...)
 		passes++
 		if got := slices.DeleteFunc(r.history(), func(p pass) bool { return p.parent.Name != "p" }); len(got) != passes {
 			t.Fatalf("%d passes, want %d", len(got), passes)
@@ -100,7 +100,7 @@ func TestARestartCostsNoRequest(t *testing.T) {
 	stop = r.start(s)
 	r.nudge(p)
 	stop()
-	r.expect(requests())
+	r.expectExactly(requests())
 }
 
 func TestClaimTemplatesSettleAndRealDriftIsStillRepaired(t *testing.T) {

@@ -287,7 +287,21 @@ func (r *rig) since(parents bool) func() []string {
 	}
 }
 
+// expect allows further reads, since a pass that comes before the cache has caught
+// up reads the child. The tests of cost wait for the cache, and use expectExactly.
 func (r *rig) expect(got []string, want ...string) {
+	r.t.Helper()
+	owed := slices.Clone(want)
+	r.expectExactly(slices.DeleteFunc(got, func(line string) bool {
+		if i := slices.Index(owed, line); i >= 0 {
+			owed = slices.Delete(owed, i, i+1)
+			return false
+		}
+		return strings.HasPrefix(line, "get ")
+	}), want...)
+}
+
+func (r *rig) expectExactly(got []string, want ...string) {
 	r.t.Helper()
 	if !slices.Equal(got, want) {
 		r.t.Fatalf("got %q, want %q", got, want)
