@@ -41,7 +41,7 @@ func startCluster(ctx context.Context) (*cluster, error) {
 	}
 	user := plane.Config()
 	user.UserAgent = "user" // or the baselines, being this same program, would share its field manager
-	c, err := client.NewWithWatch(user, client.Options{Scheme: testapi.Scheme()})
+	c, err := client.NewWithWatch(user, client.Options{Scheme: scheme})
 	if err != nil {
 		return nil, errors.Join(err, plane.Stop())
 	}

@@ -27,7 +27,7 @@ func (o *operator) runKit(ctx context.Context) error {
 		r.children = children.Set[*testapi.Widget]{Name: "parts", Kinds: []children.Kind{{Object: &corev1.ConfigMap{}}}, Desired: r.desired}
 	}
 	cfg := ctrlkit.Config[*testapi.Widget]{
-		Scheme: testapi.Scheme(), Finalizer: finalizer, Condition: "Ready", Workers: workers,
+		Scheme: scheme, Finalizer: finalizer, Condition: "Ready", Workers: workers,
 		Setup: func(_ context.Context, mgr manager.Manager) error {
 			o.cache <- mgr.GetCache()
 			return nil

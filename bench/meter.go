@@ -124,7 +124,8 @@ func (m metered) RoundTrip(req *http.Request) (*http.Response, error) {
 			t.LastWrite = t.LastActive
 		}
 	})
-	time.Sleep(m.latency / 2)
-	defer time.Sleep(m.latency / 2)
+	// All of it on the way out. Were the reply held back, a write's watch event
+	// would always overtake it, which no network does.
+	time.Sleep(m.latency)
 	return m.next.RoundTrip(req)
 }

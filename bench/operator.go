@@ -31,7 +31,11 @@ const (
 	valueKey   = "value"
 )
 
-var settingsKey = client.ObjectKey{Namespace: namespace, Name: "settings"}
+var (
+	settingsKey = client.ObjectKey{Namespace: namespace, Name: "settings"}
+	// scheme is made as the program loads, as in a kubebuilder project.
+	scheme = testapi.Scheme()
+)
 
 // style is a way to write the operator.
 type style string
@@ -81,7 +85,7 @@ func (o *operator) run(ctx context.Context) error {
 }
 
 func (o *operator) newManager(opts manager.Options) (manager.Manager, error) {
-	opts.Scheme = testapi.Scheme()
+	opts.Scheme = scheme
 	opts.Metrics = metricsserver.Options{BindAddress: "0"}
 	opts.Controller = config.Controller{MaxConcurrentReconciles: workers}
 	mgr, err := manager.New(o.cluster, opts)
