@@ -91,9 +91,10 @@ type entry struct {
 	doubted bool
 
 	causes  map[string]waiting
-	seen    map[string]string // nil until the first pass
+	seen    seen
 	timer   alarm
 	attempt int
+	begun   bool // whether it has had a pass
 	running bool
 	retired bool
 	memory  *sync.Map
@@ -107,11 +108,14 @@ func (e *entry) next() alarm {
 	}
 	var first alarm
 	for subject, cause := range e.causes {
-		if version.Covers(e.seen[subject], cause.version) {
+		if e.hasSeen(subject, cause.version) {
 			delete(e.causes, subject)
 			continue
 		}
 		first = first.earlier(cause.alarm)
+	}
+	if len(e.causes) == 0 {
+		e.causes = nil // an empty map outweighs the rest of an idle entry
 	}
 	return first.earlier(e.timer)
 }
@@ -171,7 +175,7 @@ func (s *Schedule) Observe(obj client.Object, initial bool) {
 	case version.Covers(e.cached.GetResourceVersion(), current):
 		// Versions went backwards, as after a restore of etcd. What was remembered
 		// would hide every change until they had caught up.
-		clear(e.seen)
+		e.seen = seen{}
 		e.written, e.floor, e.doubted, e.retired = nil, "", true, false
 		cause.Subject = ""
 	}
@@ -233,17 +237,17 @@ func (s *Schedule) wake(e *entry, cause Cause) {
 	if e == nil || e.retired {
 		return
 	}
-	if e.seen == nil {
+	if !e.begun {
 		cause.Subject = "" // nothing can lapse yet, and a standby must not pile up causes
 	}
-	if !e.running && version.Covers(e.seen[cause.Subject], cause.Version) {
+	if !e.running && e.hasSeen(cause.Subject, cause.Version) {
 		return
 	}
 	fresh := waiting{
 		alarm:   alarm{cause.Trigger, time.Now().Add(max(cause.After, s.debounce)), cause.Priority},
 		version: cause.Version,
 	}
-	if old, ok := e.causes[cause.Subject]; ok && !version.Covers(e.seen[cause.Subject], old.version) {
+	if old, ok := e.causes[cause.Subject]; ok && !e.hasSeen(cause.Subject, old.version) {
 		fresh.alarm = old.earlier(fresh.alarm)
 		if version.Covers(old.version, fresh.version) {
 			fresh.version = old.version

@@ -60,7 +60,7 @@ func (s *Schedule) begin(key client.ObjectKey) bool {
 		entry:    e,
 		priority: due.priority,
 	}
-	e.running, e.causes, e.timer, e.seen = true, nil, alarm{}, map[string]string{}
+	e.begun, e.running, e.causes, e.timer, e.seen = true, true, nil, alarm{}, seen{}
 	e.floor, e.doubted, e.unsaved = "", false, status.Unsaved{}
 	return true
 }
@@ -106,8 +106,8 @@ func (t *Turn) locked(edit func(*entry)) {
 // Saw records that this pass has dealt with subject up to a version.
 func (t *Turn) Saw(subject, resourceVersion string) {
 	t.locked(func(e *entry) {
-		if subject != "" && !version.Covers(e.seen[subject], resourceVersion) {
-			e.seen[subject] = resourceVersion
+		if subject != "" && !e.hasSeen(subject, resourceVersion) {
+			e.see(subject, resourceVersion)
 		}
 	})
 }
@@ -116,8 +116,8 @@ func (t *Turn) Saw(subject, resourceVersion string) {
 // reading counts, since whoever made it has not seen the later ones.
 func (t *Turn) Read(subject, resourceVersion string) {
 	t.locked(func(e *entry) {
-		if old, ok := e.seen[subject]; !ok || resourceVersion == "" || version.Covers(old, resourceVersion) {
-			e.seen[subject] = resourceVersion
+		if old, ok := e.lastSeen(subject); !ok || resourceVersion == "" || version.Covers(old, resourceVersion) {
+			e.see(subject, resourceVersion)
 		}
 	})
 }
