@@ -105,7 +105,7 @@ func (c *checkedCache) checkKind(ctx context.Context, kind schema.GroupVersionKi
 	if _, ok := c.allowed.Load(kind); ok {
 		return nil
 	}
-	mapping, err := c.access.Mapping(kind)
+	mapping, err := informers.Mapping(c.access.Mapper, kind)
 	if err != nil {
 		return err
 	}

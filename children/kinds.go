@@ -71,14 +71,10 @@ func (r *run) resolve(listed []Kind) ([]*kind, error) {
 
 // look fills k.views from wherever the set may have children of that kind.
 func (r *run) look(ctx context.Context, k *kind) error {
-	// A kind with no mapping fails below, with the fix. A fake client has none at all.
-	mapping, err := r.client.RESTMapper().RESTMapping(k.gvk.GroupKind(), k.gvk.Version)
-	if err != nil && !meta.IsNoMatchError(err) {
-		return fmt.Errorf("discover kind %s: %w", k.gvk.Kind, err)
-	}
-	if err != nil && r.pass != nil {
-		resource, _ := meta.UnsafeGuessKindToResource(k.gvk)
-		return fmt.Errorf("cannot list %s: %w: install its CustomResourceDefinition", resource.GroupResource(), err)
+	mapping, err := informers.Mapping(r.client.RESTMapper(), k.gvk)
+	// A Request literal may have a fake client, which maps no kind at all.
+	if err != nil && (r.pass != nil || !meta.IsNoMatchError(err)) {
+		return err
 	}
 	k.namespaced = err != nil || mapping.Scope.Name() == meta.RESTScopeNameNamespace
 	switch {

@@ -20,8 +20,8 @@ type Access struct {
 }
 
 // Mapping resolves a kind, with an error that names the fix.
-func (a Access) Mapping(kind schema.GroupVersionKind) (*meta.RESTMapping, error) {
-	mapping, err := a.Mapper.RESTMapping(kind.GroupKind(), kind.Version)
+func Mapping(mapper meta.RESTMapper, kind schema.GroupVersionKind) (*meta.RESTMapping, error) {
+	mapping, err := mapper.RESTMapping(kind.GroupKind(), kind.Version)
 	if meta.IsNoMatchError(err) {
 		resource, _ := meta.UnsafeGuessKindToResource(kind)
 		return nil, fmt.Errorf("cannot list %s: %w: install its CustomResourceDefinition", resource.GroupResource(), err)

@@ -129,7 +129,7 @@ func (p *Pool) start(spec Spec, v *view, setup func(toolscache.SharedIndexInform
 }
 
 func (p *Pool) sync(ctx context.Context, abandon context.CancelCauseFunc, spec Spec, v *view, setup func(toolscache.SharedIndexInformer) error) error {
-	mapping, err := p.Mapping(spec.Kind)
+	mapping, err := Mapping(p.Mapper, spec.Kind)
 	if err != nil {
 		return err
 	}
@@ -174,12 +174,19 @@ func (p *Pool) sync(ctx context.Context, abandon context.CancelCauseFunc, spec S
 }
 
 // listWatch returns the source of spec, which tells report how each request went.
-func (p *Pool) listWatch(spec Spec, resource schema.GroupVersionResource, report func(verb string, err error)) (*toolscache.ListWatch, runtime.Object) {
+func (p *Pool) listWatch(spec Spec, resource schema.GroupVersionResource, report func(verb string, err error)) (toolscache.ListerWatcher, runtime.Object) {
 	if spec.MetadataOnly {
+		// This may be a whole kind. Streamed, each object is trimmed as it arrives.
 		return listWatchOf(p.Metadata.Resource(resource).Namespace(spec.Namespace), spec.Labels, report), &metav1.PartialObjectMetadata{}
 	}
-	return listWatchOf(p.dynamic.Resource(resource).Namespace(spec.Namespace), spec.Labels, report), &unstructured.Unstructured{}
+	return unstreamed{listWatchOf(p.dynamic.Resource(resource).Namespace(spec.Namespace), spec.Labels, report)}, &unstructured.Unstructured{}
 }
+
+// unstreamed starts with a list. A streaming list is no quicker, and where the
+// server has none, asking for it costs the waiting passes a round trip.
+type unstreamed struct{ *toolscache.ListWatch }
+
+func (unstreamed) IsWatchListSemanticsUnSupported() bool { return true }
 
 type collection[List runtime.Object] interface {
 	List(context.Context, metav1.ListOptions) (List, error)

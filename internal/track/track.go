@@ -63,7 +63,7 @@ func (t *Tracker) Get(ctx context.Context, parent types.UID, ref Ref, into clien
 	if ref.Key.Name == "" {
 		return ref, fmt.Errorf("the key of the %s has no name", ref.Kind.Kind)
 	}
-	mapping, err := t.Pool.Mapping(ref.Kind)
+	mapping, err := informers.Mapping(t.Pool.Mapper, ref.Kind)
 	if err != nil {
 		return ref, err
 	}
