@@ -1,6 +1,7 @@
 package children
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -59,8 +60,8 @@ func (r *run) ready(w want, live *unstructured.Unstructured) (ready bool, why st
 		return ready, "", err
 	case w.key.kind == jobKind:
 		// To kstatus a Job that has started is current.
-		if failure := condition(status, "Failed"); failure["status"] == "True" {
-			return false, "", fmt.Errorf("its condition Failed is True, with reason %q", failure["reason"])
+		if err := failure(status, "Failed"); err != nil {
+			return false, "", err
 		}
 		return condition(status, "Complete")["status"] == "True", "waiting for it to complete", nil
 	case behind(condition(status, "Ready"), live):
@@ -71,9 +72,18 @@ func (r *run) ready(w want, live *unstructured.Unstructured) (ready bool, why st
 	case err != nil:
 		return false, "", errors.New("its status has an unusual shape, so set Kind.Ready: " + redact.Quotes(err.Error()))
 	case result.Status == kstatus.FailedStatus:
-		return false, "", errors.New(result.Message)
+		return false, "", cmp.Or(failure(status, "Stalled"), errors.New(result.Message))
 	}
 	return result.Status == kstatus.CurrentStatus, result.Message, nil
+}
+
+// failure is an error if that condition is true. It leaves out the message, which
+// may quote anything, and would reach spans, logs and events.
+func failure(status map[string]any, conditionType string) error {
+	if c := condition(status, conditionType); c["status"] == "True" {
+		return fmt.Errorf("its condition %s is True, with reason %q", conditionType, c["reason"])
+	}
+	return nil
 }
 
 // behind reports whether a status or a condition describes an earlier generation.

@@ -85,6 +85,25 @@ func TestReadyDecidesTheOutcome(t *testing.T) {
 	}
 }
 
+func TestAStalledChildIsReportedWithoutItsMessage(t *testing.T) {
+	r := newRig(t)
+	req, child := &request{Object: r.parent("p", ""), Client: r.Client()}, &widget{ObjectMeta: metav1.ObjectMeta{Name: "child"}}
+	s := set{Name: "s", Kinds: []children.Kind{{Object: &widget{}}}, Desired: func(context.Context, *request, children.Observed) ([]client.Object, ctrlkit.Action, error) {
+		return []client.Object{child}, ctrlkit.Done(), nil
+	}}
+	if _, err := s.CreateOrUpdate(t.Context(), req); err != nil {
+		t.Fatal(err)
+	}
+	stall := `{"status":{"conditions":[{"type":"Stalled","status":"True","reason":"LoginRefused","message":"hunter2","lastTransitionTime":"2026-01-01T00:00:00Z"}]}}`
+	live := &widget{ObjectMeta: metav1.ObjectMeta{Namespace: req.Object.Namespace, Name: child.Name}}
+	if err := r.Client().Status().Patch(t.Context(), live, client.RawPatch("application/merge-patch+json", []byte(stall))); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := s.CreateOrUpdate(t.Context(), req); err == nil || !containsAll(err.Error(), "child has failed", "LoginRefused") || strings.Contains(err.Error(), "hunter2") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestAChildThatFailedForGoodCostsNoOtherItsRetry(t *testing.T) {
 	r := newRig(t)
 	s, terminal := listed(), reconcile.TerminalError(nil)
