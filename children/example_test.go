@@ -3,6 +3,7 @@ package children_test
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
@@ -23,8 +24,7 @@ func Example() {
 			if old := children.Of[*corev1.Secret](have); len(old) > 0 {
 				secret.Data = old[0].Data
 			} else {
-				fmt.Println("generating a password")
-				secret.StringData = map[string]string{"password": rand.Text()}
+				secret.Data = map[string][]byte{"password": []byte(rand.Text())}
 			}
 			return []client.Object{secret}, ctrlkit.Done(), nil
 		},
@@ -36,17 +36,21 @@ func Example() {
 		Object: &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "cart", UID: "1"}},
 		Client: fake.NewFakeClient(),
 	}
+	key, secret := client.ObjectKey{Namespace: "shop", Name: "cart-password"}, &corev1.Secret{}
 	for range 2 {
+		before := string(secret.Data["password"])
 		action, err := credentials.CreateOrUpdate(ctx, req)
-		fmt.Println("done:", action == ctrlkit.Done(), err)
+		if err := errors.Join(err, req.Client.Get(ctx, key, secret)); err != nil {
+			panic(err)
+		}
+		fmt.Println("done:", action == ctrlkit.Done(), "new password:", string(secret.Data["password"]) != before)
 	}
 	if _, err := credentials.Delete(ctx, req); err != nil {
 		panic(err)
 	}
-	fmt.Println(req.Client.Get(ctx, client.ObjectKey{Namespace: "shop", Name: "cart-password"}, &corev1.Secret{}))
+	fmt.Println(req.Client.Get(ctx, key, secret))
 	// Output:
-	// generating a password
-	// done: true <nil>
-	// done: true <nil>
+	// done: true new password: true
+	// done: true new password: false
 	// secrets "cart-password" not found
 }
