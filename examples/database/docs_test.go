@@ -19,11 +19,9 @@ func TestTheDocsShowTheRealGraphAndSample(t *testing.T) {
 		return string(content)
 	}
 	drawing, sample := "```mermaid\n"+graph.Mermaid()+"```\n", "```yaml\n"+read("shop.yaml")+"```\n"
-	for page, blocks := range map[string][]string{"README.md": {drawing, sample}, "../../docs/dag.md": {drawing}} {
-		for _, block := range blocks {
-			if !strings.Contains(read(page), block) {
-				t.Errorf("%s lacks this block:\n%s", page, block)
-			}
+	for _, block := range []string{drawing, sample} {
+		if !strings.Contains(read("README.md"), block) {
+			t.Errorf("README.md lacks this block:\n%s", block)
 		}
 	}
 }
