@@ -2,6 +2,7 @@ package ensure
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -107,6 +108,9 @@ func (r *round) remove(ctx context.Context, live *unstructured.Unstructured) err
 			return nil
 		}
 		err := r.writer.Delete(ctx, live)
+		if errors.Is(err, errGone) {
+			return nil
+		}
 		if !apply.Raced(err) || lost == attempts {
 			return r.note(Deleted, live, err)
 		}
@@ -115,4 +119,18 @@ func (r *round) remove(ctx context.Context, live *unstructured.Unstructured) err
 		}
 	}
 	return nil
+}
+
+var errGone = errors.New("the object is gone")
+
+// strictDeletes lets a delete that found nothing be told from one that worked, which
+// are the same to an apply.Writer.
+type strictDeletes struct{ client.Writer }
+
+func (s strictDeletes) Delete(ctx context.Context, obj client.Object, opts ...client.DeleteOption) error {
+	err := s.Writer.Delete(ctx, obj, opts...)
+	if apierrors.IsNotFound(err) {
+		return errGone
+	}
+	return err
 }

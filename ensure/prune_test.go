@@ -10,6 +10,7 @@ import (
 
 	"github.com/ctrlkit/ctrlkit/ensure"
 	"github.com/ctrlkit/ctrlkit/internal/testenv"
+	"github.com/ctrlkit/ctrlkit/kittest"
 )
 
 func TestOnlyTheSetsOwnObjectsArePruned(t *testing.T) {
@@ -36,6 +37,13 @@ func TestOnlyTheSetsOwnObjectsArePruned(t *testing.T) {
 	if r.exists(marked) || !r.exists(r.configMap("other", "")) {
 		t.Error("the changes reported are not those made")
 	}
+}
+
+func TestAnObjectThatAnotherDeletedFirstIsNoChange(t *testing.T) {
+	r := newRig(t)
+	r.ensure(ensure.Set{Mandatory: objects(r.configMap("a", "1"), r.configMap("b", "1"))}, "created ConfigMap a", "created ConfigMap b")
+	r.Inject(kittest.Fault{Before: func() { _ = r.Client().Delete(t.Context(), r.configMap("a", "")) }})
+	r.ensure(ensure.Set{Kinds: objects(&corev1.ConfigMap{})}, "deleted ConfigMap b")
 }
 
 func TestTwoSetsDoNotFightOverAnObject(t *testing.T) {
