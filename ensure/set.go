@@ -47,8 +47,11 @@ type Op string
 
 // The values of Op.
 const (
+	// Created means that the object was missing.
 	Created Op = "created"
+	// Updated means that the object, or the set's marks on it, were overwritten.
 	Updated Op = "updated"
+	// Deleted means that the object was pruned. Its finalizers may still hold it.
 	Deleted Op = "deleted"
 	// Yielded means that the object was found to be an administrator's, and its
 	// annotation set to "false".
@@ -57,9 +60,12 @@ const (
 
 // Change is one thing that Ensure did.
 type Change struct {
-	Op   Op
+	// Op is what was done.
+	Op Op
+	// Kind is the object's kind, in the version that the set names.
 	Kind schema.GroupVersionKind
-	Key  client.ObjectKey
+	// Key is the object's name, and its namespace if its kind has one.
+	Key client.ObjectKey
 }
 
 // String gives c in a few words, such as "created ConfigMap default/settings".
