@@ -8,7 +8,6 @@ import (
 	"maps"
 	"regexp"
 	goruntime "runtime"
-	"runtime/debug"
 	"slices"
 	"strings"
 
@@ -16,9 +15,10 @@ import (
 	"go.opentelemetry.io/otel/attribute"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
-	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/ctrlkit/ctrlkit"
+	"github.com/ctrlkit/ctrlkit/internal/link"
+	"github.com/ctrlkit/ctrlkit/internal/recovery"
 	"github.com/ctrlkit/ctrlkit/internal/redact"
 	"github.com/ctrlkit/ctrlkit/internal/telemetry"
 )
@@ -31,7 +31,8 @@ func (s Set[T]) observe(ctx context.Context, req *ctrlkit.Request[T], stored tre
 		ctx, span := telemetry.Start(ctx, "observe "+name, attribute.String("observer.name", name))
 		result, err := s.call(ctx, req, name, runtime.DeepCopyJSON(stored))
 		if err != nil {
-			err = &observerError{cause: err, text: fmt.Sprintf("observer %q: %s", name, withoutValues(err, stored, result))}
+			// Never terminal, as a source can recover.
+			err = link.Retried(&observerError{cause: err, text: fmt.Sprintf("observer %q: %s", name, withoutValues(err, stored, result))})
 			failures = append(failures, err)
 			// It may hand back previous, which must not clash with the others' news.
 			result = news(stored, result)
@@ -43,17 +44,8 @@ func (s Set[T]) observe(ctx context.Context, req *ctrlkit.Request[T], stored tre
 }
 
 func (s Set[T]) call(ctx context.Context, req *ctrlkit.Request[T], name string, previous tree) (result tree, err error) {
-	defer func() {
-		value := recover()
-		if value == nil {
-			return
-		}
-		// Not recovery.Into, which would log the value.
-		if err = fmt.Errorf("panic with a value of type %T", value); isRuntimeError(value) {
-			err = fmt.Errorf("panic: %v", value)
-		}
-		logr.FromContextOrDiscard(ctx).Error(err, "Recovered from a panic", "observer", name, "stack", string(debug.Stack()))
-	}()
+	defer recovery.Into(logr.NewContext(ctx, logr.FromContextOrDiscard(ctx).WithValues("observer", name)), &err)
+	defer hidePanicValue()
 	returned, err := s.Observers[name](ctx, req, previous)
 	result, jsonErr := toTree(returned)
 	if jsonErr != nil {
@@ -62,23 +54,26 @@ func (s Set[T]) call(ctx context.Context, req *ctrlkit.Request[T], name string, 
 	return result, err
 }
 
-func isRuntimeError(value any) bool {
-	_, ok := value.(goruntime.Error)
-	return ok
+// hidePanicValue, if deferred, lets a panic go on with its value's type in place of
+// the value. A runtime error has no configuration in it.
+func hidePanicValue() {
+	switch value := recover().(type) {
+	case nil:
+	case goruntime.Error:
+		panic(value)
+	default:
+		panic(fmt.Sprintf("a value of type %T", value))
+	}
 }
 
-// observerError has a text that is fit to publish. It is never terminal, as a
-// source can recover; with an Unwrap method it could not hide that.
+// observerError has a text that is fit to publish.
 type observerError struct {
 	cause error
 	text  string
 }
 
-func (e *observerError) Error() string      { return e.text }
-func (e *observerError) As(target any) bool { return errors.As(e.cause, target) }
-func (e *observerError) Is(target error) bool {
-	return !errors.Is(target, reconcile.TerminalError(nil)) && errors.Is(e.cause, target)
-}
+func (e *observerError) Error() string { return e.text }
+func (e *observerError) Unwrap() error { return e.cause }
 
 // Shorter strings are too often words of the message itself.
 const shortestSecret = 6
