@@ -100,12 +100,15 @@ func isTree(value any) bool {
 	return ok
 }
 
-// overlay returns under with the values of over.
+// overlay returns under with the values of over, except those that would replace a
+// map and so remove its keys.
 func overlay(under, over tree) tree {
 	result := maps.Clone(under)
 	for key, value := range over {
-		if result[key] = value; isTree(value) && isTree(under[key]) {
-			result[key] = overlay(under[key].(tree), value.(tree))
+		if old, _ := under[key].(tree); len(old) == 0 {
+			result[key] = value
+		} else if isTree(value) {
+			result[key] = overlay(old, value.(tree))
 		}
 	}
 	return result
