@@ -33,18 +33,27 @@ func parseField(text string, obj client.Object) (field, error) {
 // read returns a copy of the stored configuration, which is empty if it is absent
 // or does not decode.
 func (f field) read(obj client.Object) tree {
+	config, _ := f.decode(obj)
+	return config
+}
+
+// decode is read, and also reports a value that is there and is no JSON object.
+func (f field) decode(obj client.Object) (config tree, garbled bool) {
 	holder, rest, err := f.locate(obj, false)
 	if err != nil {
-		return tree{}
+		return tree{}, false
 	}
-	config, err := toTree(holder.get())
+	config, err = toTree(holder.get())
+	garbled = err != nil
 	for _, key := range rest {
-		config, _ = config[key].(tree)
+		value := config[key]
+		config, _ = value.(tree)
+		garbled = value != nil && config == nil
 	}
-	if err != nil || config == nil {
-		return tree{}
+	if config == nil {
+		config = tree{}
 	}
-	return config
+	return config, garbled
 }
 
 // write puts a copy of config in obj, less what obj's type cannot hold.

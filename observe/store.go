@@ -39,7 +39,8 @@ func store[T client.Object](ctx context.Context, req *ctrlkit.Request[T], f fiel
 	if paths := dropped(config, want); len(paths) > 0 {
 		return fmt.Errorf("%T would drop %s from %s: add that to the type, or make the field a runtime.RawExtension", trial, enumerate(paths), f)
 	}
-	if reflect.DeepEqual(want, stored) {
+	// A garbled value reads as empty here, but not to later steps.
+	if _, garbled := f.decode(req.Object); !garbled && reflect.DeepEqual(want, stored) {
 		return nil
 	}
 	last := memoryOf(req, f)
