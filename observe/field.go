@@ -80,11 +80,14 @@ func (f field) write(obj client.Object, config tree) error {
 	return nil
 }
 
-// blank returns what an empty configuration reads back as: a struct has zero values.
-func (f field) blank(obj client.Object) tree {
+// isBlank reports whether config is empty, or only the zero values of obj's struct.
+func (f field) isBlank(obj client.Object, config tree) bool {
+	if len(config) == 0 {
+		return true
+	}
 	obj = obj.DeepCopyObject().(client.Object)
 	_ = f.write(obj, tree{}) // parseField has tried it
-	return f.read(obj)
+	return reflect.DeepEqual(config, f.read(obj))
 }
 
 // parentOf returns the object that holds the last key of path, making it if need be.

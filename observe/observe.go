@@ -15,7 +15,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"reflect"
 	"slices"
 	"time"
 
@@ -65,7 +64,7 @@ func (s Set[T]) CreateOrUpdate(ctx context.Context, req *ctrlkit.Request[T]) (ct
 	}
 	stored := f.read(req.Object)
 	h := healthOf(req.Object)
-	usable := !h.incomplete() && len(stored) > 0 && !reflect.DeepEqual(stored, f.blank(req.Object))
+	usable := !h.incomplete() && !f.isBlank(req.Object, stored)
 
 	parts, failure := s.observe(ctx, req, stored)
 	config, clash := merge(parts)
@@ -89,6 +88,9 @@ func (s Set[T]) CreateOrUpdate(ctx context.Context, req *ctrlkit.Request[T]) (ct
 	case errors.Is(err, errRaced):
 		return ctrlkit.Pending("the object changed while its configuration was observed", raceRetry), nil
 	case err != nil:
+		if !usable && !f.isBlank(req.Object, f.read(req.Object)) {
+			h.reason = reasonIncomplete // the server kept a part of the first configuration
+		}
 		err = errors.Join(err, failure)
 		return ctrlkit.Done(), errors.Join(err, h.degrade(req.Object, reasonNotStored, err))
 	case failure == nil:
