@@ -31,8 +31,11 @@ import (
 // key that it stops returning, or returns as nil, is removed. previous is a private
 // copy of the whole stored configuration, and never nil.
 //
-// The text of an error is reported, without what it has in double quotes. Put no
-// value in it by other means.
+// The text of an error is reported without what it has in double quotes or
+// backquotes, and without any string value of six or more bytes from the stored
+// configuration or the result. The API server's own NotFound or Forbidden text stays
+// whole. Of a panic only the type is reported, unless it is a runtime error. Put no
+// value in an error by other means.
 type Func[T client.Object] func(ctx context.Context, req *ctrlkit.Request[T], previous map[string]any) (map[string]any, error)
 
 // Set is a [ctrlkit.Reconciler] that keeps Field equal to what its observers
