@@ -203,6 +203,41 @@ func TestAFieldThatTheCRDDropsIsAnErrorUntilTheCRDIsCorrected(t *testing.T) {
 	}
 }
 
+func TestWhatTheCRDKeptOfAFirstConfigurationIsNotGoneOnWith(t *testing.T) {
+	inBothFields(t, func(r *rig, t *testing.T, field string) {
+		g, stop := r.startGadget(field, `{"type":"object","properties":{"x":{"type":"integer"}}}`, `{"x":1,"y":2}`)
+		kittest.WaitFor(t, r.Cluster, g, func(g object) bool { return strings.Contains(degraded(asWidget(g)), "the server drops y") })
+		r.source("s", `{"x":`)
+		got := kittest.WaitFor(t, r.Cluster, g, func(g object) bool { return strings.Contains(degraded(asWidget(g)), "unexpected end") })
+		if stop(); !strings.HasPrefix(degraded(asWidget(got)), "True/Incomplete") || len(r.seen) > 0 {
+			t.Errorf("the condition is %s, and the next step saw %q", degraded(asWidget(got)), r.seen)
+		}
+	})
+}
+
+func TestAStoredValueThatIsNoObjectIsEmptiedOnce(t *testing.T) {
+	inBothFields(t, func(r *rig, t *testing.T, field string) {
+		example := r.gadget(field, `{"x-kubernetes-preserve-unknown-fields":true}`)
+		g := example.DeepCopy()
+		g.Object["metadata"], g.Object["spec"] = config{"namespace": r.ns, "name": "g"}, config{"value": "absent", "observedConfig": []any{"old"}}
+		if field == inStatus {
+			unstructured.RemoveNestedField(g.Object, "spec", "observedConfig")
+		}
+		must(t, r.Client().Create(t.Context(), g))
+		if field == inStatus {
+			must(t, r.Client().Status().Patch(t.Context(), g, client.RawPatch(types.MergePatchType, []byte(`{"status":{"observedConfig":["old"]}}`))))
+		}
+		stop := start(r, example, fromSource[object](field))
+		got := kittest.WaitFor(t, r.Cluster, g, func(g object) bool { return degraded(asWidget(g)) == healthy })
+		if stop(); configOf(asWidget(got)) != `{}` || !slices.Equal(slices.Compact(r.seen), []string{"g {}"}) {
+			t.Errorf("stored %s, and the next step saw %q", configOf(asWidget(got)), r.seen)
+		}
+		if writes, want := r.Writes(), map[string]int{inStatus: 1, inSpec: 2}[field]; len(writes) != want {
+			t.Errorf("wrote %v, want %d", writes, want)
+		}
+	})
+}
+
 func TestADefaultInTheSchemaCausesNoFurtherWrite(t *testing.T) {
 	inBothFields(t, func(r *rig, t *testing.T, field string) {
 		g, stop := r.startGadget(field, `{"type":"object","properties":{"x":{"type":"integer"},"d":{"type":"integer","default":7}}}`, `{"x":1}`)

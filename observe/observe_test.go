@@ -14,12 +14,15 @@ import (
 	"testing/synctest"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/ctrlkit/ctrlkit"
+	"github.com/ctrlkit/ctrlkit/internal/telemetry"
 	"github.com/ctrlkit/ctrlkit/observe"
 )
 
@@ -47,10 +50,12 @@ func TestOnePass(t *testing.T) {
 			stored: `{"n": 1, "big": 9007199254740993}`, a: returns(`{"n":1.0}`, nil), b: returns(`{"big":9007199254740993}`, nil),
 			want: `{"big":9007199254740993,"n":1}`, condition: healthy,
 		},
-		"nothing":        {a: returns(`null`, nil), condition: healthy},
-		"emptied":        {stored: `{"x":1}`, a: returns(`{}`, nil), want: `{}`, condition: healthy, events: changed + "removed x"},
-		"stored no JSON": {stored: `{"x`, a: returns(`{"x":1}`, nil), want: `{"x":1}`, condition: healthy, events: changed + "added x"},
-		"stored a list":  {stored: `[1]`, a: returns(`{"x":1}`, nil), want: `{"x":1}`, condition: healthy, events: changed + "added x"},
+		"nothing":                      {a: returns(`null`, nil), condition: healthy},
+		"emptied":                      {stored: `{"x":1}`, a: returns(`{}`, nil), want: `{}`, condition: healthy, events: changed + "removed x"},
+		"stored no JSON":               {stored: `{"x`, a: returns(`{"x":1}`, nil), want: `{"x":1}`, condition: healthy, events: changed + "added x"},
+		"stored a list":                {stored: `[1]`, a: returns(`{"x":1}`, nil), want: `{"x":1}`, condition: healthy, events: changed + "added x"},
+		"no JSON gives way to nothing": {stored: `{"x`, a: returns(`null`, nil), want: `{}`, condition: healthy},
+		"a list gives way to nothing":  {stored: `[1]`, a: returns(`null`, nil), want: `{}`, condition: healthy},
 		"clash": {
 			stored: `{"x":0}`, a: returns(`{"m":{"x":1},"other":1}`, nil), b: returns(`{"m":{"x":{"y":1}}}`, nil),
 			want: `{"x":0}`, condition: `True/ObserversDisagree: observers "a" and "b" disagree on m.x`, fails: true,
@@ -59,6 +64,11 @@ func TestOnePass(t *testing.T) {
 			stored: `{"m":{"a":0,"b":0,"gone":0}}`, a: returns(`{"m":{"a":1}}`, errBoom), b: returns(`{"m":{"b":1}}`, nil),
 			want: `{"m":{"a":1,"b":1,"gone":0}}`, condition: "True/ObserverFailed: " + failed, action: ctrlkit.RequeueAfter(time.Second),
 			events: changed + "changed m.a, m.b\n" + warned,
+		},
+		"failure keeps a map from a scalar": {
+			stored: `{"empty":{},"m":{"full":{"a":0}},"scalar":0}`, a: returns(`{}`, errBoom), b: returns(`{"empty":1,"m":{"full":1},"scalar":{"b":1}}`, nil),
+			want: `{"empty":1,"m":{"full":{"a":0}},"scalar":{"b":1}}`, condition: "True/ObserverFailed: " + failed, action: ctrlkit.RequeueAfter(time.Second),
+			events: changed + "changed empty, scalar\n" + warned,
 		},
 		"previous handed back": {
 			stored: `{"a":0,"b":0}`, a: previous, b: returns(`{"b":1}`, nil),
@@ -132,6 +142,20 @@ func TestAResultThatIsNoJSONIsThatObserversError(t *testing.T) {
 	}
 }
 
+func TestAnObserversPanicIsTracedAsOne(t *testing.T) {
+	for want, observer := range (observers{
+		"a value of type string": func(context.Context, *request, config) (config, error) { panic("hunter2") },
+		"index out of range": func(_ context.Context, req *request, _ config) (config, error) {
+			return config{"f": req.Object.Finalizers[0]}, nil
+		},
+	}) {
+		_, err := pass(t, literal(""), observers{"a": observer})
+		if wantError(t, err, want); telemetry.TypeOf(err) != "panic" {
+			t.Errorf("%v has the error.type %s", err, telemetry.TypeOf(err))
+		}
+	}
+}
+
 func TestAStoredValueWithQuotesInItIsKeptOutOfAnError(t *testing.T) {
 	req := literal(`{"dsn":"password=hunter2 host=\"db\""}`)
 	_, err := pass(t, req, observers{"a": func(_ context.Context, _ *request, previous config) (config, error) {
@@ -140,6 +164,17 @@ func TestAStoredValueWithQuotesInItIsKeptOutOfAnError(t *testing.T) {
 	must(t, err)
 	if said := eventsOf(req) + degraded(req.Object); strings.Contains(said, "hunter2") || !strings.Contains(said, "cannot reach") {
 		t.Errorf("published %s", said)
+	}
+}
+
+func TestAnErrorIsRedactedAsDocumented(t *testing.T) {
+	missing := apierrors.NewNotFound(schema.GroupResource{Resource: "secrets"}, "login")
+	failure := fmt.Errorf("\"a\" `b` stored returned short: %w", missing)
+	req := literal(`{"old":"stored","few":"short"}`)
+	_, err := pass(t, req, observers{"a": returns(`{"new":"returned"}`, failure)})
+	must(t, err)
+	if got, want := degraded(req.Object), "True/ObserverFailed: observer \"a\": \"…\" `…` … … short: "+missing.Error(); got != want {
+		t.Errorf("got  %s\nwant %s", got, want)
 	}
 }
 
@@ -199,10 +234,12 @@ func TestAStructHoldsWhatFitsItAndRefusesTheRest(t *testing.T) {
 }
 
 func TestAFieldInsideARawExtensionLeavesItsNeighbours(t *testing.T) {
-	req := literal(`{"mine":{"old":1},"theirs":1}`)
-	_, err := observe.Set[*widget]{Field: inStatus + ".mine", Observers: observers{"a": returns(`{"x":1}`, nil)}}.CreateOrUpdate(t.Context(), req)
-	if got := configOf(req.Object); err != nil || got != `{"mine":{"x":1},"theirs":1}` {
-		t.Errorf("got %s, %v", got, err)
+	for stored, result := range map[string]string{`{"old":1}`: `{"x":1}`, `"no object"`: `{}`} {
+		req := literal(`{"mine":` + stored + `,"theirs":1}`)
+		_, err := observe.Set[*widget]{Field: inStatus + ".mine", Observers: observers{"a": returns(result, nil)}}.CreateOrUpdate(t.Context(), req)
+		if got := configOf(req.Object); err != nil || got != `{"mine":`+result+`,"theirs":1}` {
+			t.Errorf("got %s, %v", got, err)
+		}
 	}
 }
 
