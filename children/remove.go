@@ -6,6 +6,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit"
 )
@@ -64,7 +65,7 @@ func (r *run) retains(key childKey) bool {
 }
 
 func (r *run) delete(ctx context.Context, key childKey, live *unstructured.Unstructured) outcome {
-	if err := r.writer.Delete(ctx, live); err != nil {
+	if err := r.writer.Delete(ctx, live); client.IgnoreNotFound(err) != nil {
 		return r.refused(ctx, "delete", key, err)
 	}
 	r.log(ctx, "Deleted a child", key)

@@ -2,7 +2,6 @@ package ensure
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -108,7 +107,7 @@ func (r *round) remove(ctx context.Context, live *unstructured.Unstructured) err
 			return nil
 		}
 		err := r.writer.Delete(ctx, live)
-		if errors.Is(err, errGone) {
+		if apierrors.IsNotFound(err) {
 			return nil
 		}
 		if !apply.Raced(err) || lost == attempts {
@@ -119,18 +118,4 @@ func (r *round) remove(ctx context.Context, live *unstructured.Unstructured) err
 		}
 	}
 	return nil
-}
-
-var errGone = errors.New("the object is gone")
-
-// strictDeletes lets a delete that found nothing be told from one that worked, which
-// are the same to an apply.Writer.
-type strictDeletes struct{ client.Writer }
-
-func (s strictDeletes) Delete(ctx context.Context, obj client.Object, opts ...client.DeleteOption) error {
-	err := s.Writer.Delete(ctx, obj, opts...)
-	if apierrors.IsNotFound(err) {
-		return errGone
-	}
-	return err
 }

@@ -115,13 +115,13 @@ func (w Writer) CheckCreate(ctx context.Context, body *unstructured.Unstructured
 }
 
 // Delete deletes exactly that version of live, and in the background what it
-// owns. An object that is gone is no error. If it has changed or been replaced,
+// owns. If it is gone, the error is a NotFound. If it has changed or been replaced,
 // [Raced] holds for the error.
 func (w Writer) Delete(ctx context.Context, live *unstructured.Unstructured) error {
 	uid, version := live.GetUID(), live.GetResourceVersion()
-	return client.IgnoreNotFound(w.Client.Delete(ctx, Named(live.GroupVersionKind(), client.ObjectKeyFromObject(live)),
+	return w.Client.Delete(ctx, Named(live.GroupVersionKind(), client.ObjectKeyFromObject(live)),
 		client.Preconditions{UID: &uid, ResourceVersion: &version},
-		client.PropagationPolicy(metav1.DeletePropagationBackground)))
+		client.PropagationPolicy(metav1.DeletePropagationBackground))
 }
 
 // Raced reports whether a write was refused because the object was not as the
