@@ -27,6 +27,7 @@ var (
 		"save status":      "",
 		"step <name>":      "error.type reconcile.outcome reconcile.path step.name",
 		"observe <name>":   "observer.name",
+		"ensure <name>":    "ensure.set",
 		"<verb> <Kind>":    "http.response.status_code request.kind request.name request.namespace request.subresource request.verb",
 		"start controller": "controller.name",
 		"stop controller":  "controller.name",
@@ -75,6 +76,8 @@ func pattern(span sdktrace.ReadOnlySpan) string {
 		return "step <name>"
 	case "observe " + values["observer.name"]:
 		return "observe <name>"
+	case "ensure " + values["ensure.set"]:
+		return "ensure <name>"
 	case strings.TrimSuffix(values["request.verb"]+" "+values["request.kind"]+"/"+values["request.subresource"], "/"):
 		return "<verb> <Kind>"
 	}
@@ -99,7 +102,12 @@ func wantNames(t *testing.T, page string, got map[string]sets.Set[string], want 
 func TestSpanAttributeAndMetricNamesStay(t *testing.T) {
 	c, namespace := testenv.New(t)
 	recorder := tracetest.NewSpanRecorder()
-	stop := populate(t, c, namespace, sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(recorder)))
+	traces := sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(recorder))
+	stop := populate(t, c, namespace, traces)
+	// Ensure has a span below its caller's, which never ends here and so is not recorded.
+	caller, _ := traces.Tracer("caller").Start(t.Context(), "caller")
+	_, err := defaults(namespace).Ensure(caller, c.Client())
+	must(t, err)
 	w := &widget{ObjectMeta: named(namespace, "ready")}
 	must(t, c.Client().Delete(t.Context(), w))
 	kittest.WaitGone(t, c, w)
