@@ -22,8 +22,8 @@ const defaultPage = "docs/performance.md"
 
 func scenarios() []scenario {
 	return []scenario{
-		{name: "plain", styles: allStyles, rounds: 4, objects: 300},
-		{name: "children", styles: allStyles, rounds: 3, objects: 60, children: 3, unrelated: 1000, latency: 50 * time.Millisecond, idle: time.Second},
+		{name: "plain", styles: allStyles, rounds: 9, objects: 300},
+		{name: "children", styles: allStyles, rounds: 6, objects: 60, children: 3, unrelated: 1000, latency: 50 * time.Millisecond, idle: time.Second},
 		{name: "track", styles: allStyles, rounds: 3, objects: 60, track: true, unrelated: 1000, idle: time.Second},
 		{name: "steady", styles: allStyles, rounds: 3, objects: 100, edits: 500, rate: 100},
 		{name: "shards", styles: []style{kit}, rounds: 1, objects: 400, shards: 4},
@@ -43,7 +43,7 @@ func main() {
 	log.SetLogger(logr.Discard())
 	var o options
 	flag.StringVar(&o.cases, "cases", "", "run only these, of "+strings.Join(namesOf(scenarios()), ","))
-	flag.IntVar(&o.rounds, "rounds", 0, "runs of each operator in each case (default: 1 to 4, by case)")
+	flag.IntVar(&o.rounds, "rounds", 0, "runs of each operator in each case (default: 1 to 9, by case)")
 	flag.IntVar(&o.shrink, "shrink", 1, "divide the numbers of objects by this, for a quick look")
 	flag.StringVar(&o.page, "page", "", "the page to rewrite, with its chart (default: "+defaultPage+", unless another flag is given)")
 	flag.StringVar(&o.profiles, "profiles", "", "a folder for the operators' CPU and heap profiles")
