@@ -269,6 +269,8 @@ func TestTearDownIfCleansUpAndReleasesALiveObject(t *testing.T) {
 	r := newRig(t)
 	cfg := usual()
 	cfg.TearDownIf = func(w *widget) bool { return w.Labels["managed"] != "yes" }
+	var cached client.Reader
+	cfg.Setup = func(_ context.Context, mgr manager.Manager) error { cached = mgr.GetCache(); return nil }
 	optIn := func(w *widget, value string) { r.patch(w, `{"metadata":{"labels":{"managed":%q}}}`, value) }
 	first := start(r, funcs{}, cfg)
 	up, down := r.widget("up"), r.widget("down")
@@ -290,6 +292,7 @@ func TestTearDownIfCleansUpAndReleasesALiveObject(t *testing.T) {
 	r.wantCalls("down", "create", "delete")
 	r.wantCalls("never")
 	r.wantWrites("never", 0)
+	r.must(cached.Get(t.Context(), client.ObjectKey{Namespace: r.namespace, Name: "never"}, &widget{}))
 }
 
 func TestFormerFinalizersAreCleanedUpWhetherRenamedOrRetired(t *testing.T) {
