@@ -28,6 +28,7 @@ import (
 	"github.com/ctrlkit/ctrlkit"
 	"github.com/ctrlkit/ctrlkit/internal/testapi"
 	"github.com/ctrlkit/ctrlkit/internal/testenv"
+	"github.com/ctrlkit/ctrlkit/internal/wire"
 	"github.com/ctrlkit/ctrlkit/kittest"
 )
 
@@ -337,7 +338,7 @@ func TestStartReturnsWhenCancelledOnACacheThatCannotSync(t *testing.T) {
 	}()
 	r.eventually("the informer has started", func() bool {
 		return slices.ContainsFunc(r.Requests(), func(q kittest.Request) bool {
-			return q.Resource == "secrets" && q.URL.Query().Get("sendInitialEvents") == "true"
+			return q.Resource == "secrets" && wire.Behind(q).Query().Get("sendInitialEvents") == "true"
 		})
 	})
 	cancel()

@@ -30,6 +30,7 @@ import (
 	"github.com/ctrlkit/ctrlkit"
 	"github.com/ctrlkit/ctrlkit/internal/testapi"
 	"github.com/ctrlkit/ctrlkit/internal/testenv"
+	"github.com/ctrlkit/ctrlkit/internal/wire"
 	"github.com/ctrlkit/ctrlkit/kittest"
 )
 
@@ -197,7 +198,9 @@ func TestANewCauseOfFailureGetsAnEventOfItsOwn(t *testing.T) {
 	})}, config{})
 	r.widget("a")
 	r.eventually("the second cause is an event", func() bool {
-		return slices.ContainsFunc(r.Requests(), func(q kittest.Request) bool { return q.Resource == "events" && strings.Contains(q.Body, "cause 1") })
+		return slices.ContainsFunc(r.Requests(), func(q kittest.Request) bool {
+			return q.Resource == "events" && strings.Contains(wire.Behind(q).Body, "cause 1")
+		})
 	})
 }
 

@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit"
+	"github.com/ctrlkit/ctrlkit/internal/wire"
 )
 
 // tree prints the names below a span, as in "a(b c(d))".
@@ -88,7 +89,7 @@ func TestEachPassIsOneTrace(t *testing.T) {
 		}
 	}
 	for _, write := range r.Writes() {
-		if strings.Contains(write.Body, "traceparent") {
+		if strings.Contains(wire.Behind(write).Body, "traceparent") {
 			t.Errorf("the annotation was written: %v", write)
 		}
 	}

@@ -22,6 +22,7 @@ import (
 	"github.com/ctrlkit/ctrlkit"
 	"github.com/ctrlkit/ctrlkit/internal/testapi"
 	"github.com/ctrlkit/ctrlkit/internal/testenv"
+	"github.com/ctrlkit/ctrlkit/internal/wire"
 	"github.com/ctrlkit/ctrlkit/kittest"
 )
 
@@ -189,7 +190,7 @@ func TestAnObjectThatDoesNotDecodeHoldsUpNoOther(t *testing.T) {
 	for name, open := range map[string]func(*testing.T) *rig{
 		"listed": func(t *testing.T) *rig {
 			r := newRig(t)
-			r.Inject(kittest.Fault{Match: func(q kittest.Request) bool { return q.URL.Query().Has("sendInitialEvents") }, Refuse: 422, Times: -1})
+			r.Inject(kittest.Fault{Match: func(q kittest.Request) bool { return wire.Behind(q).Query().Has("sendInitialEvents") }, Refuse: 422, Times: -1})
 			return r
 		},
 		// The real server streams a list only with a recent etcd.

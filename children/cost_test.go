@@ -16,6 +16,7 @@ import (
 
 	"github.com/ctrlkit/ctrlkit"
 	"github.com/ctrlkit/ctrlkit/children"
+	"github.com/ctrlkit/ctrlkit/internal/wire"
 	"github.com/ctrlkit/ctrlkit/kittest"
 )
 
@@ -144,7 +145,7 @@ func TestOnlyMarkedChildrenAreWatchedAndClientSeesTheRest(t *testing.T) {
 
 	var selectors []string
 	for _, req := range r.Requests() {
-		if selector := req.URL.Query().Get("labelSelector"); req.Resource == "configmaps" && !req.IsWrite() && !strings.Contains(selector, "probe") {
+		if selector := wire.Behind(req).Query().Get("labelSelector"); req.Resource == "configmaps" && !req.IsWrite() && !strings.Contains(selector, "probe") {
 			selectors = append(selectors, selector)
 		}
 	}

@@ -41,7 +41,7 @@ func (c *Cluster) Inject(f Fault) *Injection {
 		f.Match = Request.IsWrite
 	}
 	return &Injection{cluster: c, injection: c.tap.Inject(wire.Fault{
-		Match: func(r wire.Request) bool { return f.Match(Request(r)) },
+		Match: func(r wire.Request) bool { return f.Match(newRequest(r)) },
 		Times: f.Times, Refuse: f.Refuse, LoseReply: f.LoseReply, Before: f.Before, After: f.After,
 	})}
 }

@@ -1,7 +1,6 @@
 package kittest
 
 import (
-	"net/url"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -19,24 +18,40 @@ type Request struct {
 	Name        string          // also set for a create, unless the server generates it
 	PatchType   types.PatchType // of a patch; server-side apply is types.ApplyYAMLPatchType
 	DryRun      bool            // whether the server was asked to store nothing
-	URL         url.URL         // with the query: selectors, field manager and so on
-	Body        string          // as sent: JSON, or protobuf for some built-in kinds
 	Code        int             // the HTTP status; 0 while in flight, or if none came
-	Fault       string          // what was done to it, such as "refused"; empty if nothing
+
+	recorded wire.Request
+}
+
+func init() { wire.Behind = func(r any) wire.Request { return r.(Request).onWire() } }
+
+func newRequest(r wire.Request) Request {
+	return Request{
+		Verb: r.Verb, Group: r.Group, Resource: r.Resource, Subresource: r.Subresource, Namespace: r.Namespace, Name: r.Name,
+		PatchType: r.PatchType, DryRun: r.DryRun, Code: r.Code, recorded: r,
+	}
+}
+
+// onWire goes by the exported fields, so that a literal works too.
+func (r Request) onWire() wire.Request {
+	w := r.recorded
+	w.Verb, w.Group, w.Resource, w.Subresource, w.Namespace, w.Name = r.Verb, r.Group, r.Resource, r.Subresource, r.Namespace, r.Name
+	w.PatchType, w.DryRun, w.Code = r.PatchType, r.DryRun, r.Code
+	return w
 }
 
 // IsWrite reports whether r creates, changes or deletes something other than an
 // Event, a Lease or an access review. Dry runs and failed attempts count.
-func (r Request) IsWrite() bool { return wire.Request(r).IsWrite() }
+func (r Request) IsWrite() bool { return r.onWire().IsWrite() }
 
-// String gives r in one line, such as "patch widgets/status default/a: 200".
-func (r Request) String() string { return wire.Request(r).String() }
+// String gives r in one line for a log, such as "patch widgets/status default/a: 200". The wording may change.
+func (r Request) String() string { return r.onWire().String() }
 
 // Requests returns the operator's requests so far, in the order in which it sent them.
 func (c *Cluster) Requests() []Request {
 	var requests []Request
 	for _, r := range c.tap.Requests(0) {
-		requests = append(requests, Request(r))
+		requests = append(requests, newRequest(r))
 	}
 	return requests
 }

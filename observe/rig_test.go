@@ -24,6 +24,7 @@ import (
 	"github.com/ctrlkit/ctrlkit/dag"
 	"github.com/ctrlkit/ctrlkit/internal/testapi"
 	"github.com/ctrlkit/ctrlkit/internal/testenv"
+	"github.com/ctrlkit/ctrlkit/internal/wire"
 	"github.com/ctrlkit/ctrlkit/kittest"
 	"github.com/ctrlkit/ctrlkit/observe"
 )
@@ -148,7 +149,7 @@ func (r *rig) events() string {
 	var all []string
 	for _, request := range r.Requests() {
 		if request.Resource == "events" && request.Code/100 == 2 {
-			all = append(all, request.Body)
+			all = append(all, wire.Behind(request).Body)
 		}
 	}
 	return strings.Join(all, "\n")

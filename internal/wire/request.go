@@ -18,7 +18,7 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/request"
 )
 
-// Request is one call to the API. kittest.Request has the same fields, and documents them.
+// Request is one call to the API. kittest.Request documents the fields that it shares.
 type Request struct {
 	Verb        string
 	Group       string
@@ -28,11 +28,18 @@ type Request struct {
 	Name        string
 	PatchType   types.PatchType
 	DryRun      bool
-	URL         url.URL
-	Body        string
 	Code        int
-	Fault       string
+
+	URL   url.URL
+	Body  string // as sent: JSON, or protobuf for some built-in kinds
+	Fault string // what was done to it, such as "refused"
 }
+
+// Behind returns the whole record of a kittest.Request. That package sets it.
+var Behind func(request any) Request
+
+// Query returns the parameters, such as selectors.
+func (r Request) Query() url.Values { return r.URL.Query() }
 
 // Mutates reports whether the verb is one that changes objects.
 func (r Request) Mutates() bool {
