@@ -36,8 +36,9 @@ type Options struct {
 	Timeout time.Duration
 }
 
-// Cluster is a Kubernetes API for one test, and ends with it. Its methods are
-// safe for concurrent use.
+// Cluster is a Kubernetes API for one test, and ends with it. If the test fails,
+// it logs the operator's last writes and the objects, without the values of
+// Secrets. Its methods are safe for concurrent use.
 type Cluster struct {
 	direct    *rest.Config
 	client    client.WithWatch
@@ -159,7 +160,7 @@ func (c *Cluster) endWith(t testing.TB) {
 	t.Cleanup(func() {
 		defer c.close()
 		if t.Failed() {
-			t.Logf("kittest: the cluster at the end of the test\n%s", c.Dump())
+			t.Logf("kittest: the cluster at the end of the test\n%s", c.dump())
 		}
 	})
 }

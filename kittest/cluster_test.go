@@ -159,7 +159,7 @@ func TestADumpOfASharedServerHasThisTestsObjectsOnly(t *testing.T) {
 		must(t, c.Client().Create(t.Context(), widget(ns, "a")))
 		must(t, c.Client().Create(t.Context(), &testapi.ClusterWidget{ObjectMeta: metav1.ObjectMeta{Name: ns}}))
 	}
-	dump := ours.Dump()
+	dump := kittest.Dump(ours)
 	wantText(t, dump, "namespace: "+ns, "name: "+ns)
 	if strings.Contains(dump, otherNS) {
 		t.Errorf("another test's objects are in:\n%s", dump)

@@ -20,5 +20,8 @@ func Verdicts(t *testing.T, opts Options, newTrial func() Trial) ([]Verdict, err
 	return verdicts, err
 }
 
+// Dump is what a failed test logs.
+func Dump(c *Cluster) string { return c.dump() }
+
 // SetPatience shortens Explore's wait for a frozen run.
 func SetPatience(d time.Duration) { patience = d }

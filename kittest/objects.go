@@ -33,10 +33,9 @@ func (c *Cluster) objects(ctx context.Context) ([]unstructured.Unstructured, err
 	return objects, nil
 }
 
-// Dump returns the operator's last writes and, as YAML, up to 50 objects of the
-// kinds that it or the test has written. The values in Secrets are hidden. A
-// test that fails logs this by itself.
-func (c *Cluster) Dump() string {
+// dump returns the operator's last writes and, as YAML, up to 50 objects of the
+// kinds that it or the test has written. The values in Secrets are hidden.
+func (c *Cluster) dump() string {
 	const most = 50
 	ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
 	defer cancel()

@@ -35,9 +35,9 @@ type Controller struct {
 
 // Pass is one finished call of a reconciler.
 type Pass struct {
-	Start, End time.Time
-	Result     reconcile.Result
-	Err        error // also for a panic
+	Start  time.Time        // when the reconciler was called
+	Result reconcile.Result // what it returned
+	Err    error            // also for a panic
 
 	key    client.ObjectKey
 	number int
@@ -175,7 +175,6 @@ func (r *Runner) pass(ctx context.Context, key client.ObjectKey, allowed func() 
 		pass.Result, err = r.reconciler.Reconcile(ctx, reconcile.Request{NamespacedName: key})
 		return err
 	})
-	pass.End = time.Now()
 	r.update(func() { r.busy, r.history = false, append(r.history, pass) })
 	return pass, nil
 }
