@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/ctrlkit/ctrlkit/internal/wire"
 )
@@ -55,11 +54,12 @@ func (in *Injection) Remove() { in.injection.Remove() }
 // Wait returns once the fault has struck a request and that request has ended.
 func (in *Injection) Wait(t testing.TB) {
 	t.Helper()
+	ctx, end := in.cluster.beginWait()
+	defer end()
 	select {
 	case <-in.injection.Done():
-	case <-time.After(in.cluster.timeout):
-		t.Fatalf("kittest: the fault struck no request within %v; the operator's last requests:\n%s",
-			in.cluster.timeout, lastLines(in.cluster.Requests(), 20))
+	case <-ctx.Done():
+		t.Fatalf("kittest: %v", in.cluster.gaveUp(ctx, "the fault to strike; the operator's last requests:\n%s", lastLines(in.cluster.Requests(), 20)))
 	}
 }
 

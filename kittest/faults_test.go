@@ -148,6 +148,6 @@ func TestAnExpiredWatchLosesItsHeldEvents(t *testing.T) {
 
 func TestWaitingForAFaultThatNeverFiresFails(t *testing.T) {
 	inMemory(t, func(t *testing.T, c *kittest.Cluster) {
-		wantFailure(t, c.Inject(kittest.Fault{LoseReply: true}).Wait, "struck no request")
+		wantFailure(t, c.Inject(kittest.Fault{LoseReply: true}).Wait, "waited 2h0m0s for the fault to strike")
 	})
 }

@@ -71,14 +71,14 @@ func (c *Cluster) Run(t testing.TB, ctrl Controller) *Runner {
 		t.Fatalf("kittest: Run: %v", err)
 	}
 	c.Start(t, func(ctx context.Context, _ *rest.Config) error { return mgr.Start(ctx) })
-	ctx, cancel := context.WithTimeout(context.Background(), c.timeout)
-	defer cancel()
+	ctx, end := c.beginWait()
+	defer end()
 	if !r.cache.WaitForCacheSync(ctx) {
-		t.Fatalf("kittest: Run: the cache did not start within %v", c.timeout)
+		t.Fatalf("kittest: Run: %v", c.gaveUp(ctx, "the cache to start"))
 	}
 	for _, kind := range append([]client.Object{ctrl.For}, ctrl.Owns...) {
 		if _, err := r.cache.GetInformer(ctx, kind); err != nil {
-			t.Fatalf("kittest: Run: watching %T: %v", kind, err)
+			t.Fatalf("kittest: Run: watching %T: %v", kind, errors.Join(err, context.Cause(ctx)))
 		}
 	}
 	return r
@@ -125,14 +125,17 @@ func (r *Runner) newManager(ctrl Controller, logger logr.Logger) (manager.Manage
 // that object, unless HoldWatches keeps it behind.
 func (r *Runner) Reconcile(t testing.TB, key client.ObjectKey) (reconcile.Result, error) {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), r.cluster.timeout)
-	defer cancel()
-	if err := r.catchUp(ctx, key); err != nil {
+	ctx, end := r.cluster.beginWait()
+	defer end()
+	switch err := r.catchUp(ctx, key); {
+	case ctx.Err() != nil:
+		t.Fatalf("kittest: %v", r.cluster.gaveUp(ctx, "the cache to have %s", key))
+	case err != nil:
 		t.Fatalf("kittest: waiting for the cache to have %s: %v", key, err)
 	}
 	pass, err := r.pass(ctx, key, func() bool { return true })
-	if err != nil {
-		t.Fatalf("kittest: another pass is still running after %v", r.cluster.timeout)
+	if err != nil || ctx.Err() != nil {
+		t.Fatalf("kittest: %v", r.cluster.gaveUp(ctx, "the running pass to end"))
 	}
 	return pass.Result, pass.Err
 }
@@ -184,10 +187,10 @@ func (r *Runner) pass(ctx context.Context, key client.ObjectKey, allowed func() 
 func (r *Runner) Hold(t testing.TB) (release func()) {
 	t.Helper()
 	r.update(func() { r.holds++ })
-	ctx, cancel := context.WithTimeout(context.Background(), r.cluster.timeout)
-	defer cancel()
+	ctx, end := r.cluster.beginWait()
+	defer end()
 	if r.when(ctx, func() bool { return !r.busy }) != nil {
-		t.Fatalf("kittest: a pass is still running after %v", r.cluster.timeout)
+		t.Fatalf("kittest: %v", r.cluster.gaveUp(ctx, "the running pass to end"))
 	}
 	return sync.OnceFunc(func() { r.update(func() { r.holds-- }) })
 }
@@ -209,8 +212,8 @@ func (r *Runner) Now() Moment {
 // WaitPass returns the first pass for a key that started after the moment, once it has finished.
 func (r *Runner) WaitPass(t testing.TB, key client.ObjectKey, after Moment) Pass {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), r.cluster.timeout)
-	defer cancel()
+	ctx, end := r.cluster.beginWait()
+	defer end()
 	var pass Pass
 	err := r.when(ctx, func() bool {
 		i := slices.IndexFunc(r.history, func(p Pass) bool { return p.key == key && p.number > after.started })
@@ -220,7 +223,7 @@ func (r *Runner) WaitPass(t testing.TB, key client.ObjectKey, after Moment) Pass
 		return i >= 0
 	})
 	if err != nil {
-		t.Fatalf("kittest: waited %v for a pass for %s; the earlier ones:\n%s", r.cluster.timeout, key, lastLines(r.Passes(key), 10))
+		t.Fatalf("kittest: %v", r.cluster.gaveUp(ctx, "a pass for %s; the earlier ones:\n%s", key, lastLines(r.Passes(key), 10)))
 	}
 	return pass
 }

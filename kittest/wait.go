@@ -63,15 +63,8 @@ func (c *Cluster) await(obj client.Object, goal string, done func(*unstructured.
 	if err != nil {
 		return err
 	}
-	// Not the test's context, which has ended by the time that a cleanup waits.
-	ctx, cancel := context.WithTimeout(context.Background(), c.timeout)
-	defer cancel()
-	ctx, looping := context.WithCancelCause(ctx)
-	defer looping(nil)
-	if bubble() != "" {
-		// A loop stops the fake clock, so the timeout would never come. The slack is for tests with many objects.
-		defer c.guardAgainstLoops(10, looping).Remove()
-	}
+	ctx, end := c.beginWait()
+	defer end()
 	var (
 		last     *unstructured.Unstructured
 		finished bool
@@ -95,11 +88,33 @@ func (c *Cluster) await(obj client.Object, goal string, done func(*unstructured.
 	if last != nil {
 		state = "its last state:\n" + toYAML(last)
 	}
-	wanted := fmt.Sprintf("%s %s %s; %s", gvk.Kind, strings.TrimPrefix(key.String(), "/"), goal, state)
+	return errors.Join(c.gaveUp(ctx, "%s %s %s; %s", gvk.Kind, strings.TrimPrefix(key.String(), "/"), goal, state), problem)
+}
+
+// beginWait returns the context for one wait. It ends at the timeout, or at a
+// loop, which stops a fake clock so that the timeout would never come.
+func (c *Cluster) beginWait() (ctx context.Context, end func()) {
+	// Not the test's context, which has ended by the time that a cleanup waits.
+	ctx, cancel := context.WithTimeout(context.Background(), c.timeout)
+	if bubble() == "" {
+		return ctx, cancel
+	}
+	const slack = 10 // for tests with many objects
+	ctx, looping := context.WithCancelCause(ctx)
+	guard := c.guardAgainstLoops(slack, looping)
+	return ctx, func() {
+		guard.Remove()
+		cancel()
+	}
+}
+
+// gaveUp says why the context of a wait has ended, and what the wait was for.
+func (c *Cluster) gaveUp(ctx context.Context, format string, args ...any) error {
+	wanted := fmt.Sprintf(format, args...)
 	if cause := context.Cause(ctx); !errors.Is(cause, context.DeadlineExceeded) {
 		return fmt.Errorf("%w\ngave up waiting for %s", cause, wanted)
 	}
-	return errors.Join(fmt.Errorf("waited %v for %s", c.timeout, wanted), problem)
+	return fmt.Errorf("waited %v for %s", c.timeout, wanted)
 }
 
 // identify rejects at once what could otherwise only time out, or be gone from the start.

@@ -26,6 +26,7 @@ type Fault struct {
 
 // Injection is a fault that was added to a tap.
 type Injection struct {
+	tap   *Tap
 	fault Fault
 	done  chan struct{}
 	once  sync.Once
@@ -40,7 +41,7 @@ func (t *Tap) Inject(f Fault) *Injection {
 	if f.Times == 0 {
 		f.Times = 1
 	}
-	in := &Injection{fault: f, done: make(chan struct{})}
+	in := &Injection{tap: t, fault: f, done: make(chan struct{})}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.faults = append(t.faults, in)
@@ -60,8 +61,11 @@ func (in *Injection) Done() <-chan struct{} { return in.done }
 // Remove spares all later requests.
 func (in *Injection) Remove() {
 	in.mu.Lock()
-	defer in.mu.Unlock()
-	in.removed = true
+	in.removed = true // for a request that has already taken the list
+	in.mu.Unlock()
+	in.tap.mu.Lock()
+	defer in.tap.mu.Unlock()
+	in.tap.faults = slices.DeleteFunc(in.tap.faults, func(other *Injection) bool { return other == in })
 }
 
 func (in *Injection) strikes(r Request) bool {
