@@ -109,8 +109,9 @@ func (r *run) steps() error {
 			return err
 		}
 	}
-	if r.cluster.tap.Len() == 0 {
-		return errors.New("the operator made no request; it must use the config that it is given")
+	if r.clean == nil && len(r.cluster.Writes()) == 0 {
+		return errors.New("the operator made no write, so the trial proves nothing; " +
+			"it must use the config that it is given, and a step must give it work")
 	}
 	return nil
 }
@@ -191,7 +192,6 @@ func (r *run) act(step int) error {
 }
 
 func (r *run) settle(step int) ([]unstructured.Unstructured, error) {
-
 	if step == 0 {
 		// Most operators write nothing at their start, and then there is nothing to wait for.
 		if err := sleep(r.ctx, time.Minute); err != nil || (!r.fired.Load() && len(r.cluster.Writes()) == 0) {

@@ -28,10 +28,6 @@ func trialOf(op operator, steps ...step) func() kittest.Trial {
 	return func() kittest.Trial { return kittest.Trial{Operator: op, Steps: steps} }
 }
 
-func doNothing(context.Context, client.Client, *testapi.Widget) (reconcile.Result, error) {
-	return reconcile.Result{}, nil
-}
-
 func markReady(ctx context.Context, c client.Client, w *testapi.Widget) (reconcile.Result, error) {
 	if !meta.SetStatusCondition(&w.Status.Conditions, metav1.Condition{Type: "Ready", Status: metav1.ConditionTrue, Reason: "Done"}) {
 		return reconcile.Result{}, nil
@@ -125,8 +121,9 @@ func TestPollingAndEndlessRetriesCountAsSettled(t *testing.T) {
 		"writes that change nothing": func(ctx context.Context, c client.Client, w *testapi.Widget) (reconcile.Result, error) {
 			return reconcile.Result{RequeueAfter: 2 * time.Minute}, c.Status().Update(ctx, w)
 		},
-		"errors": func(context.Context, client.Client, *testapi.Widget) (reconcile.Result, error) {
-			return reconcile.Result{}, errors.New("the spec is wrong")
+		"errors": func(ctx context.Context, c client.Client, w *testapi.Widget) (reconcile.Result, error) {
+			_, err := markReady(ctx, c, w)
+			return reconcile.Result{}, errors.Join(err, errors.New("the spec is wrong"))
 		},
 	} {
 		verdicts, err := kittest.Verdicts(t, options, trialOf(eachWidget(pass), createWidget))
@@ -157,9 +154,18 @@ func TestAnOperatorThatExitsOnAFaultIsStartedAgain(t *testing.T) {
 	}
 }
 
+func TestExploreRefusesATrialInWhichTheOperatorWritesNothing(t *testing.T) {
+	t.Parallel()
+	broken := eachWidget(func(context.Context, client.Client, *testapi.Widget) (reconcile.Result, error) {
+		return reconcile.Result{}, errors.New("no credentials")
+	})
+	_, err := kittest.Verdicts(t, options, trialOf(broken, createWidget))
+	wantText(t, fmt.Sprint(err), "made no write", "no credentials")
+}
+
 func TestExploreRefusesATrialThatFailsWithoutFaults(t *testing.T) {
 	t.Parallel()
-	idle := eachWidget(doNothing)
+	sound := eachWidget(markReady)
 	failing := func(context.Context, client.Client) error { return errors.New("boom") }
 	clock := func(ctx context.Context, c client.Client, w *testapi.Widget) (reconcile.Result, error) {
 		w.Status.Note = time.Now().Truncate(10 * time.Minute).String()
@@ -174,7 +180,7 @@ func TestExploreRefusesATrialThatFailsWithoutFaults(t *testing.T) {
 		if err != nil {
 			return err
 		}
-		if err := builder.ControllerManagedBy(mgr).For(&testapi.Widget{}).Complete(reconcile.AsReconciler(mgr.GetClient(), widgetReconciler{pass: doNothing})); err != nil {
+		if err := builder.ControllerManagedBy(mgr).For(&testapi.Widget{}).Complete(reconcile.AsReconciler(mgr.GetClient(), widgetReconciler{mgr.GetClient(), markReady})); err != nil {
 			return err
 		}
 		return mgr.Start(ctx)
@@ -185,27 +191,27 @@ func TestExploreRefusesATrialThatFailsWithoutFaults(t *testing.T) {
 		want     []string
 	}{
 		{"no trial", nil, []string{"newTrial is nil"}},
-		{"no steps", trialOf(idle), []string{"at least one step"}},
-		{"a failing step", trialOf(idle, createWidget, failing), []string{"fault: none", "step 2 failed: boom"}},
-		{"a step that quits", trialOf(idle, func(context.Context, client.Client) error { runtime.Goexit(); return nil }), []string{"as t.Fatal does"}},
-		{"a step that overruns", trialOf(idle, func(context.Context, client.Client) error {
+		{"no steps", trialOf(sound), []string{"at least one step"}},
+		{"a failing step", trialOf(sound, createWidget, failing), []string{"fault: none", "step 2 failed: boom"}},
+		{"a step that quits", trialOf(sound, func(context.Context, client.Client) error { runtime.Goexit(); return nil }), []string{"as t.Fatal does"}},
+		{"a step that overruns", trialOf(sound, func(context.Context, client.Client) error {
 			time.Sleep(2*time.Hour + time.Minute)
 			return nil
 		}), []string{"raise Options.Timeout"}},
 		{"an operator that ignores its context", trialOf(func(ctx context.Context, cluster *rest.Config) error {
 			defer time.Sleep(10*time.Minute + time.Second)
-			return idle(ctx, cluster)
+			return sound(ctx, cluster)
 		}, createWidget), []string{"does not return when its context ends"}},
 		{"a failing check", func() kittest.Trial {
-			return kittest.Trial{Operator: idle, Steps: []step{createWidget}, Check: failing}
+			return kittest.Trial{Operator: sound, Steps: []step{createWidget}, Check: failing}
 		}, []string{"after step 1, Check failed: boom"}},
 		{"a hot loop", trialOf(eachWidget(countPasses), createWidget), []string{"never settles", "× update widgets/status default/a"}},
 		{"a slow loop", trialOf(eachWidget(clock), createWidget), []string{"never settles", "× update widgets/status default/a"}},
 		{"a loop that leaves nothing", trialOf(eachWidget(churn), createWidget), []string{"never settles", "× create configmaps default/scratch"}},
 		{"an exit", trialOf(func(context.Context, *rest.Config) error { return errors.New("boom") }, createWidget), []string{"the operator ended: boom"}},
-		{"another cluster", trialOf(func(ctx context.Context, _ *rest.Config) error { <-ctx.Done(); return nil }, createWidget), []string{"made no request"}},
+		{"another cluster", trialOf(func(ctx context.Context, _ *rest.Config) error { <-ctx.Done(); return nil }, createWidget), []string{"must use the config"}},
 		{"a controller name in use", trialOf(uniqueName, createWidget), []string{"set Controller.SkipNameValidation"}},
-		{"random names", trialOf(idle, func(ctx context.Context, c client.Client) error {
+		{"random names", trialOf(sound, createWidget, func(ctx context.Context, c client.Client) error {
 			return c.Create(ctx, configMap("default", rand.String(8)))
 		}), []string{"a second run without faults went differently"}},
 	} {
