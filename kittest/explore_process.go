@@ -3,6 +3,7 @@ package kittest
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"time"
 
@@ -136,6 +137,6 @@ func (n errorNotes) WithName(string) logr.LogSink   { return n }
 
 func (n errorNotes) Error(err error, message string, _ ...any) {
 	if n.life.Err() == nil {
-		n.run.note("logged: %s: %v", message, err)
+		n.run.story.add(n.run.cluster.tap.Len(), fmt.Sprintf("logged: %s: %v", message, err), false)
 	}
 }

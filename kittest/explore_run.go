@@ -51,7 +51,7 @@ func (r *run) play() {
 	r.background.Go(r.beat)
 
 	if r.err = r.steps(); r.err != nil {
-		r.told = r.story.tell(r.cluster.tap.Requests(0))
+		r.told = r.story.tell(r.cluster.tap.Requests(0), &r.names)
 	}
 	r.fail(errors.New("the run is over"))
 	if err := r.stopOperator(); r.err == nil {
@@ -242,7 +242,7 @@ func (r *run) call(f func(context.Context, client.Client) error) error {
 }
 
 func (r *run) note(format string, args ...any) {
-	r.story.add(r.cluster.tap.Len(), fmt.Sprintf(format, args...))
+	r.story.add(r.cluster.tap.Len(), fmt.Sprintf(format, args...), true)
 }
 
 func (r *run) verdict() verdict {

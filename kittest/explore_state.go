@@ -113,7 +113,7 @@ func (n *namer) learn(r wire.Request) {
 	n.prefixes[r.Resource] = append(n.prefixes[r.Resource], prefix)
 }
 
-func (n *namer) target(r wire.Request) string {
+func (n *namer) stable(r wire.Request) wire.Request {
 	if prefix := r.GenerateName(); prefix != "" {
 		r.Name = prefix + "?????"
 	}
@@ -121,7 +121,11 @@ func (n *namer) target(r wire.Request) string {
 	defer n.mu.Unlock()
 	r.Name = stableName(r.Name, n.prefixes[r.Resource]...)
 	r.Namespace = stableName(r.Namespace, n.prefixes["namespaces"]...)
-	if r.DryRun {
+	return r
+}
+
+func (n *namer) target(r wire.Request) string {
+	if r = n.stable(r); r.DryRun {
 		return r.Target() + " dry-run"
 	}
 	return r.Target()

@@ -12,57 +12,82 @@ import (
 // A story is what happened in a run between the requests.
 type story struct {
 	mu    sync.Mutex
-	notes map[int][]string // by the number of requests before them
+	notes map[int][]line // by the number of requests before them
 }
 
-func (s *story) add(requests int, text string) {
+type line struct {
+	text  string
+	turn  bool // a step, a crash or the like, which begins a chapter
+	fault bool // a write that was struck
+}
+
+func (s *story) add(requests int, text string, turn bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.notes == nil {
-		s.notes = map[int][]string{}
+		s.notes = map[int][]line{}
 	}
 	firstLine, _, _ := strings.Cut(text, "\n")
-	s.notes[requests] = append(s.notes[requests], firstLine)
+	s.notes[requests] = append(s.notes[requests], line{text: "- " + firstLine, turn: turn})
 }
 
-// tell merges the notes with the writes. A line that keeps coming up is counted
-// and not repeated, so that retries do not bury the fault.
-func (s *story) tell(requests []wire.Request) string {
+// tell merges the notes with the writes. Each chapter is shortened by itself,
+// so that a loop or a retry does not bury what set it off.
+func (s *story) tell(requests []wire.Request, names *namer) string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	var (
-		lines   []string
-		repeats []int
+		told    []string
+		chapter []line
 	)
-	add := func(line string) {
-		recent := max(0, len(lines)-3)
-		if i := slices.Index(lines[recent:], line); i >= 0 && count(lines[max(0, len(lines)-8):], line) >= 2 {
-			repeats[recent+i]++
-			return
-		}
-		lines, repeats = append(lines, line), append(repeats, 0)
-	}
 	for i := range len(requests) + 1 {
 		for _, note := range s.notes[i] {
-			add("- " + note)
+			if note.turn {
+				told, chapter = append(told, abridge(fold(chapter))...), nil
+			}
+			chapter = append(chapter, note)
 		}
 		if i < len(requests) && requests[i].IsWrite() {
-			add("    " + requests[i].String())
+			chapter = append(chapter, line{text: "    " + names.stable(requests[i]).String(), fault: requests[i].Fault != ""})
 		}
 	}
-	for i, n := range repeats {
-		if n > 0 {
-			lines[i] += fmt.Sprintf(" (and %d more)", n)
-		}
-	}
-	return lastLines(lines, 100)
+	return lastLines(append(told, abridge(fold(chapter))...), 60)
 }
 
-func count(lines []string, line string) (n int) {
+// fold gives a line that keeps coming up once, with its count. It looks for no
+// cycle, which concurrent workers would break.
+func fold(lines []line) (folded []line) {
+	const often = 4
+	counts := map[line]int{}
 	for _, l := range lines {
-		if l == line {
-			n++
-		}
+		counts[l]++
 	}
-	return n
+	for _, l := range lines {
+		switch n := counts[l]; {
+		case n >= often:
+			counts[l] = 0
+			l.text += fmt.Sprintf(" (%d times)", n)
+		case n == 0:
+			continue
+		}
+		folded = append(folded, l)
+	}
+	return folded
+}
+
+// abridge keeps the start, the end and the first fault of a long chapter.
+func abridge(lines []line) (kept []string) {
+	const ends = 8
+	fault, skipped := slices.IndexFunc(lines, func(l line) bool { return l.fault }), 0
+	for i, l := range lines {
+		if len(lines) > 3*ends && i >= ends && i < len(lines)-ends && i != fault {
+			skipped++
+			continue
+		}
+		if skipped > 0 {
+			kept, skipped = append(kept, fmt.Sprintf("    (%d more)", skipped)), 0
+		}
+		kept = append(kept, l.text)
+	}
+	return kept
 }

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/rand"
@@ -161,6 +162,42 @@ func TestExploreRefusesATrialInWhichTheOperatorWritesNothing(t *testing.T) {
 	})
 	_, err := kittest.Verdicts(t, options, trialOf(broken, createWidget))
 	wantText(t, fmt.Sprint(err), "made no write", "no credentials")
+}
+
+func TestTheReportOfALoopFitsOnAScreen(t *testing.T) {
+	t.Parallel()
+	// Each pass makes and deletes a ConfigMap, and wakes the next with its status.
+	for name, test := range map[string]struct {
+		scratch func(pass int) *corev1.ConfigMap
+		most    int
+	}{
+		"a long cycle": {func(pass int) *corev1.ConfigMap {
+			return configMap("default", []string{"x", "y"}[pass%2])
+		}, 18},
+		"generated names": {func(int) *corev1.ConfigMap {
+			return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "default", GenerateName: "x-"}}
+		}, 18},
+		"names that never repeat": {func(pass int) *corev1.ConfigMap {
+			return configMap("default", fmt.Sprint("x", pass))
+		}, 30},
+	} {
+		t.Run(name, func(t *testing.T) {
+			_, err := kittest.Verdicts(t, options, trialOf(eachWidget(func(ctx context.Context, c client.Client, w *testapi.Widget) (reconcile.Result, error) {
+				scratch := test.scratch(int(w.Status.Count))
+				if err := errors.Join(c.Create(ctx, scratch), c.Delete(ctx, scratch)); err != nil {
+					return reconcile.Result{}, err
+				}
+				return countPasses(ctx, c, w)
+			}), createWidget))
+			report := fmt.Sprint(err)
+			_, story, _ := strings.Cut(report, "what led there:")
+			wantText(t, report, "never settles")
+			wantText(t, story, "- step 1", "update widgets/status default/a: 200")
+			if lines := strings.Count(report, "\n"); lines > test.most {
+				t.Errorf("%d lines, want at most %d:\n%s", lines, test.most, report)
+			}
+		})
+	}
 }
 
 func TestExploreRefusesATrialThatFailsWithoutFaults(t *testing.T) {

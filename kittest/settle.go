@@ -132,7 +132,7 @@ func (c *Cluster) guardAgainstLoops(slack int, report func(error)) *wire.Injecti
 			targets[r.Target()]++
 		}
 		if tripped = targets[r.Target()] > slack*perTarget || recent > slack*perSecond || writes > slack*inAll; tripped {
-			report(fmt.Errorf("the operator never settles: it is in a loop; the requests that repeat:\n%s", tally(c.tap.Requests(from))))
+			report(fmt.Errorf("the operator never settles: it is in a loop, and was refused to end it; the requests that repeat:\n%s", tally(c.tap.Requests(from))))
 		}
 		return tripped
 	}})
@@ -153,6 +153,9 @@ func tally(requests []wire.Request) string {
 	})
 	var lines []string
 	for _, target := range targets[:min(len(targets), 10)] {
+		if 20*counts[target] < counts[targets[0]] {
+			break // too rare to be part of the loop
+		}
 		lines = append(lines, fmt.Sprintf("%d × %s", counts[target], target))
 	}
 	return lastLines(lines, len(lines))
