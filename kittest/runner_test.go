@@ -7,6 +7,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -82,8 +83,13 @@ func TestReconcileReadsAStaleCacheUntilTheWatchExpires(t *testing.T) {
 		must(t, c.Client().Create(t.Context(), w))
 		r.WaitPass(t, key, kittest.Moment{})
 		release := c.HoldWatches("widgets")
+		events, err := c.Client().Watch(t.Context(), &testapi.WidgetList{}, client.InNamespace(ns),
+			&client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: w.ResourceVersion}})
+		must(t, err)
+		defer events.Stop()
 		w.Spec.Size = 1
 		must(t, c.Client().Update(t.Context(), w))
+		<-events.ResultChan() // the relist may be served from the server's watch cache, which has the update only now
 		if result, _ := r.Reconcile(t, key); sizeSeen(result) != 0 {
 			t.Errorf("the pass saw size %d through a held watch", sizeSeen(result))
 		}
