@@ -4,8 +4,7 @@
 // either. The operator gets [Cluster.Config], whose requests are recorded and
 // can be made to fail; the test uses [Cluster.Client] and waits with [WaitFor],
 // [WaitGone] and [Cluster.Settle]. [Cluster.Start] runs a whole operator, and
-// [Cluster.Run] a single reconciler, pass by pass if need be. When a test
-// fails, the objects and the operator's last writes go to its log.
+// [Cluster.Run] a single reconciler, pass by pass if need be.
 //
 // [Explore] finds the bugs that only a crash, a failed write or a stale cache
 // brings out, by trying each in turn on a fake clock.
