@@ -42,8 +42,8 @@ type Trial struct {
 // Check, and match the clean run in which objects exist, their finalizers and
 // their conditions' statuses. A failure gives the fault, the writes that led
 // there and the -run pattern that repeats it. A fault that never fired is
-// skipped, and does not count as survived. A trial in which the operator makes
-// no write proves nothing, and fails.
+// skipped, and does not count as survived. A trial with no Check in which the
+// operator makes no write proves nothing, and fails.
 //
 // newTrial is called for every run and makes new fakes of external systems,
 // which outlive crashes. Neither they nor the operator may use the network, so

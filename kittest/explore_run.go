@@ -109,9 +109,11 @@ func (r *run) steps() error {
 			return err
 		}
 	}
-	if r.clean == nil && len(r.cluster.Writes()) == 0 {
-		return errors.New("the operator made no write, so the trial proves nothing; " +
-			"it must use the config that it is given, and a step must give it work")
+	switch {
+	case r.cluster.tap.Len() == 0:
+		return errors.New("the operator made no request; it must use the config that it is given")
+	case r.clean == nil && r.trial.Check == nil && len(r.cluster.Writes()) == 0:
+		return errors.New("the operator made no write, so the trial proves nothing; give it work in a step, or Check what it does outside the cluster")
 	}
 	return nil
 }

@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -197,6 +198,29 @@ func TestTheReportOfALoopFitsOnAScreen(t *testing.T) {
 				t.Errorf("%d lines, want at most %d:\n%s", lines, test.most, report)
 			}
 		})
+	}
+}
+
+func TestAnOperatorThatOnlyActsOutsideTheClusterIsJudgedByItsCheck(t *testing.T) {
+	t.Parallel()
+	verdicts, err := kittest.Verdicts(t, options, func() kittest.Trial {
+		var told atomic.Bool
+		return kittest.Trial{
+			Operator: eachWidget(func(context.Context, client.Client, *testapi.Widget) (reconcile.Result, error) {
+				told.Store(true)
+				return reconcile.Result{}, nil
+			}),
+			Steps: []step{createWidget},
+			Check: func(context.Context, client.Client) error {
+				if !told.Load() {
+					return errors.New("the outside was not told")
+				}
+				return nil
+			},
+		}
+	})
+	if err != nil || len(verdicts) == 0 {
+		t.Errorf("got %d verdicts and %v", len(verdicts), err)
 	}
 }
 
