@@ -20,21 +20,21 @@ type Request struct {
 	DryRun      bool            // whether the server was asked to store nothing
 	Code        int             // the HTTP status; 0 while in flight, or if none came
 
-	recorded wire.Request
+	record
 }
 
-func init() { wire.Behind = func(r any) wire.Request { return r.(Request).onWire() } }
+type record = wire.Record
 
 func newRequest(r wire.Request) Request {
 	return Request{
 		Verb: r.Verb, Group: r.Group, Resource: r.Resource, Subresource: r.Subresource, Namespace: r.Namespace, Name: r.Name,
-		PatchType: r.PatchType, DryRun: r.DryRun, Code: r.Code, recorded: r,
+		PatchType: r.PatchType, DryRun: r.DryRun, Code: r.Code, record: wire.Keep(r),
 	}
 }
 
 // onWire goes by the exported fields, so that a literal works too.
 func (r Request) onWire() wire.Request {
-	w := r.recorded
+	w := wire.Behind(r)
 	w.Verb, w.Group, w.Resource, w.Subresource, w.Namespace, w.Name = r.Verb, r.Group, r.Resource, r.Subresource, r.Namespace, r.Name
 	w.PatchType, w.DryRun, w.Code = r.PatchType, r.DryRun, r.Code
 	return w

@@ -35,8 +35,17 @@ type Request struct {
 	Fault string // what was done to it, such as "refused"
 }
 
-// Behind returns the whole record of a kittest.Request. That package sets it.
-var Behind func(request any) Request
+// Record is embedded in a kittest.Request under an unexported name, so that this
+// module's tests can reach what users cannot.
+type Record struct{ request Request }
+
+// Keep returns the Record of r.
+func Keep(r Request) Record { return Record{r} }
+
+func (r Record) whole() Request { return r.request }
+
+// Behind returns all that was recorded of a kittest.Request.
+func Behind(r interface{ whole() Request }) Request { return r.whole() }
 
 // Query returns the parameters, such as selectors.
 func (r Request) Query() url.Values { return r.URL.Query() }
