@@ -3,6 +3,7 @@ package apply_test
 import (
 	"fmt"
 	"net/http"
+	"strings"
 	"testing"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -100,6 +101,22 @@ func TestUpdateTakesOverWhatTheBodyNamesAndNoMore(t *testing.T) {
 		b.expectData(live, "map[kept:a theirs:a]")
 		if extra := b.Writes()[writes:]; len(extra) != 1 {
 			t.Errorf("the second update took %v", extra)
+		}
+	}
+}
+
+func TestAMisspeltFieldIsRefused(t *testing.T) {
+	b := newBed(t)
+	for _, manifest := range []string{configMap("{a: b}"), widget} {
+		live, misspelt := b.create(b.body("a", manifest)), b.body("a", manifest)
+		misspelt.Object["sepc"] = "x"
+		_, updateErr := b.Update(t.Context(), misspelt, live)
+		misspelt.SetName("b")
+		_, _, createErr := b.Create(t.Context(), misspelt)
+		for _, err := range []error{updateErr, createErr} {
+			if err == nil || !strings.Contains(err.Error(), "sepc") {
+				t.Errorf("%s: got %v", live.GetKind(), err)
+			}
 		}
 	}
 }
