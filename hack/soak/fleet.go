@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -25,8 +26,8 @@ type fleet struct {
 
 type process struct {
 	*os.Process
-	ended  chan struct{}
-	doomed bool // guarded by the fleet's mutex
+	ended chan struct{}
+	sent  syscall.Signal // guarded by the fleet's mutex
 }
 
 // keepOne runs one replica after another until ctx ends.
@@ -56,19 +57,42 @@ func (f *fleet) runOne(ctx context.Context) error {
 		return err
 	}
 	defer close(p.ended)
-	err = cmd.Wait()
+	_ = cmd.Wait() // ProcessState says how it ended
+	log, err := os.ReadFile(f.logOf(number))
+	if err != nil {
+		return err
+	}
 
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	switch code := cmd.ProcessState.ExitCode(); {
-	case code == exitDeposed:
+	if ctx.Err() != nil {
+		p.sent = syscall.SIGKILL
+	}
+	code := cmd.ProcessState.ExitCode()
+	if code == exitDeposed {
 		f.ledger.count(deposed)
-	case code == 0, code == exitNotStarted, code < 0 && (p.doomed || ctx.Err() != nil):
-	default:
+	}
+	if err := judgeEnd(code, p.sent, string(log)); err != nil {
 		f.ledger.accuse(crashed, "process %d: %v", number, err)
 		f.ledger.bury(number)
 	}
 	return nil
+}
+
+// judgeEnd says what is wrong with how a replica ended, after the signal sent, if any.
+func judgeEnd(code int, sent syscall.Signal, log string) error {
+	switch {
+	case strings.Contains(log, " a panic"): // the kit's and client-go's words for a recovered one
+		return errors.New("it logged a panic")
+	case code == exitDeposed, code == exitNotStarted, code == 0 && sent != 0, code < 0 && sent == syscall.SIGKILL:
+		return nil
+	default:
+		return fmt.Errorf("it ended with the code %d", code)
+	}
+}
+
+func (f *fleet) logOf(number int) string {
+	return filepath.Join(f.logs, fmt.Sprintf("process-%d.log", number))
 }
 
 func (f *fleet) start(cmd *exec.Cmd) (number int, _ *process, _ error) {
@@ -76,7 +100,7 @@ func (f *fleet) start(cmd *exec.Cmd) (number int, _ *process, _ error) {
 	defer f.mu.Unlock()
 	o := f.orders
 	o.Process = len(f.processes)
-	output, err := os.Create(filepath.Join(f.logs, fmt.Sprintf("process-%d.log", o.Process)))
+	output, err := os.Create(f.logOf(o.Process))
 	if err != nil {
 		return 0, nil, err
 	}
@@ -102,7 +126,7 @@ func (f *fleet) start(cmd *exec.Cmd) (number int, _ *process, _ error) {
 func (f *fleet) signal(ctx context.Context, number int, sig syscall.Signal) (bool, error) {
 	f.mu.Lock()
 	p := f.processes[number]
-	p.doomed = sig == syscall.SIGKILL
+	p.sent = sig
 	f.mu.Unlock()
 	if sig == syscall.SIGKILL {
 		f.ledger.bury(number)

@@ -33,6 +33,10 @@ func main() {
 	limit := flag.Duration("timeout", time.Hour, "fail after this long")
 	names := flag.String("operators", "sound,no-finalizer", "which to soak, side by side: sound, no-finalizer, no-election")
 	flag.Parse()
+	if flag.NArg() > 0 {
+		fmt.Fprintf(os.Stderr, "soak: %q is no flag: see -h\n", flag.Arg(0))
+		os.Exit(2)
+	}
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	ctx, cancel := context.WithTimeout(ctx, *limit)

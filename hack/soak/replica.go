@@ -32,8 +32,8 @@ const (
 	ownFinalizer = "soak.ctrlkit.dev/resource"
 
 	// faultRate is the chance of each fault, for each request.
-	faultRate   = 0.03
-	maxExpiries = 2
+	faultRate = 0.03
+	widgets   = "widgets"
 
 	exitDeposed    = 3
 	exitNotStarted = 4
@@ -90,6 +90,7 @@ func runReplica() error {
 		return err
 	}
 	r := &replica{process: o.Process, provider: provider, dice: &dice{source: stream(o.Plan.Seed, "replica", o.Process)}}
+	r.led, r.lead = context.WithCancel(context.Background())
 
 	var tap wire.Tap
 	controller, err := ctrlkit.Start(ctx, tap.Wrap(cluster), r, o.config())
@@ -130,6 +131,9 @@ type replica struct {
 	process  int
 	provider *rpc.Client
 	dice     *dice
+	// led ends with the first pass.
+	led  context.Context
+	lead context.CancelFunc
 }
 
 type request = ctrlkit.Request[*testapi.Widget]
@@ -176,6 +180,7 @@ func (r *replica) leave(w *testapi.Widget) {
 }
 
 func (r *replica) tell(w *testapi.Widget, c Call) (id string, err error) {
+	r.lead()
 	c.Process, c.Name, c.UID = r.process, w.Name, w.UID
 	err = r.provider.Call("Ledger.Do", c, &id)
 	return id, err
@@ -196,9 +201,11 @@ func (r *replica) count(e event) {
 	_ = r.provider.Call("Ledger.Do", Call{Op: opCount, Process: r.process, Value: string(e)}, new(string)) // the dead count nothing
 }
 
-// spoilRequests strikes requests of every sort, those for the lease too.
+// spoilRequests strikes requests of every sort, those for the lease too. It counts
+// only writes to objects, or a run could pass in which no fault met a pass.
 func (r *replica) spoilRequests(tap *wire.Tap) {
-	for _, f := range []struct {
+	ofAPass := func(q wire.Request) bool { return q.Resource == widgets && q.IsWrite() }
+	for i, f := range []struct {
 		event event
 		fault wire.Fault
 	}{
@@ -206,26 +213,43 @@ func (r *replica) spoilRequests(tap *wire.Tap) {
 		{failed, wire.Fault{Refuse: http.StatusInternalServerError}},
 		{replyLost, wire.Fault{LoseReply: true}},
 	} {
-		f.fault.Times = -1
-		f.fault.Match = func(wire.Request) bool { return r.dice.chance(faultRate) }
-		f.fault.After = func() { r.count(f.event) }
-		tap.Inject(f.fault)
+		inject := func(times int, match func(wire.Request) bool, after func()) {
+			f.fault.Times, f.fault.Match, f.fault.After = times, match, after
+			tap.Inject(f.fault)
+		}
+		count, writes := func() { r.count(f.event) }, 0
+		// Each strikes one of the first writes, so that a short run has them all.
+		inject(1, func(q wire.Request) bool {
+			if ofAPass(q) {
+				writes++
+			}
+			return writes == i+1
+		}, count)
+		inject(-1, func(q wire.Request) bool { return ofAPass(q) && r.dice.chance(faultRate) }, count)
+		inject(-1, func(q wire.Request) bool { return !ofAPass(q) && r.dice.chance(faultRate) }, nil)
 	}
 }
 
-// spoilWatches lets the cache fall behind, and then expires its watch.
+// spoilWatches lets the cache fall behind and then expires its watch: once on a
+// standby, and twice on a leader. Only those count.
 func (r *replica) spoilWatches(ctx context.Context, tap *wire.Tap) {
-	for i := range maxExpiries {
-		// Ever rarer, since an informer backs off further each time.
-		if sleep(ctx, r.dice.upTo(6*time.Second<<(2*i))) != nil {
+	expire := func() int {
+		defer tap.Hold(widgets)()
+		time.Sleep(r.dice.upTo(time.Second))
+		return tap.Expire(widgets)
+	}
+	if sleep(r.led, r.dice.upTo(6*time.Second)) == nil {
+		expire()
+	}
+	<-r.led.Done()
+	// Ever rarer, since an informer backs off further each time.
+	for _, within := range []time.Duration{time.Second, 10 * time.Second} {
+		if sleep(ctx, r.dice.upTo(within)) != nil {
 			return
 		}
-		release := tap.Hold("widgets")
-		_ = sleep(ctx, r.dice.upTo(time.Second)) // the next sleep reports it
-		for range tap.Expire("widgets") {
+		for range expire() {
 			r.count(expired)
 		}
-		release()
 	}
 }
 

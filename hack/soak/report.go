@@ -41,12 +41,13 @@ const (
 	untrue      violation = "Ready objects that differ from their resource"
 	stuck       violation = "stuck objects"
 	resurrected violation = "resurrected objects"
+	vanished    violation = "objects gone before their delete"
 	stripped    violation = "foreign finalizers lost"
 	overlapped  violation = "overlapping passes"
 	crashed     violation = "replicas that crashed or hung"
 )
 
-var violations = []violation{leaked, doubled, untrue, stuck, resurrected, stripped, overlapped, crashed}
+var violations = []violation{leaked, doubled, untrue, stuck, resurrected, vanished, stripped, overlapped, crashed}
 
 // An event is something that a run counts.
 type event string

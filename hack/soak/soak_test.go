@@ -3,10 +3,13 @@ package main
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"maps"
 	"os"
 	"reflect"
 	"slices"
+	"strings"
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -17,6 +20,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/ctrlkit/ctrlkit/internal/controlplane"
+	"github.com/ctrlkit/ctrlkit/internal/recovery"
 	"github.com/ctrlkit/ctrlkit/internal/testapi"
 	"github.com/ctrlkit/ctrlkit/memcluster"
 )
@@ -108,21 +112,21 @@ func TestWorkloadNoticesAMisbehavingOperator(t *testing.T) {
 		// misbehave acts once, while the life pauses or waits.
 		misbehave func(context.Context, client.Client, *testapi.Widget) error
 		story     story
-		want      violation
+		want      []violation
 	}{
 		"it strips a foreign finalizer": {
 			func(ctx context.Context, c client.Client, w *testapi.Widget) error {
 				w.Finalizers = w.Finalizers[:1]
 				return c.Update(ctx, w)
 			},
-			story{early: true, late: true, acts: []act{{pause: 10 * time.Second}}}, stripped,
+			story{early: true, late: true, acts: []act{{pause: 10 * time.Second}}}, []violation{stripped},
 		},
 		"it never releases": {
 			func(ctx context.Context, c client.Client, w *testapi.Widget) error {
 				w.Finalizers = []string{ownFinalizer}
 				return c.Update(ctx, w)
 			},
-			story{acts: []act{{pause: 10 * time.Second}}}, stuck,
+			story{acts: []act{{pause: 10 * time.Second}}}, []violation{stuck},
 		},
 		"it reports Ready without a resource": {
 			func(ctx context.Context, c client.Client, w *testapi.Widget) error {
@@ -130,13 +134,13 @@ func TestWorkloadNoticesAMisbehavingOperator(t *testing.T) {
 				w.Status.Conditions = []metav1.Condition{{Type: "Ready", Status: "True", Reason: "Fine", LastTransitionTime: metav1.Now()}}
 				return c.Status().Update(ctx, w)
 			},
-			story{acts: []act{{await: true}}}, untrue,
+			story{acts: []act{{await: true}}}, []violation{untrue},
 		},
-		"it brings a deleted object back": {
+		"it deletes an object and brings it back": {
 			func(ctx context.Context, c client.Client, w *testapi.Widget) error {
 				return errors.Join(c.Delete(ctx, w), c.Create(ctx, &testapi.Widget{ObjectMeta: metav1.ObjectMeta{Name: w.Name}}))
 			},
-			story{acts: []act{{pause: 10 * time.Second}}}, resurrected,
+			story{acts: []act{{pause: 10 * time.Second}}}, []violation{vanished, resurrected},
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -162,12 +166,38 @@ func TestWorkloadNoticesAMisbehavingOperator(t *testing.T) {
 				if err := tc.misbehave(t.Context(), w.client, widget); err != nil {
 					t.Fatal(err)
 				}
-				if err := errors.Join(<-ended, w.sweep(t.Context())); (err != nil) != (tc.want == stuck) {
+				if err := errors.Join(<-ended, w.sweep(t.Context())); (err != nil) != slices.Contains(tc.want, stuck) {
 					t.Errorf("the life ended with %v", err)
 				}
-				wantFound(t, w.ledger, tc.want)
+				wantFound(t, w.ledger, tc.want...)
 			})
 		})
+	}
+}
+
+func TestAReplicaThatPanicsOrEndsUnaskedHasCrashed(t *testing.T) {
+	var recovered strings.Builder
+	func() {
+		defer recovery.Into(logr.NewContext(t.Context(), logr.FromSlogHandler(slog.NewTextHandler(&recovered, nil))), new(error))
+		panic("boom")
+	}()
+	for name, tc := range map[string]struct {
+		code    int
+		sent    syscall.Signal
+		log     string
+		crashed bool
+	}{
+		"a clean stop":           {sent: syscall.SIGTERM},
+		"a kill":                 {code: -1, sent: syscall.SIGKILL},
+		"a lost lease":           {code: exitDeposed},
+		"a stop unasked":         {crashed: true},
+		"death by SIGTERM":       {code: -1, sent: syscall.SIGTERM, crashed: true},
+		"a panic":                {code: 2, crashed: true},
+		"a panic, but recovered": {sent: syscall.SIGTERM, log: recovered.String(), crashed: true},
+	} {
+		if err := judgeEnd(tc.code, tc.sent, tc.log); (err != nil) != tc.crashed {
+			t.Errorf("%s: got %v", name, err)
+		}
 	}
 }
 

@@ -61,14 +61,15 @@ type workload struct {
 type life struct {
 	*workload
 	story
-	name string
-	uid  types.UID
-	held []string // the foreign finalizers that must be on the object
+	name    string
+	uid     types.UID
+	held    []string // the foreign finalizers that must be on the object
+	deleted bool     // whether the user has asked for that
 }
 
 var (
 	errStuck = errors.New("an object is stuck")
-	// errVanished ends a life whose object went too soon.
+	// errVanished ends a life whose object has gone.
 	errVanished = errors.New("the object is gone")
 )
 
@@ -178,6 +179,7 @@ func (l *life) delete(ctx context.Context) error {
 			// delete the object, which no controller can prevent.
 			guard.ResourceVersion = &w.ResourceVersion
 		}
+		l.deleted = true
 		return true, l.client.Delete(ctx, w, guard)
 	})
 }
@@ -242,6 +244,9 @@ func (l *life) until(ctx context.Context, what string, step func(*testapi.Widget
 				l.ledger.accuse(stripped, "%s (%s) lost %s", l.name, l.uid, finalizer)
 				l.letGo(finalizer)
 			}
+		}
+		if gone && !l.deleted {
+			l.ledger.accuse(vanished, "%s (%s)", l.name, l.uid)
 		}
 		if gone {
 			return errVanished
