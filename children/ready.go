@@ -1,7 +1,6 @@
 package children
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -60,8 +59,8 @@ func (r *run) ready(w want, live *unstructured.Unstructured) (ready bool, why st
 		return ready, "", err
 	case w.key.kind == jobKind:
 		// To kstatus a Job that has started is current.
-		if err := failure(status, "Failed"); err != nil {
-			return false, "", err
+		if failure := condition(status, "Failed"); failure["status"] == "True" {
+			return false, "", errors.New(describe(failure))
 		}
 		return condition(status, "Complete")["status"] == "True", "waiting for it to complete", nil
 	case behind(condition(status, "Ready"), live):
@@ -72,18 +71,22 @@ func (r *run) ready(w want, live *unstructured.Unstructured) (ready bool, why st
 	case err != nil:
 		return false, "", errors.New("its status has an unusual shape, so set Kind.Ready: " + redact.Quotes(err.Error()))
 	case result.Status == kstatus.FailedStatus:
-		return false, "", cmp.Or(failure(status, "Stalled"), errors.New(result.Message))
+		return false, "", errors.New(unquoted(result.Message, status))
 	}
-	return result.Status == kstatus.CurrentStatus, result.Message, nil
+	return result.Status == kstatus.CurrentStatus, unquoted(result.Message, status), nil
 }
 
-// failure is an error if that condition is true. It leaves out the message, which
-// may quote anything, and would reach spans, logs and events.
-func failure(status map[string]any, conditionType string) error {
-	if c := condition(status, conditionType); c["status"] == "True" {
-		return fmt.Errorf("its condition %s is True, with reason %q", conditionType, c["reason"])
+// unquoted names the condition whose message kstatus has passed on. That message
+// may quote anything, and would reach the parent's status, spans, logs and events.
+func unquoted(message string, status map[string]any) string {
+	if c := findCondition(status, "message", message); c != nil {
+		return describe(c)
 	}
-	return nil
+	return message
+}
+
+func describe(condition map[string]any) string {
+	return fmt.Sprintf("its condition %v is %v, with reason %q", condition["type"], condition["status"], condition["reason"])
 }
 
 // behind reports whether a status or a condition describes an earlier generation.
@@ -93,9 +96,13 @@ func behind(report map[string]any, live *unstructured.Unstructured) bool {
 }
 
 func condition(status map[string]any, conditionType string) map[string]any {
+	return findCondition(status, "type", conditionType)
+}
+
+func findCondition(status map[string]any, field, value string) map[string]any {
 	conditions, _ := status["conditions"].([]any)
 	for _, c := range conditions {
-		if c, ok := c.(map[string]any); ok && c["type"] == conditionType {
+		if c, ok := c.(map[string]any); ok && c[field] == value {
 			return c
 		}
 	}

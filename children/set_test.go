@@ -85,7 +85,7 @@ func TestReadyDecidesTheOutcome(t *testing.T) {
 	}
 }
 
-func TestAStalledChildIsReportedWithoutItsMessage(t *testing.T) {
+func TestAChildsConditionIsReportedWithoutItsMessage(t *testing.T) {
 	r := newRig(t)
 	req, child := &request{Object: r.parent("p", ""), Client: r.Client()}, &widget{ObjectMeta: metav1.ObjectMeta{Name: "child"}}
 	s := set{Name: "s", Kinds: []children.Kind{{Object: &widget{}}}, Desired: func(context.Context, *request, children.Observed) ([]client.Object, ctrlkit.Action, error) {
@@ -94,13 +94,16 @@ func TestAStalledChildIsReportedWithoutItsMessage(t *testing.T) {
 	if _, err := s.CreateOrUpdate(t.Context(), req); err != nil {
 		t.Fatal(err)
 	}
-	stall := `{"status":{"conditions":[{"type":"Stalled","status":"True","reason":"LoginRefused","message":"hunter2","lastTransitionTime":"2026-01-01T00:00:00Z"}]}}`
-	live := &widget{ObjectMeta: metav1.ObjectMeta{Namespace: req.Object.Namespace, Name: child.Name}}
-	if err := r.Client().Status().Patch(t.Context(), live, client.RawPatch("application/merge-patch+json", []byte(stall))); err != nil {
-		t.Fatal(err)
-	}
-	if _, err := s.CreateOrUpdate(t.Context(), req); err == nil || !containsAll(err.Error(), "child has failed", "LoginRefused") || strings.Contains(err.Error(), "hunter2") {
-		t.Errorf("got %v", err)
+	for condition, status := range map[string]string{"Stalled": "True", "Reconciling": "True", "Ready": "False"} {
+		report := fmt.Appendf(nil, `{"status":{"conditions":[{"type":%q,"status":%q,"reason":"LoginRefused","message":"hunter2","lastTransitionTime":"2026-01-01T00:00:00Z"}]}}`, condition, status)
+		live := &widget{ObjectMeta: metav1.ObjectMeta{Namespace: req.Object.Namespace, Name: child.Name}}
+		if err := r.Client().Status().Patch(t.Context(), live, client.RawPatch("application/merge-patch+json", report)); err != nil {
+			t.Fatal(err)
+		}
+		action, err := s.CreateOrUpdate(t.Context(), req)
+		if said := fmt.Sprint(action, err); !containsAll(said, condition, "LoginRefused") || strings.Contains(said, "hunter2") || (err != nil) != (condition == "Stalled") {
+			t.Errorf("%s: got %s", condition, said)
+		}
 	}
 }
 
