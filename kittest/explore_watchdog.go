@@ -30,10 +30,12 @@ type frozen struct {
 }
 
 func (f *frozen) String() string {
-	return "the fake clock has stopped: the operator or the trial blocks on real I/O, waits for a mutex or " +
-		"a channel made outside newTrial, or spins. Replace network calls with in-memory fakes, and turn off " +
-		`the manager's servers (Metrics.BindAddress "0", no probe address, no webhooks). The goroutines in question:` +
-		"\n\n" + strings.Join(f.stacks[:min(len(f.stacks), 5)], "\n\n")
+	cause := "blocks on real I/O, or waits for a mutex or a channel made outside newTrial. Replace network calls with " +
+		`in-memory fakes, and turn off the manager's servers (Metrics.BindAddress "0", no probe address, no webhooks).`
+	if f.busy {
+		cause = "spins without sending requests, as when every pass asks for the next at once, or waits for a mutex. Give each requeue a delay."
+	}
+	return "the fake clock has stopped: the operator or the trial " + cause + " The goroutines in question:\n\n" + strings.Join(f.stacks[:min(len(f.stacks), 5)], "\n\n")
 }
 
 // inBubble runs play on a fake clock. Nothing outside a bubble may wake the

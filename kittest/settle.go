@@ -132,7 +132,7 @@ func (c *Cluster) guardAgainstLoops(slack int, report func(error)) *wire.Injecti
 			targets[r.Target()]++
 		}
 		if tripped = targets[r.Target()] > slack*perTarget || recent > slack*perSecond || writes > slack*inAll; tripped {
-			report(fmt.Errorf("the operator never settles: it is in a loop, and was refused to end it; the requests that repeat:\n%s", tally(c.tap.Requests(from))))
+			report(fmt.Errorf("the operator never settles: it is in a loop, so its requests are now refused; the requests that repeat:\n%s", tally(c.tap.Requests(from))))
 		}
 		return tripped
 	}})
