@@ -3,6 +3,7 @@ package contract
 import (
 	"context"
 	"fmt"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -96,6 +97,23 @@ func wantNames(t *testing.T, page string, got map[string]sets.Set[string], want 
 	}
 	if fmt.Sprintf("%q", lines) != fmt.Sprintf("%q", want) {
 		t.Errorf("got:\n%q\nwant:\n%q", lines, want)
+	}
+}
+
+func TestTheExamplesFlagsStay(t *testing.T) {
+	definition := regexp.MustCompile(`flags?\.(?:Bool|Duration|Func|String)(?:Var)?\((?:&[\w.]+, )?"([\w-]+)"`)
+	for file, want := range map[string]string{
+		"examples/quickstart/main.go":   "keep kubeconfig slow v",
+		"examples/platform/main.go":     "in-cluster kubeconfig",
+		"examples/database/settings.go": "advertise in-cluster kubeconfig lease-namespace metrics-address namespaces probe-address selector shutdown-grace",
+	} {
+		missing := sets.New(strings.Fields(want)...)
+		for _, match := range definition.FindAllStringSubmatch(read(t, file), -1) {
+			missing.Delete(match[1])
+		}
+		if missing.Len() > 0 {
+			t.Errorf("%s has lost the flags %v", file, sets.List(missing))
+		}
 	}
 }
 
