@@ -85,6 +85,10 @@ func TestRequestCountsOnARealServer(t *testing.T) {
 				if want := tc.writes[i]; phase.Writes < want.n*n || phase.Writes > want.n*n && !want.orMore {
 					t.Errorf("phase %d: %d writes for %d objects, want %+v each", i, phase.Writes, n, want)
 				}
+				// Those of start-up, on a server that cannot stream a list. One for each pass would be more.
+				if phase.Lists > 13 {
+					t.Errorf("phase %d: %d lists and watches", i, phase.Lists)
+				}
 				sum.add(phase)
 			}
 			if sum.ChildDeletes != tc.childDeletes || sum.Reads != tc.reads || sum.Cached != n {

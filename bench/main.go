@@ -48,6 +48,10 @@ func main() {
 	flag.StringVar(&o.page, "page", "", "the page to rewrite, with its chart (default: "+defaultPage+", unless another flag is given)")
 	flag.StringVar(&o.profiles, "profiles", "", "a folder for the operators' CPU and heap profiles")
 	flag.Parse()
+	if flag.NArg() > 0 {
+		fmt.Fprintf(os.Stderr, "bench: %q is no flag: see -h\n", flag.Arg(0))
+		os.Exit(2)
+	}
 	if flag.NFlag() == 0 {
 		o.page = defaultPage
 	}

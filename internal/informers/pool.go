@@ -182,8 +182,8 @@ func (p *Pool) listWatch(spec Spec, resource schema.GroupVersionResource, report
 	return unstreamed{listWatchOf(p.dynamic.Resource(resource).Namespace(spec.Namespace), spec.Labels, report)}, &unstructured.Unstructured{}
 }
 
-// unstreamed starts with a list. A streaming list is no quicker, and where the
-// server has none, asking for it costs the waiting passes a round trip.
+// unstreamed starts with a plain list. Where the server cannot stream one, asking
+// it to would cost the waiting passes a round trip.
 type unstreamed struct{ *toolscache.ListWatch }
 
 func (unstreamed) IsWatchListSemanticsUnSupported() bool { return true }
