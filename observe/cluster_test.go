@@ -228,11 +228,14 @@ func TestAStoredValueThatIsNoObjectIsEmptiedOnce(t *testing.T) {
 			must(t, r.Client().Status().Patch(t.Context(), g, client.RawPatch(types.MergePatchType, []byte(`{"status":{"observedConfig":["old"]}}`))))
 		}
 		stop := start(r, example, fromSource[object](field))
-		got := kittest.WaitFor(t, r.Cluster, g, func(g object) bool { return degraded(asWidget(g)) == healthy })
+		got := kittest.WaitFor(t, r.Cluster, g, func(g object) bool {
+			return degraded(asWidget(g)) == healthy && asWidget(g).Status.ObservedGeneration == g.GetGeneration()
+		})
 		if stop(); configOf(asWidget(got)) != `{}` || !slices.Equal(slices.Compact(r.seen), []string{"g {}"}) {
 			t.Errorf("stored %s, and the next step saw %q", configOf(asWidget(got)), r.seen)
 		}
-		if writes, want := r.Writes(), map[string]int{inStatus: 1, inSpec: 2}[field]; len(writes) != want {
+		// Under spec: the patch, and the status of each generation.
+		if writes, want := r.Writes(), map[string]int{inStatus: 1, inSpec: 3}[field]; len(writes) != want {
 			t.Errorf("wrote %v, want %d", writes, want)
 		}
 	})
