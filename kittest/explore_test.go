@@ -270,7 +270,7 @@ func TestExploreRefusesATrialThatFailsWithoutFaults(t *testing.T) {
 		{"a slow loop", trialOf(eachWidget(clock), createWidget), []string{"never settles", "× update widgets/status default/a"}},
 		{"a loop that leaves nothing", trialOf(eachWidget(churn), createWidget), []string{"never settles", "× create configmaps default/scratch"}},
 		{"an exit", trialOf(func(context.Context, *rest.Config) error { return errors.New("boom") }, createWidget), []string{"the operator ended: boom"}},
-		{"another cluster", trialOf(func(ctx context.Context, _ *rest.Config) error { <-ctx.Done(); return nil }, createWidget), []string{"must use the config"}},
+		{"another cluster", trialOf(func(ctx context.Context, _ *rest.Config) error { <-ctx.Done(); return nil }, createWidget), []string{"made no request", "must use the config"}},
 		{"a controller name in use", trialOf(uniqueName, createWidget), []string{"set Controller.SkipNameValidation"}},
 		{"random names", trialOf(sound, createWidget, func(ctx context.Context, c client.Client) error {
 			return c.Create(ctx, configMap("default", rand.String(8)))
