@@ -25,8 +25,8 @@ import (
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/ctrlkit/ctrlkit"
-	"github.com/ctrlkit/ctrlkit/internal/testapi"
-	"github.com/ctrlkit/ctrlkit/internal/testenv"
+	"github.com/ctrlkit/ctrlkit/internal/testing/testapi"
+	"github.com/ctrlkit/ctrlkit/internal/testing/testenv"
 	"github.com/ctrlkit/ctrlkit/kittest"
 )
 

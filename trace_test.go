@@ -14,7 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit"
-	"github.com/ctrlkit/ctrlkit/internal/wire"
+	"github.com/ctrlkit/ctrlkit/internal/testing/wire"
 )
 
 // tree prints the names below a span, as in "a(b c(d))".

@@ -16,8 +16,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/ctrlkit/ctrlkit/internal/controlplane"
-	"github.com/ctrlkit/ctrlkit/internal/testapi"
+	"github.com/ctrlkit/ctrlkit/internal/testing/controlplane"
+	"github.com/ctrlkit/ctrlkit/internal/testing/testapi"
 )
 
 const (

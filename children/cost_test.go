@@ -16,7 +16,7 @@ import (
 
 	"github.com/ctrlkit/ctrlkit"
 	"github.com/ctrlkit/ctrlkit/children"
-	"github.com/ctrlkit/ctrlkit/internal/wire"
+	"github.com/ctrlkit/ctrlkit/internal/testing/wire"
 	"github.com/ctrlkit/ctrlkit/kittest"
 )
 

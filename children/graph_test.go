@@ -10,8 +10,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit/dag"
-	"github.com/ctrlkit/ctrlkit/internal/testapi"
-	"github.com/ctrlkit/ctrlkit/internal/testenv"
+	"github.com/ctrlkit/ctrlkit/internal/testing/testapi"
+	"github.com/ctrlkit/ctrlkit/internal/testing/testenv"
 )
 
 type step = dag.Step[*widget]

@@ -13,7 +13,7 @@ import (
 	"github.com/ctrlkit/ctrlkit"
 	"github.com/ctrlkit/ctrlkit/dag"
 	"github.com/ctrlkit/ctrlkit/internal/link"
-	"github.com/ctrlkit/ctrlkit/internal/testapi"
+	"github.com/ctrlkit/ctrlkit/internal/testing/testapi"
 )
 
 func setsValue(value string, delay time.Duration) funcs {

@@ -11,7 +11,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"github.com/ctrlkit/ctrlkit/internal/wire"
+	"github.com/ctrlkit/ctrlkit/internal/testing/wire"
 )
 
 // state is what runs are compared by: for each name, a sorted description of

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/ctrlkit/ctrlkit/internal/wire"
+	"github.com/ctrlkit/ctrlkit/internal/testing/wire"
 )
 
 // A story is what happened in a run between the requests.

@@ -13,7 +13,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"github.com/ctrlkit/ctrlkit/internal/wire"
+	"github.com/ctrlkit/ctrlkit/internal/testing/wire"
 )
 
 // pace says how long to watch a cluster before calling it settled.

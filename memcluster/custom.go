@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/utils/lru"
 
-	"github.com/ctrlkit/ctrlkit/internal/memschema"
+	"github.com/ctrlkit/ctrlkit/internal/testing/memschema"
 )
 
 // compiled holds the kinds of recent CRDs by the hash of their spec, because

@@ -15,7 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	kjson "sigs.k8s.io/json"
 
-	"github.com/ctrlkit/ctrlkit/internal/memschema"
+	"github.com/ctrlkit/ctrlkit/internal/testing/memschema"
 )
 
 // kind describes one version of a resource. It never changes once built, and clusters share it.

@@ -22,9 +22,9 @@ import (
 
 	"github.com/ctrlkit/ctrlkit"
 	"github.com/ctrlkit/ctrlkit/dag"
-	"github.com/ctrlkit/ctrlkit/internal/testapi"
-	"github.com/ctrlkit/ctrlkit/internal/testenv"
-	"github.com/ctrlkit/ctrlkit/internal/wire"
+	"github.com/ctrlkit/ctrlkit/internal/testing/testapi"
+	"github.com/ctrlkit/ctrlkit/internal/testing/testenv"
+	"github.com/ctrlkit/ctrlkit/internal/testing/wire"
 	"github.com/ctrlkit/ctrlkit/kittest"
 	"github.com/ctrlkit/ctrlkit/observe"
 )

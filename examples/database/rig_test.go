@@ -34,7 +34,7 @@ import (
 
 	"github.com/ctrlkit/ctrlkit/examples/database/api/v1alpha1"
 	"github.com/ctrlkit/ctrlkit/examples/database/internal/pgtest"
-	"github.com/ctrlkit/ctrlkit/internal/testenv"
+	"github.com/ctrlkit/ctrlkit/internal/testing/testenv"
 	"github.com/ctrlkit/ctrlkit/kittest"
 )
 

@@ -11,11 +11,11 @@ import (
 	"github.com/go-logr/logr"
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 
-	"github.com/ctrlkit/ctrlkit/internal/testenv"
+	"github.com/ctrlkit/ctrlkit/internal/testing/testenv"
 )
 
 const (
-	root   = "../.."
+	root   = "../../.."
 	module = "github.com/ctrlkit/ctrlkit"
 )
 

@@ -7,7 +7,7 @@ import (
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
-	"github.com/ctrlkit/ctrlkit/internal/memschema"
+	"github.com/ctrlkit/ctrlkit/internal/testing/memschema"
 )
 
 func Example() {

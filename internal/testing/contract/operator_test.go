@@ -19,7 +19,7 @@ import (
 	"github.com/ctrlkit/ctrlkit/children"
 	"github.com/ctrlkit/ctrlkit/dag"
 	"github.com/ctrlkit/ctrlkit/ensure"
-	"github.com/ctrlkit/ctrlkit/internal/testapi"
+	"github.com/ctrlkit/ctrlkit/internal/testing/testapi"
 	"github.com/ctrlkit/ctrlkit/kittest"
 	"github.com/ctrlkit/ctrlkit/observe"
 )

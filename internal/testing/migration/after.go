@@ -11,7 +11,7 @@ import (
 	"github.com/ctrlkit/ctrlkit"
 	"github.com/ctrlkit/ctrlkit/children"
 	"github.com/ctrlkit/ctrlkit/dag"
-	examplev1 "github.com/ctrlkit/ctrlkit/internal/testapi"
+	examplev1 "github.com/ctrlkit/ctrlkit/internal/testing/testapi"
 )
 
 type request = ctrlkit.Request[*examplev1.Widget]

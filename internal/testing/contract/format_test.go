@@ -21,14 +21,14 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/ctrlkit/ctrlkit/ensure"
-	"github.com/ctrlkit/ctrlkit/internal/testapi"
-	"github.com/ctrlkit/ctrlkit/internal/testenv"
+	"github.com/ctrlkit/ctrlkit/internal/testing/testapi"
+	"github.com/ctrlkit/ctrlkit/internal/testing/testenv"
 	"github.com/ctrlkit/ctrlkit/kittest"
 )
 
 const (
 	fixtureNamespace = "format-1"
-	fixtureFile      = "internal/contract/testdata/format-1.yaml"
+	fixtureFile      = "internal/testing/contract/testdata/format-1.yaml"
 )
 
 var record = flag.Bool("record", false, "write the fixtures of a new format; never those of a released one")

@@ -13,7 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
-	examplev1 "github.com/ctrlkit/ctrlkit/internal/testapi"
+	examplev1 "github.com/ctrlkit/ctrlkit/internal/testing/testapi"
 )
 
 // Buckets is a service outside the cluster. Both methods are safe to repeat.
