@@ -54,6 +54,7 @@ type Cluster struct {
 	watchers   map[*watcher]struct{}
 	unsettled  []change          // writes that the built-in controllers have yet to see
 	issued     map[string]uint64 // how many UIDs or names each seed has given
+	variation  uint64            // see Vary
 }
 
 var errClosed = errors.New("memcluster: the cluster is closed")

@@ -157,7 +157,7 @@ func formatVersion(version uint64) string { return strconv.FormatUint(version, 1
 // two runs give an object the same UID and name however their other requests interleave.
 func (c *Cluster) draw(seed string) [sha256.Size]byte {
 	c.issued[seed]++
-	return sha256.Sum256(fmt.Appendf(nil, "%s#%d", seed, c.issued[seed]))
+	return sha256.Sum256(fmt.Appendf(nil, "%s#%d", seed, c.variation<<32+c.issued[seed]))
 }
 
 func (c *Cluster) newUID(r *request, name string) types.UID {
