@@ -17,7 +17,6 @@ import (
 
 	"github.com/ctrlkit/ctrlkit/internal/testing/controlplane"
 	"github.com/ctrlkit/ctrlkit/internal/testing/wire"
-	"github.com/ctrlkit/ctrlkit/memcluster"
 )
 
 // Options describes a test cluster. The zero value has the built-in kinds only.
@@ -55,30 +54,12 @@ type Cluster struct {
 // To get a fake clock, call it inside [testing/synctest.Test].
 func InMemory(t testing.TB, opts Options) *Cluster {
 	t.Helper()
-	c, err := newInMemory(opts)
+	c, err := newInMemory(opts, tuning{})
 	if err != nil {
 		t.Fatalf("kittest: %v", err)
 	}
 	c.endWith(t)
 	return c
-}
-
-func newInMemory(opts Options) (*Cluster, error) {
-	server, err := memcluster.New(memcluster.Options{Scheme: opts.Scheme, CRDs: opts.CRDs})
-	if err != nil {
-		return nil, err
-	}
-	c, err := newCluster(server.Config(), opts)
-	if err != nil {
-		server.Close()
-		return nil, err
-	}
-	disconnect := c.close
-	c.close = func() {
-		disconnect()
-		server.Close()
-	}
-	return c, nil
 }
 
 // Real starts etcd and kube-apiserver on loopback, with a garbage collector and
@@ -107,7 +88,7 @@ func Real(t testing.TB, opts Options) *Cluster {
 	if !plane.Collecting() {
 		t.Log("kittest: without kube-controller-manager, no garbage is collected and no namespace goes")
 	}
-	c, err := newCluster(plane.Config(), opts)
+	c, err := newCluster(plane.Config(), plane.Config(), opts)
 	if err != nil {
 		t.Fatalf("kittest: %v", err)
 	}
@@ -126,7 +107,7 @@ func Connect(t testing.TB, server *rest.Config, opts Options) *Cluster {
 	if err := controlplane.InstallCRDs(t.Context(), server, opts.CRDs...); err != nil {
 		t.Fatalf("kittest: %v", err)
 	}
-	c, err := newCluster(server, opts)
+	c, err := newCluster(server, server, opts)
 	if err != nil {
 		t.Fatalf("kittest: %v", err)
 	}
@@ -135,7 +116,8 @@ func Connect(t testing.TB, server *rest.Config, opts Options) *Cluster {
 	return c
 }
 
-func newCluster(server *rest.Config, opts Options) (*Cluster, error) {
+// newCluster gives the stand-ins for workload controllers a config of their own.
+func newCluster(server, forWorkloads *rest.Config, opts Options) (*Cluster, error) {
 	c := &Cluster{timeout: cmp.Or(opts.Timeout, time.Minute), close: func() {}}
 	if bubble() != "" {
 		c.timeout = cmp.Or(opts.Timeout, 2*time.Hour)
@@ -149,7 +131,7 @@ func newCluster(server *rest.Config, opts Options) (*Cluster, error) {
 		return nil, err
 	}
 	if opts.Workloads {
-		if c.close, err = startWorkloads(server); err != nil {
+		if c.close, err = startWorkloads(forWorkloads); err != nil {
 			return nil, err
 		}
 	}

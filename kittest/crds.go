@@ -17,6 +17,8 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
+var manifestExtensions = []string{".yaml", ".yml", ".json"}
+
 // LoadCRDs reads the CRDs in a folder's .yaml, .yml and .json files, such as
 // kubebuilder's config/crd/bases. It passes over other kinds and subfolders. It
 // fails the test if a file is malformed, a CRD comes twice, or there is none.
@@ -37,7 +39,7 @@ func loadCRDs(dir string) ([]*apiextensionsv1.CustomResourceDefinition, error) {
 	var crds []*apiextensionsv1.CustomResourceDefinition
 	sources := map[string]string{}
 	for _, entry := range entries {
-		if entry.IsDir() || !slices.Contains([]string{".yaml", ".yml", ".json"}, filepath.Ext(entry.Name())) {
+		if entry.IsDir() || !slices.Contains(manifestExtensions, filepath.Ext(entry.Name())) {
 			continue
 		}
 		file := filepath.Join(dir, entry.Name())

@@ -2,15 +2,10 @@ package kittest
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"maps"
-	"net/http"
 	"slices"
 	"strings"
-	"time"
-
-	"github.com/ctrlkit/ctrlkit/internal/testing/wire"
 )
 
 type mishap string
@@ -25,33 +20,29 @@ const (
 	downtimeAt    mishap = "downtime-before"
 	downtimeAfter mishap = "downtime-after"
 	downtime      mishap = "downtime"
+	overtaken     mishap = "next-step-at"
+	deleted       mishap = "deleted"
+
+	// These are no faults. They make the runs that skip a state, for comparison.
+	stoppedForTwo mishap = "stopped-for-two" // the operator is stopped cleanly for this step and the next
+	blindForOne   mishap = "blind-for-one"   // it sees only what this step leads to
+	blindForTwo   mishap = "blind-for-two"   // it sees only what this step and the next lead to
 )
 
-const (
-	lag     = 65 * time.Second        // of a held watch: a requeue of a minute still reads a stale cache
-	offBeat = 1007 * time.Microsecond // does not end together with a write or a round timer, with which it would race
-)
+// writeMishaps can befall any write, and leave the operator to finish the step.
+var writeMishaps = []mishap{refused, replyLost, crashBefore, crashAfter}
 
-// A fault strikes at a write or, if it names none, as its step begins. The zero value is no fault.
+// A fault strikes at a write or, if it names none, as its step begins.
 type fault struct {
 	mishap   mishap
 	step     int    // from 1; 0 is the operator's start
 	write    string // as namer.target gives it
 	nth      int    // among the writes with that target in that step, from 1
 	resource string // whose watch suffers
+	object   string // that is deleted, as namer.key gives it
 }
 
-// A phase is what a clean run did in one step.
-type phase struct {
-	writes  []write
-	watched map[string]bool // the resources whose watches brought events
-	echoes  map[string]bool // those with no event before the operator's first write to them
-	state   state
-}
-
-type write struct{ target, resource, body string }
-
-func listFaults(clean []phase) []fault {
+func listFaults(clean []phase, thorough bool) []fault {
 	var faults []fault
 	for step, p := range clean {
 		if step > 0 {
@@ -65,22 +56,22 @@ func listFaults(clean []phase) []fault {
 					fault{mishap: watchExpired, step: step, resource: resource})
 			}
 		}
-		nth, identical := map[string]int{}, map[write]int{}
+		for _, key := range p.made {
+			faults = append(faults, fault{mishap: deleted, step: step, object: key})
+		}
 		for _, w := range p.writes {
-			nth[w.target]++
-			// An operator that polls may send the same write a thousand times to no effect.
-			if identical[w]++; identical[w] > 3 {
-				continue
-			}
-			mishaps := []mishap{refused, replyLost, crashBefore, crashAfter}
+			mishaps := slices.Clone(writeMishaps)
 			if p.watched[w.resource] {
 				mishaps = append(mishaps, watchHeld, watchExpired)
 			}
 			if step < len(clean)-1 {
 				mishaps = append(mishaps, downtimeAt, downtimeAfter)
+				if thorough && !w.duringStep {
+					mishaps = append(mishaps, overtaken)
+				}
 			}
 			for _, m := range mishaps {
-				faults = append(faults, fault{mishap: m, step: step, write: w.target, nth: nth[w.target], resource: w.resource})
+				faults = append(faults, w.fault(m, step))
 			}
 		}
 	}
@@ -89,9 +80,28 @@ func listFaults(clean []phase) []fault {
 	return faults
 }
 
+func (w write) fault(m mishap, step int) fault {
+	return fault{mishap: m, step: step, write: w.target, nth: w.nth, resource: w.resource}
+}
+
+// skips returns the runs without faults that skip a state which f can hide from the operator.
+// A restart cannot excuse downtime for one step, which is no more than a restart itself.
+func (f fault) skips() []fault {
+	switch f.mishap {
+	case downtime:
+		return []fault{{mishap: blindForOne, step: f.step}}
+	case downtimeAt, downtimeAfter, overtaken:
+		return []fault{{mishap: stoppedForTwo, step: f.step}, {mishap: blindForTwo, step: f.step}}
+	}
+	return nil
+}
+
+// shiftsTime reports whether an operator that works by the clock may rightly get more or less done under f.
+func (f fault) shiftsTime() bool { return !slices.Contains(writeMishaps, f.mishap) }
+
 // name is fit for a subtest: a slash would start another level.
 func (f fault) name() string {
-	name := fmt.Sprintf("step%d_%s %s", f.step, f.mishap, cmp.Or(f.write, f.resource))
+	name := fmt.Sprintf("step%d_%s %s", f.step, f.mishap, cmp.Or(f.write, f.resource, f.object))
 	if f.nth > 1 {
 		name += fmt.Sprintf(" %d", f.nth)
 	}
@@ -127,10 +137,22 @@ func (f fault) String() string {
 		what = fmt.Sprintf("the watch of %s is held back from %s", f.resource, at)
 	case watchExpired:
 		what = fmt.Sprintf("the watch of %s loses its events from %s, and expires", f.resource, at)
+	case overtaken:
+		what = "the next step arrives just before " + at
+	case deleted:
+		return fmt.Sprintf("after %s, someone deletes %s", stepName(f.step), f.object)
 	default:
-		return "none; the trial fails without one"
+		what = string(f.mishap)
 	}
 	return fmt.Sprintf("in %s, %s", stepName(f.step), what)
+}
+
+func describeFaults(faults []fault) string {
+	var texts []string
+	for _, f := range faults {
+		texts = append(texts, f.String())
+	}
+	return cmp.Or(strings.Join(texts, "; then "), "none; the trial fails without one")
 }
 
 func stepName(step int) string {
@@ -138,86 +160,4 @@ func stepName(step int) string {
 		return "the operator's start"
 	}
 	return fmt.Sprintf("step %d", step)
-}
-
-// arm sets the run's fault off, or up, as its step begins.
-func (r *run) arm() (disarm func()) {
-	f := r.fault
-	if f.write == "" {
-		if f.mishap == downtime {
-			r.crash(true)
-			_ = sleep(r.ctx, time.Minute) // if the run has ended, the step finds out
-		} else {
-			r.disturbWatch()
-		}
-		return func() {}
-	}
-	seen := 0
-	strike := wire.Fault{Match: func(req wire.Request) bool {
-		if !req.IsWrite() || r.names.target(req) != f.write {
-			return false
-		}
-		seen++
-		return seen == f.nth
-	}}
-	fire := func() { r.fired.Store(true) }
-	switch f.mishap {
-	case refused:
-		// Not a conflict: that promises an event, on which operators rightly rely.
-		strike.Refuse, strike.Before = http.StatusInternalServerError, fire
-	case replyLost:
-		strike.LoseReply, strike.Before = true, fire
-	case crashBefore:
-		strike.Before = func() { r.crash(false) }
-	case crashAfter:
-		strike.After = func() { r.crash(false) }
-	case downtimeAt:
-		strike.Before = func() { r.crash(true) }
-	case downtimeAfter:
-		strike.After = func() { r.crash(true) }
-	case watchHeld, watchExpired:
-		strike.Before = r.disturbWatch
-	}
-	return r.cluster.tap.Inject(strike).Remove
-}
-
-// disturbWatch counts as fired only if an event was in fact kept back.
-func (r *run) disturbWatch() {
-	tap, resource := &r.cluster.tap, r.fault.resource
-	release, before := tap.Hold(resource), tap.Events()[resource]
-	r.note("the watch of %s falls behind", resource)
-
-	// A sound operator can spin for as long as its cache is stale: it makes a
-	// child for a parent that has gone, and the collector deletes it. That ends
-	// the lag early, and slows writes down for the second that a relist may take.
-	const spinning = 25
-	behind, catchUp := context.WithCancel(r.ctx)
-	writes := map[string]int{}
-	counter := tap.Inject(wire.Fault{Match: func(req wire.Request) bool {
-		if req.IsWrite() {
-			if writes[req.Target()]++; writes[req.Target()] == spinning {
-				r.slow.Store(true)
-				catchUp()
-			}
-		}
-		return false
-	}})
-	r.background.Go(func() {
-		defer release()
-		defer catchUp()
-		_ = sleep(behind, lag) // the lag ends either way
-		counter.Remove()
-		time.Sleep(offBeat)
-		r.fired.Store(tap.Events()[resource] > before)
-		if r.fault.mishap == watchExpired {
-			r.note("the watch of %s expires", resource)
-			tap.Expire(resource)
-			return
-		}
-		r.note("the watch of %s catches up", resource)
-		// In a burst, the scheduler would decide which versions the operator gets to see.
-		for n := 0; n < spinning && tap.Drip(resource); n++ {
-			time.Sleep(offBeat)
-		}
-	})
 }

@@ -3,7 +3,6 @@ package kittest
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 	"time"
 
@@ -27,9 +26,24 @@ type process struct {
 
 // A life is one call of Trial.Operator.
 type life struct {
+	line  context.Context    // ends when it is cut off
 	cut   context.CancelFunc // ends its context and its connection
 	stop  context.CancelFunc // ends its context only
 	ended chan struct{}
+}
+
+type lifeKey struct{}
+
+// lifeOf returns the life that ctx belongs to, or else the latest. A plain
+// manager gives its passes none of its context's values, but often its logger.
+func (p *process) lifeOf(ctx context.Context) *life {
+	if l, ok := ctx.Value(lifeKey{}).(*life); ok {
+		return l
+	}
+	if notes, ok := logr.FromContextOrDiscard(ctx).GetSink().(errorNotes); ok {
+		return notes.life
+	}
+	return p.life()
 }
 
 func (p *process) isDown() bool {
@@ -46,8 +60,9 @@ func (p *process) life() *life {
 
 func (r *run) startOperator() {
 	line, cut := context.WithCancel(context.Background())
-	ctx, stop := context.WithCancel(logr.NewContext(line, logr.New(errorNotes{run: r, life: line})))
-	l := &life{cut: cut, stop: stop, ended: make(chan struct{})}
+	l := &life{line: line, cut: cut, ended: make(chan struct{})}
+	ctx := logr.NewContext(context.WithValue(line, lifeKey{}, l), logr.New(errorNotes{run: r, life: l}))
+	ctx, l.stop = context.WithCancel(ctx)
 	r.process.mu.Lock()
 	defer r.process.mu.Unlock()
 	if r.ctx.Err() != nil {
@@ -71,17 +86,16 @@ func (r *run) exited(l *life, err error) {
 	r.process.exits++
 	tooOften := r.process.exits > restartLimit
 	r.process.mu.Unlock()
-	if r.fault.mishap == "" || tooOften {
+	if _, panicked := errors.AsType[*panicError](err); panicked || len(r.faults) == 0 || tooOften {
 		r.fail(err)
 		return
 	}
 	r.note("%v", err)
-	r.background.Go(func() { r.restart(l) })
+	r.upset(func() { r.restart(l) })
 }
 
 // crash kills the operator. Unless it is to stay down, it is started again as soon as it has returned.
 func (r *run) crash(stayDown bool) {
-	r.fired.Store(true)
 	r.note("the operator crashes")
 	r.process.mu.Lock()
 	l := r.process.current
@@ -89,9 +103,19 @@ func (r *run) crash(stayDown bool) {
 	r.process.mu.Unlock()
 	l.cut()
 	if !stayDown {
-		r.background.Go(func() { r.restart(l) })
+		r.upset(func() { r.restart(l) })
 	}
 	r.pause() // so that the call which crashed returns to a pass whose context has ended
+}
+
+// suspend stops the operator cleanly, until a step brings it back.
+func (r *run) suspend() {
+	if err := r.stopOperator(); err != nil {
+		r.fail(err)
+	}
+	r.process.mu.Lock()
+	defer r.process.mu.Unlock()
+	r.process.down = true
 }
 
 func (r *run) restart(previous *life) {
@@ -115,28 +139,13 @@ func (r *run) stopOperator() error {
 }
 
 func (l *life) wait() error {
+	if l == nil {
+		return nil // the operator has not been started yet
+	}
 	select {
 	case <-l.ended:
 		return nil
 	case <-time.After(exitLimit):
 		return errNoExit
-	}
-}
-
-// errorNotes is the logger in the operator's context. It adds errors to the story and drops the rest.
-type errorNotes struct {
-	run  *run
-	life context.Context
-}
-
-func (errorNotes) Init(logr.RuntimeInfo)            {}
-func (errorNotes) Enabled(int) bool                 { return false }
-func (errorNotes) Info(int, string, ...any)         {}
-func (n errorNotes) WithValues(...any) logr.LogSink { return n }
-func (n errorNotes) WithName(string) logr.LogSink   { return n }
-
-func (n errorNotes) Error(err error, message string, _ ...any) {
-	if n.life.Err() == nil {
-		n.run.story.add(n.run.cluster.tap.Len(), fmt.Sprintf("logged: %s: %v", message, err), false)
 	}
 }

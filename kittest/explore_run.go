@@ -4,25 +4,44 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/ctrlkit/ctrlkit/internal/testing/compare"
 	"github.com/ctrlkit/ctrlkit/internal/testing/wire"
 )
 
-// errUntried ends a run that can show nothing about its fault.
-var errUntried = errors.New("not tried")
+var (
+	errUntried    = errors.New("not tried") // ends a run that can show nothing about its fault
+	errNeverFired = fmt.Errorf("%w: the fault never fired", errUntried)
+	errOvertaken  = errors.New("the next step has arrived")
+	errOtherSteps = errors.New("newTrial must return the same steps every time")
+)
 
-// A run is one trial under one fault, inside a synctest bubble.
+// A script says how a run is to go.
+type script struct {
+	first        bool
+	faults       []fault
+	variation    int      // above 0, the run has other UIDs, versions and times
+	hurried      bool     // see explorer.hurried
+	model        bool     // other runs are judged by this one, which is compared with nothing
+	alternatives []course // right too, besides the clean run's
+}
+
+// A run is one trial under one script, inside a synctest bubble. It shares
+// nothing with the explorer that either changes, since a stuck run is left behind.
 type run struct {
-	explorer
-	fault    fault
+	script   script
+	opts     Options
+	newTrial func() Trial
+	instant  bool
+	clean    []phase // nil until the clean runs are over
+	expected course
+	faults   []*armed
 	watchdog watchdog
 
 	trial      Trial
@@ -33,24 +52,41 @@ type run struct {
 	names      namer
 	story      story
 	process    process
-	fired      atomic.Bool
+	rhythm     rhythm
+	upsets     upsets
 	slow       atomic.Bool
 
-	phases []phase
-	err    error
-	told   string // the story up to err
+	acted       []chan struct{}                         // by step: closed once the user has taken it
+	interrupt   atomic.Pointer[context.CancelCauseFunc] // ends the wait after a step, during that wait
+	unseenUntil int                                     // the first step whose outcome the operator sees
+	catchUp     func(pause func())                      // shows it that outcome
+	timed       bool                                    // some step so far has bounded its own time
+	judged      compare.Snapshot                        // the latest
+
+	phases    []phase
+	namesUsed sets.Set[string]
+	err       error
+	told      string // the story up to err
 }
 
 func (r *run) play() {
 	r.ctx, r.fail = context.WithCancelCause(context.Background())
 	defer r.fail(nil)
+	// Whole hours keep an operator's schedules in step, and still change the time of day.
+	time.Sleep(time.Duration(r.script.variation) * (35*24 + 1) * time.Hour)
 	if r.err = protect(r.setUp); r.err != nil {
 		return
 	}
 	defer r.cluster.close()
+	playing.Store(bubble(), r)
+	defer playing.Delete(bubble())
+	if outside := r.trial.Outside; outside != nil {
+		outside.run.Store(r)
+		defer outside.run.CompareAndSwap(r, nil)
+	}
 	r.background.Go(r.beat)
 
-	if r.err = r.steps(); r.err != nil {
+	if r.err = protect(r.steps); r.err != nil || r.clean == nil {
 		r.told = r.story.tell(r.cluster.tap.Requests(0), &r.names)
 	}
 	r.fail(errors.New("the run is over"))
@@ -62,20 +98,26 @@ func (r *run) play() {
 }
 
 func (r *run) setUp() (err error) {
-	r.trial = r.newTrial()
+	r.trial, r.namesUsed = r.newTrial(), sets.New[string]()
 	switch {
 	case r.trial.Operator == nil || len(r.trial.Steps) == 0:
 		return errors.New("a Trial needs an Operator and at least one step")
 	case r.clean != nil && len(r.clean) != len(r.trial.Steps)+1:
-		return errors.New("newTrial must return the same steps every time")
+		return errOtherSteps
 	}
-	if r.cluster, err = newInMemory(r.opts); err != nil {
+	for range len(r.trial.Steps) + 1 {
+		r.acted = append(r.acted, make(chan struct{}))
+	}
+	if r.cluster, err = newInMemory(r.opts, tuning{variation: r.script.variation, repeatable: !r.instant}); err != nil {
 		return err
 	}
-	r.cluster.tap.Repeatable = !r.instant
+	r.rhythm.listening = r.clean == nil
 	r.cluster.tap.Inject(wire.Fault{Times: -1, After: r.pause, Match: func(req wire.Request) bool {
 		r.watchdog.progress.Add(1)
 		r.names.learn(req)
+		if r.rhythm.listening && req.Verb != "watch" && !wire.Housekeeping(req.Group, req.Resource) {
+			r.rhythm.note(req.Target())
+		}
 		return req.IsWrite()
 	}})
 	return nil
@@ -112,122 +154,97 @@ func (r *run) steps() error {
 	switch {
 	case r.cluster.tap.Len() == 0:
 		return errors.New("the operator made no request; it must use the config that it is given")
-	case r.clean == nil && r.trial.Check == nil && len(r.cluster.Writes()) == 0:
+	case r.script.first && r.trial.Check == nil && len(r.cluster.Writes()) == 0:
 		return errors.New("the operator made no write, so the trial proves nothing; give it work in a step, or Check what it does outside the cluster")
 	}
 	return nil
 }
 
 func (r *run) step(step int) error {
-	tap := &r.cluster.tap
-	from, eventsBefore := tap.Len(), tap.Events()
 	defer r.cluster.guardAgainstLoops(1, r.fail).Remove()
-	echoes := map[string]bool{}
-	observer := tap.Inject(wire.Fault{Match: func(req wire.Request) bool {
-		if _, seen := echoes[req.Resource]; !seen && req.IsWrite() {
-			echoes[req.Resource] = tap.Events()[req.Resource] == eventsBefore[req.Resource]
+	recording := r.record(step)
+	defer recording.observer.Remove()
+	var due []*armed
+	for _, f := range r.faults {
+		if f.step == step {
+			due = append(due, f)
+			defer r.arm(f)()
 		}
-		return false
-	}})
-	faulty := r.fault.mishap != "" && r.fault.step == step
-	if faulty {
-		defer r.arm()()
 	}
-	if err := r.act(step); err != nil {
+	bound, err := r.act(step)
+	if err != nil {
 		return err
 	}
-	objects, err := r.settle(step)
-	observer.Remove()
-	if err != nil {
-		return fmt.Errorf("after %s, %w", stepName(step), err)
-	}
-	if faulty && !r.fired.Load() {
-		return fmt.Errorf("%w: the fault never fired", errUntried)
-	}
-	if r.process.isDown() {
-		return nil
-	}
-	now, err := r.judge(step, objects)
-	if err != nil {
-		return fmt.Errorf("after %s, %w", stepName(step), err)
-	}
-	p := phase{state: now, echoes: echoes, watched: map[string]bool{}}
-	for _, req := range tap.Requests(from) {
-		if req.IsWrite() {
-			p.writes = append(p.writes, write{target: r.names.target(req), resource: req.Resource, body: req.Body})
+	recording.stepTaken(bound)
+	objects, seen, err := r.await(step, bound)
+	for _, f := range due {
+		if err == nil && f.mishap == deleted {
+			if err = r.deleteObject(f, objects); err == nil {
+				objects, seen, err = r.await(step, bound)
+			}
 		}
 	}
-	for resource, events := range tap.Events() {
-		if events > eventsBefore[resource] && resource != "events" && resource != "leases" {
-			p.watched[resource] = true
+	if err != nil {
+		return fmt.Errorf("after %s, %w", stepName(step), err)
+	}
+	for _, f := range due {
+		if !f.fired.Load() {
+			return errNeverFired
+		}
+	}
+	p := recording.phase()
+	if seen && step > 0 {
+		if err := r.judge(step, objects, &p); err != nil {
+			return fmt.Errorf("after %s, %w", stepName(step), err)
 		}
 	}
 	r.phases = append(r.phases, p)
 	return nil
 }
 
-// act does what the user does in a step, and brings back an operator that was down for it.
-func (r *run) act(step int) error {
+// act does what the user does in a step, and brings back an operator that was
+// away for it. It returns the bound that the step has set on its time, or 0.
+func (r *run) act(step int) (bound time.Duration, err error) {
 	if step == 0 {
-		r.startOperator()
-		return nil
+		if !r.process.isDown() {
+			r.startOperator()
+		}
+		return 0, nil
 	}
 	r.note("step %d", step)
 	wasDown := r.process.isDown()
-	err := r.call(r.trial.Steps[step-1])
+	user := &user{}
+	err = r.call(user, r.trial.Steps[step-1])
+	close(r.acted[step])
+	bound = time.Duration(user.bound.Load())
+	r.timed = r.timed || bound > 0
 	switch {
 	case r.ctx.Err() != nil:
-		return context.Cause(r.ctx)
+		return 0, context.Cause(r.ctx)
 	case err != nil && r.process.isDown():
-		return fmt.Errorf("%w: step %d needs the operator, which is down: %w", errUntried, step, err)
+		return 0, fmt.Errorf("%w: step %d needs the operator, which is down: %w", errUntried, step, err)
+	case err != nil && r.phases[step-1].overtaken:
+		return 0, fmt.Errorf("%w: step %d needs the operator to have finished the one before: %w", errUntried, step, err)
 	case err != nil:
-		return fmt.Errorf("step %d failed: %w", step, err)
-	case !wasDown:
-		return nil
-	}
-	// The garbage collector and the workloads carry on without the operator.
-	if err := sleep(r.ctx, time.Minute); err != nil {
-		return err
-	}
-	r.restart(r.process.life())
-	return nil
-}
-
-func (r *run) settle(step int) ([]unstructured.Unstructured, error) {
-	if step == 0 {
-		// Most operators write nothing at their start, and then there is nothing to wait for.
-		if err := sleep(r.ctx, time.Minute); err != nil || (!r.fired.Load() && len(r.cluster.Writes()) == 0) {
-			return nil, err
+		return 0, fmt.Errorf("step %d failed: %w", step, err)
+	case step < r.unseenUntil:
+	case r.catchUp != nil:
+		time.Sleep(time.Second) // for the collector and the workloads
+		r.catchUp(func() { time.Sleep(offBeat) })
+		r.catchUp = nil
+	case wasDown:
+		// The garbage collector and the workloads carry on without the operator.
+		if err := sleep(r.ctx, time.Minute); err != nil {
+			return 0, err
 		}
+		r.restart(r.process.life())
 	}
-	return r.cluster.settle(r.ctx, fakePace)
-}
-
-func (r *run) judge(step int, objects []unstructured.Unstructured) (state, error) {
-	if step == 0 {
-		return nil, nil
-	}
-	if r.trial.Ignore != nil {
-		objects = slices.DeleteFunc(objects, func(obj unstructured.Unstructured) bool { return r.trial.Ignore(&obj) })
-	}
-	now := stateOf(objects)
-	var problems []error
-	if r.trial.Check != nil {
-		if err := r.call(r.trial.Check); err != nil {
-			problems = append(problems, fmt.Errorf("Check failed: %w", err)) //nolint:staticcheck // Check is a name
-		}
-	}
-	if r.clean != nil {
-		if difference := now.differenceFrom(r.clean[step].state); difference != "" {
-			problems = append(problems, errors.New("the cluster differs from the clean run:\n"+difference))
-		}
-	}
-	return now, errors.Join(problems...)
+	return bound, nil
 }
 
 // call runs a step or Check, and returns even if that does not.
-func (r *run) call(f func(context.Context, client.Client) error) error {
-	ctx, cancel := context.WithTimeout(r.ctx, r.cluster.timeout)
+func (r *run) call(u *user, f func(context.Context, client.Client) error) error {
+	ctx, cancel := context.WithTimeout(context.WithValue(r.ctx, userKey{}, u), r.cluster.timeout)
 	defer cancel()
 	result := make(chan error, 1)
 	go func() {
@@ -243,23 +260,13 @@ func (r *run) call(f func(context.Context, client.Client) error) error {
 	}
 }
 
-func (r *run) note(format string, args ...any) {
-	r.story.add(r.cluster.tap.Len(), fmt.Sprintf(format, args...), true)
+// A user is in the context of a step or Check, which tells it from the operator's.
+type user struct {
+	bound atomic.Int64 // a time.Duration, set by Within
 }
 
-func (r *run) verdict() verdict {
-	switch {
-	case r.err == nil:
-		return verdict{outcome: survived}
-	case errors.Is(r.err, errUntried):
-		return verdict{untried, r.err.Error()}
-	}
-	report := fmt.Sprintf("fault: %v\n%s\n", r.fault, strings.TrimRight(r.err.Error(), "\n"))
-	if r.fault.mishap != "" && !r.fired.Load() {
-		report += "the fault had not fired, so this can happen without it\n"
-	}
-	if r.told != "" {
-		report += "what led there:\n" + r.told
-	}
-	return verdict{failed, report}
+type userKey struct{}
+
+func (r *run) note(format string, args ...any) {
+	r.story.add(r.cluster.tap.Len(), fmt.Sprintf(format, args...), true)
 }

@@ -31,7 +31,7 @@ type frozen struct {
 
 func (f *frozen) String() string {
 	cause := "blocks on real I/O, or waits for a mutex or a channel made outside newTrial. Replace network calls with " +
-		`in-memory fakes, and turn off the manager's servers (Metrics.BindAddress "0", no probe address, no webhooks).`
+		`in-memory fakes, and use kittest.Manager or turn off the manager's servers (Metrics.BindAddress "0", no probe address, no webhooks).`
 	if f.busy {
 		cause = "spins without sending requests, as when every pass asks for the next at once, or waits for a mutex. Give each requeue a delay."
 	}
@@ -97,7 +97,7 @@ func (w *watchdog) inspect() *frozen {
 		case !ours.MatchString(header):
 			continue
 		case strings.Contains(header, "(durable)"):
-			pausing = pausing || strings.Contains(stack, "(*run).pause") || strings.Contains(stack, "(*stream).awaitTurn")
+			pausing = pausing || takesItsTime.MatchString(stack)
 			continue
 		case strings.Contains(header, "Mutex."):
 			onMutex++
@@ -112,3 +112,6 @@ func (w *watchdog) inspect() *frozen {
 }
 
 var waitsOutside = regexp.MustCompile(`\[(IO wait|syscall|select|chan |sync\.)`)
+
+// takesItsTime matches the stack of a write or an event that waits for its turn.
+var takesItsTime = regexp.MustCompile(`\(\*run\)\.pause|\(\*stream\)\.awaitTurn|wire\.stagger`)

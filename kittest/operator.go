@@ -78,11 +78,15 @@ func earlyExit(err error) error {
 	return fmt.Errorf("the operator ended: %w", err)
 }
 
+type panicError struct{ value, stack string }
+
+func (p *panicError) Error() string { return "panic: " + p.value + "\n" + p.stack }
+
 // protect turns a panic into an error.
 func protect(f func() error) (err error) {
 	defer func() {
 		if p := recover(); p != nil {
-			err = fmt.Errorf("panic: %v\n%s", p, debug.Stack())
+			err = &panicError{value: fmt.Sprint(p), stack: string(debug.Stack())}
 		}
 	}()
 	return f()

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -23,6 +24,8 @@ type pace struct {
 	limit time.Duration // in all
 
 	onlyWritesChange bool // no controller of the server acts later, so a time without writes needs no second look
+
+	normalize func(*unstructured.Unstructured) // optional: removes changes that do not count
 }
 
 // The quiet time exceeds controller-runtime's longest backoff of 1000 seconds,
@@ -79,7 +82,7 @@ func (c *Cluster) settle(ctx context.Context, p pace) ([]unstructured.Unstructur
 		}
 		requests := c.tap.Requests(from)
 		// An object that was made and deleted again is in neither listing.
-		changed := !slices.EqualFunc(before, objects, sameVersion) || slices.ContainsFunc(requests, createdAnObject)
+		changed := !slices.EqualFunc(before, objects, p.same) || slices.ContainsFunc(requests, createdAnObject)
 		switch {
 		case !changed && c.passes.Load() == 0:
 			return objects, nil
@@ -93,8 +96,21 @@ func (c *Cluster) settle(ctx context.Context, p pace) ([]unstructured.Unstructur
 	return nil, cmp.Or(context.Cause(ctx), err)
 }
 
-func sameVersion(a, b unstructured.Unstructured) bool {
-	return a.GetUID() == b.GetUID() && a.GetResourceVersion() == b.GetResourceVersion()
+func (p pace) same(a, b unstructured.Unstructured) bool {
+	if a.GetUID() != b.GetUID() {
+		return false
+	}
+	if sameVersion := a.GetResourceVersion() == b.GetResourceVersion(); sameVersion || p.normalize == nil {
+		return sameVersion
+	}
+	essence := func(obj *unstructured.Unstructured) map[string]any {
+		obj = obj.DeepCopy()
+		obj.SetResourceVersion("")
+		obj.SetManagedFields(nil)
+		p.normalize(obj)
+		return obj.Object
+	}
+	return reflect.DeepEqual(essence(&a), essence(&b))
 }
 
 func createdAnObject(r wire.Request) bool {

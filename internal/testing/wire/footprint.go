@@ -45,6 +45,13 @@ func (f *Footprint) Places() []Place {
 	return places
 }
 
+// Include adds places as if they had been written.
+func (f *Footprint) Include(places []Place) {
+	for _, p := range places {
+		f.note(p.Resource, p.Namespace, "")
+	}
+}
+
 // Writes counts the writes so far.
 func (f *Footprint) Writes() int {
 	f.mu.Lock()

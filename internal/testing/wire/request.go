@@ -52,7 +52,7 @@ func (r Request) Query() url.Values { return r.URL.Query() }
 
 // Mutates reports whether the verb is one that changes objects.
 func (r Request) Mutates() bool {
-	return slices.Contains([]string{"create", "update", "patch", "delete", "deletecollection"}, r.Verb)
+	return slices.Contains([]string{"create", "update", "patch", "delete", "deletecollection", verbCall}, r.Verb)
 }
 
 // IsWrite is Mutates, without the housekeeping that every operator does.
@@ -71,6 +71,9 @@ func Housekeeping(group, resource string) bool {
 
 // Target names the verb and the object, as in "patch widgets/status default/a".
 func (r Request) Target() string {
+	if r.Verb == verbCall {
+		return r.Verb + " " + r.Name
+	}
 	if r.Resource == "" {
 		return r.Verb + " " + r.URL.Path
 	}

@@ -24,7 +24,8 @@ var (
 type Tap struct {
 	// Repeatable is for a fake clock, and is set before use. Events that reach
 	// several watches at one instant are then delivered in the order of their
-	// commits, and no watch ends at the random timeout that its client asked for.
+	// commits, writes that are sent at one instant land in a fixed order, and no
+	// watch ends at the random timeout that its client asked for.
 	Repeatable bool
 
 	mu       sync.Mutex
@@ -87,39 +88,63 @@ func (l *line) RoundTrip(req *http.Request) (*http.Response, error) {
 	if err != nil {
 		return nil, err
 	}
-	if l.life.Err() != nil {
-		return nil, ErrCut
+	var resp *http.Response
+	refusal, err := l.tap.exchange(l.life, r, func() (code int, err error) {
+		if resp, err = l.send(r, req); err != nil { //nolint:bodyclose // it is returned or closed below
+			return 0, err
+		}
+		return resp.StatusCode, nil
+	})
+	switch {
+	case err != nil && resp != nil:
+		return nil, discard(resp.Body, err)
+	case err != nil:
+		return nil, err
+	case refusal != 0:
+		return refuse(req, r, refusal), nil
 	}
-	faults := l.tap.claim(r)
+	return resp, nil
+}
+
+// exchange records r and calls send, as far as the faults and life allow. It
+// returns the status with which a fault has refused r, if one has.
+func (t *Tap) exchange(life context.Context, r Request, send func() (code int, err error)) (refusal int, err error) {
+	if t.Repeatable && r.IsWrite() {
+		stagger(r.Target() + r.GenerateName())
+	}
+	if life.Err() != nil {
+		return 0, ErrCut
+	}
+	faults := t.claim(r)
 	defer faults.finish()
-	index := l.tap.record(r)
+	index := t.record(r)
 
 	faults.before()
-	if l.life.Err() != nil {
-		l.tap.conclude(index, 0, "cut off before it was sent")
-		return nil, ErrCut
+	if life.Err() != nil {
+		t.conclude(index, 0, "cut off before it was sent")
+		return 0, ErrCut
 	}
 	if code := faults.refusal(); code != 0 {
-		l.tap.conclude(index, code, "refused")
+		t.conclude(index, code, "refused")
 		faults.after()
-		return refuse(req, r, code), nil
+		return code, nil
 	}
-	resp, err := l.send(r, req)
+	code, err := send()
 	if err != nil {
-		return nil, err
+		return 0, err
 	}
-	l.tap.conclude(index, resp.StatusCode, "")
+	t.conclude(index, code, "")
 	faults.after()
 
 	switch {
-	case l.life.Err() != nil:
-		l.tap.conclude(index, resp.StatusCode, "cut off before the reply")
-		return nil, discard(resp.Body, ErrCut)
+	case life.Err() != nil:
+		t.conclude(index, code, "cut off before the reply")
+		return 0, ErrCut
 	case faults.losesReply():
-		l.tap.conclude(index, resp.StatusCode, "reply lost")
-		return nil, discard(resp.Body, ErrReplyLost)
+		t.conclude(index, code, "reply lost")
+		return 0, ErrReplyLost
 	}
-	return resp, nil
+	return 0, nil
 }
 
 func (l *line) send(r Request, req *http.Request) (*http.Response, error) {

@@ -1,0 +1,112 @@
+package kittest
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/ctrlkit/ctrlkit/internal/testing/compare"
+	"github.com/ctrlkit/ctrlkit/internal/testing/wire"
+)
+
+// judge adds to p what the step has led to, and returns what is wrong with that.
+func (r *run) judge(step int, objects []unstructured.Unstructured, p *phase) error {
+	p.state = r.snapshot(step, objects, p)
+	p.state.Follow(r.judged)
+	r.judged = p.state
+
+	var problems []error
+	skipsAState := r.script.model && len(r.faults) > 0
+	if r.trial.Check != nil && !skipsAState {
+		if err := r.call(&user{}, r.trial.Check); err != nil {
+			problems = append(problems, fmt.Errorf("Check failed: %w", err)) //nolint:staticcheck // Check is a name
+		}
+	}
+	if r.expected != nil && !r.script.model {
+		anyNumber := r.timed && slices.ContainsFunc(r.script.faults, fault.shiftsTime)
+		differences := r.expected[step].Differences(p.state, anyNumber)
+		for _, alternative := range r.script.alternatives {
+			if alternative[step] != nil {
+				differences = compare.Shared(differences, alternative[step].Differences(p.state, anyNumber))
+			}
+		}
+		if len(differences) > 0 {
+			problems = append(problems, mismatch(differences))
+		}
+	}
+	return errors.Join(problems...)
+}
+
+func (r *run) snapshot(step int, objects []unstructured.Unstructured, p *phase) compare.Snapshot {
+	state := compare.Snapshot{}
+	since := 0 // the operator's start is not judged, so what it made then counts for step 1
+	if step > 1 {
+		since = r.phases[step-1].end
+	}
+	for i := range objects {
+		obj := &objects[i]
+		if r.outOfSight(step, obj, p) || (r.trial.Ignore != nil && r.trial.Ignore(obj)) {
+			continue
+		}
+		key := r.names.key(obj, objects)
+		if r.clean == nil {
+			namespace, name := r.names.place(obj, objects)
+			r.namesUsed.Insert(namespace, name)
+			if r.trial.Thorough && !p.bounded && replaceable(obj) && r.made(obj, since) && !slices.Contains(p.made, key) {
+				p.made = append(p.made, key)
+			}
+		}
+		if r.trial.Normalize != nil {
+			obj = obj.DeepCopy()
+			r.trial.Normalize(obj)
+		}
+		state.Add(key, obj, r.trial.Thorough)
+	}
+	slices.Sort(p.made)
+	return state
+}
+
+// outOfSight reports whether the clean run may have had obj too, in a place where it did not look.
+func (r *run) outOfSight(step int, obj *unstructured.Unstructured, p *phase) bool {
+	if r.clean == nil || len(p.places) == len(r.clean[step].places) {
+		return false
+	}
+	mapping, err := r.cluster.resolve(obj)
+	return err == nil && !r.made(obj, 0) && !slices.ContainsFunc(r.clean[step].places, func(place wire.Place) bool {
+		return place.Resource.GroupResource() == mapping.Resource.GroupResource() && place.Namespace == obj.GetNamespace()
+	})
+}
+
+// made reports whether the operator created obj, by a request from that index on.
+func (r *run) made(obj *unstructured.Unstructured, since int) bool {
+	mapping, err := r.cluster.resolve(obj)
+	return err == nil && slices.ContainsFunc(r.cluster.tap.Requests(since), func(req wire.Request) bool {
+		return createdAnObject(req) && req.Group == mapping.Resource.Group && req.Resource == mapping.Resource.Resource &&
+			req.Namespace == obj.GetNamespace() && (req.Name == obj.GetName() || (req.Name == "" && strings.HasPrefix(obj.GetName(), req.GenerateName())))
+	})
+}
+
+// replaceable reports whether an operator owes it to make obj again. It need not
+// repeat finished work, and cannot bring back what a namespace or a CRD takes along.
+func replaceable(obj *unstructured.Unstructured) bool {
+	status := func(field string) string {
+		value, _, _ := unstructured.NestedString(obj.Object, "status", field)
+		return value
+	}
+	switch obj.GroupVersionKind().GroupKind().String() {
+	case "Namespace", "CustomResourceDefinition.apiextensions.k8s.io":
+		return false
+	case "Job.batch":
+		if status("completionTime") != "" {
+			return false
+		}
+	case "Pod":
+		if phase := status("phase"); phase == "Succeeded" || phase == "Failed" {
+			return false
+		}
+	}
+	return obj.GetDeletionTimestamp() == nil
+}

@@ -1,0 +1,74 @@
+package kittest
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/go-logr/logr"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+)
+
+// playing holds the runs in progress, by the marks of their bubbles.
+var playing sync.Map
+
+// controller-runtime recovers from a panic in a pass or a webhook, and tells only
+// these handlers. Only during init can the list be changed without a race.
+func init() {
+	utilruntime.PanicHandlers = slices.Insert(utilruntime.PanicHandlers, 0, func(ctx context.Context, value any) {
+		if r, ok := playing.Load(bubble()); ok && value != http.ErrAbortHandler { //nolint:errorlint // net/http compares it so
+			r := r.(*run)
+			r.panicked(r.process.lifeOf(ctx), fmt.Sprint(value), string(debug.Stack()))
+		}
+	})
+}
+
+// panicked fails the run, unless the operator had crashed and so would not have got that far.
+func (r *run) panicked(l *life, value, stack string) {
+	if l != nil && l.line.Err() != nil {
+		return
+	}
+	// The frames above the panic are those of whoever recovered from it.
+	if _, below, found := strings.Cut(stack, "\npanic("); found {
+		stack = "panic(" + below
+	}
+	const frames = 10
+	lines := strings.SplitAfter(stack, "\n")
+	r.fail(fmt.Errorf("the operator had a %w", &panicError{value: value, stack: strings.Join(lines[:min(len(lines), 2*frames)], "")}))
+}
+
+// errorNotes is the logger in the operator's context. It adds errors to the story and drops the rest.
+type errorNotes struct {
+	run  *run
+	life *life
+}
+
+func (errorNotes) Init(logr.RuntimeInfo)          {}
+func (errorNotes) Enabled(int) bool               { return false }
+func (errorNotes) Info(int, string, ...any)       {}
+func (n errorNotes) WithName(string) logr.LogSink { return n }
+
+// WithValues is the only sign of a pass that reads nothing but its cache.
+func (n errorNotes) WithValues(pairs ...any) logr.LogSink {
+	if len(pairs) > 0 && pairs[0] == "reconcileID" {
+		n.run.rhythm.note("a pass")
+	}
+	return n
+}
+
+func (n errorNotes) Error(err error, message string, pairs ...any) {
+	if n.life.line.Err() != nil || n.run.ctx.Err() != nil {
+		return
+	}
+	// ctrlkit recovers by itself, and only its log has the stack of the author's code.
+	if value, isPanic := strings.CutPrefix(fmt.Sprint(err), "panic: "); isPanic {
+		if i := slices.Index(pairs, any("stack")); i >= 0 && i+1 < len(pairs) {
+			n.run.panicked(n.life, value, fmt.Sprint(pairs[i+1]))
+		}
+	}
+	n.run.story.add(n.run.cluster.tap.Len(), fmt.Sprintf("logged: %s: %v", message, err), false)
+}

@@ -1,0 +1,132 @@
+package kittest
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+)
+
+// await waits for the end of a step. It returns the objects, if the operator has seen the step through.
+func (r *run) await(step int, bound time.Duration) (objects []unstructured.Unstructured, seen bool, err error) {
+	if step < r.unseenUntil {
+		return nil, false, sleep(r.ctx, time.Second)
+	}
+	ctx, interrupt := context.WithCancelCause(r.ctx)
+	defer interrupt(nil)
+	r.interrupt.Store(&interrupt)
+	defer r.interrupt.Store(nil)
+
+	p := fakePace
+	p.normalize = r.trial.Normalize
+	switch {
+	case bound > 0:
+		objects, err = r.outlast(ctx, bound)
+	case step == 0:
+		// Most operators write nothing at their start, and then there is nothing to wait for.
+		fired := func(f *armed) bool { return f.fired.Load() }
+		if err = sleep(ctx, time.Minute); err == nil && (slices.ContainsFunc(r.faults, fired) || len(r.cluster.Writes()) > 0) {
+			objects, err = r.settle(ctx, step, p)
+		}
+	default:
+		objects, err = r.settle(ctx, step, p)
+	}
+	switch {
+	case r.ctx.Err() != nil:
+		return nil, false, context.Cause(r.ctx)
+	case errors.Is(err, errOvertaken), r.process.isDown(): // with no operator, a conversion webhook fails the listing
+		return nil, false, nil
+	}
+	return objects, err == nil, err
+}
+
+// settle waits out two of the operator's cycles in a hurried run, and else all of p.
+func (r *run) settle(ctx context.Context, step int, p pace) ([]unstructured.Unstructured, error) {
+	if !r.script.hurried || r.clean[step].cycle == 0 {
+		return r.cluster.settle(ctx, p)
+	}
+	const moment, least = 3 * time.Second, 10 * time.Second // a moment is for what follows at once from a step or a restart
+	p.lead, p.quiet = moment+offBeat, max(least, 2*r.clean[step].cycle)
+	for {
+		for r.upsets.running.Load() > 0 && sleep(ctx, time.Second) == nil {
+			continue
+		}
+		before := r.upsets.begun.Load()
+		if objects, err := r.cluster.settle(ctx, p); err != nil || r.upsets.begun.Load() == before {
+			return objects, err
+		}
+	}
+}
+
+// outlast waits for a step's own time, and then for a gap between the operator's passes.
+func (r *run) outlast(ctx context.Context, bound time.Duration) ([]unstructured.Unstructured, error) {
+	const gap, tries = 101 * time.Millisecond, 100
+	err := sleep(ctx, bound)
+	for n, requests := 0, -1; err == nil && n < tries && requests != r.cluster.tap.Len(); n++ {
+		requests = r.cluster.tap.Len()
+		err = sleep(ctx, gap)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return r.cluster.objects(r.ctx)
+}
+
+// upsets counts what a fault has set going, such as a restart. Meanwhile, quiet does not mean settled.
+type upsets struct{ begun, running atomic.Int64 }
+
+func (r *run) upset(f func()) {
+	r.upsets.begun.Add(1)
+	r.upsets.running.Add(1)
+	r.background.Go(func() {
+		defer r.upsets.running.Add(-1)
+		f()
+	})
+}
+
+// A rhythm is when the operator did each thing that it does.
+type rhythm struct {
+	listening bool
+
+	mu    sync.Mutex
+	times map[string][]time.Time
+}
+
+func (r *rhythm) note(activity string) {
+	if !r.listening {
+		return
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.times == nil {
+		r.times = map[string][]time.Time{}
+	}
+	r.times[activity] = append(r.times[activity], time.Now())
+}
+
+// cycle returns a time within which the operator repeated all that it did in the
+// quiet time that has just ended. It is 0 if it did nothing, or something too rarely, as a backoff does.
+func (r *rhythm) cycle() (cycle time.Duration) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	start := time.Now().Add(-fakePace.quiet)
+	for _, times := range r.times {
+		times = slices.DeleteFunc(times, start.After)
+		if len(times) == 0 {
+			continue
+		}
+		previous := start
+		for _, at := range append(times, time.Now()) {
+			cycle, previous = max(cycle, at.Sub(previous)), at
+		}
+	}
+	clear(r.times)
+	if cycle > fakePace.quiet/4 {
+		return 0
+	}
+	return cycle
+}

@@ -1,0 +1,175 @@
+package kittest
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/ctrlkit/ctrlkit/internal/testing/wire"
+)
+
+const (
+	lag     = 65 * time.Second        // of a held watch: a requeue of a minute still reads a stale cache
+	offBeat = 1007 * time.Microsecond // does not end together with a write or a round timer, with which it would race
+)
+
+// armed is a fault within one run.
+type armed struct {
+	fault
+	fired atomic.Bool
+	at    atomic.Int64 // how many requests had been sent when it fired
+}
+
+func (r *run) fire(f *armed) {
+	f.at.Store(int64(r.cluster.tap.Len()))
+	f.fired.Store(true)
+}
+
+// arm sets a fault off, or up, as its step begins.
+func (r *run) arm(f *armed) (disarm func()) {
+	if f.write != "" {
+		return r.cluster.tap.Inject(r.strike(f)).Remove
+	}
+	switch f.mishap {
+	case downtime:
+		r.fire(f)
+		r.crash(true)
+		_ = sleep(r.ctx, time.Minute) // if the run has ended, the step finds out
+	case watchHeld, watchExpired:
+		r.disturbWatch(f)
+	case stoppedForTwo:
+		r.fire(f)
+		r.unseenUntil = f.step + 1
+		r.suspend()
+	case blindForOne:
+		r.fire(f)
+		r.unseenUntil, r.catchUp = f.step, r.cluster.tap.HoldAll()
+	case blindForTwo:
+		r.fire(f)
+		r.unseenUntil, r.catchUp = f.step+1, r.cluster.tap.HoldAll()
+	}
+	return func() {}
+}
+
+// strike returns a fault at a write in the tap's terms.
+func (r *run) strike(f *armed) wire.Fault {
+	seen := 0
+	strike := wire.Fault{Match: func(req wire.Request) bool {
+		if !req.IsWrite() || r.names.target(req) != f.write {
+			return false
+		}
+		seen++
+		return seen == f.nth
+	}}
+	fire := func() { r.fire(f) }
+	crash := func() {
+		fire()
+		r.crash(f.mishap == downtimeAt || f.mishap == downtimeAfter)
+	}
+	switch f.mishap {
+	case refused:
+		// Not a conflict: that promises an event, on which operators rightly rely.
+		strike.Refuse, strike.Before = http.StatusInternalServerError, fire
+	case replyLost:
+		strike.LoseReply, strike.Before = true, fire
+	case crashBefore, downtimeAt:
+		strike.Before = crash
+	case crashAfter, downtimeAfter:
+		strike.After = crash
+	case watchHeld, watchExpired:
+		strike.Before = func() { r.disturbWatch(f) }
+	case overtaken:
+		strike.Before = func() { r.overtake(f) }
+	}
+	return strike
+}
+
+// overtake cuts the step short, and holds the write while the user takes the next.
+func (r *run) overtake(f *armed) {
+	interrupt := r.interrupt.Load()
+	if interrupt == nil {
+		return // the user is still busy with this step
+	}
+	r.fire(f)
+	(*interrupt)(errOvertaken)
+	select {
+	case <-r.acted[f.step+1]:
+	case <-time.After(time.Millisecond): // a step that takes time goes on beside the operator
+	}
+	r.pause()
+}
+
+// deleteObject deletes one of the settled objects, as kubectl would.
+func (r *run) deleteObject(f *armed, objects []unstructured.Unstructured) error {
+	i := slices.IndexFunc(objects, func(obj unstructured.Unstructured) bool { return r.names.key(&obj, objects) == f.object })
+	if i < 0 {
+		return errNeverFired
+	}
+	r.note("someone deletes %s", f.object)
+	r.fire(f)
+	if err := r.cluster.client.Delete(r.ctx, &objects[i], client.PropagationPolicy(metav1.DeletePropagationBackground)); err != nil {
+		return fmt.Errorf("%w: %s cannot be deleted: %w", errUntried, f.object, err)
+	}
+	return nil
+}
+
+// disturbWatch counts as fired only if an event was in fact kept back.
+func (r *run) disturbWatch(f *armed) {
+	tap, resource := &r.cluster.tap, f.resource
+	release, before := tap.Hold(resource), tap.Events()[resource]
+	r.note("the watch of %s falls behind", resource)
+
+	// A sound operator can spin for as long as its cache is stale: it makes a
+	// child for a parent that has gone, and the collector deletes it. That ends
+	// the lag early, and slows writes down for the second that a relist may take.
+	const spinning = 25
+	behind, catchUp := context.WithCancel(r.ctx)
+	writes := map[string]int{}
+	counter := tap.Inject(wire.Fault{Match: func(req wire.Request) bool {
+		if req.IsWrite() {
+			if writes[req.Target()]++; writes[req.Target()] == spinning {
+				r.slow.Store(true)
+				catchUp()
+			}
+		}
+		return false
+	}})
+	r.upset(func() {
+		defer release()
+		defer catchUp()
+		_ = sleep(behind, lag) // the lag ends either way
+		counter.Remove()
+		time.Sleep(offBeat)
+		f.fired.Store(tap.Events()[resource] > before)
+		if f.mishap == watchExpired {
+			r.note("the watch of %s expires", resource)
+			r.expire(resource)
+			return
+		}
+		r.note("the watch of %s catches up", resource)
+		// In a burst, the scheduler would decide which versions the operator gets to see.
+		for n := 0; n < spinning && tap.Drip(resource); n++ {
+			time.Sleep(offBeat)
+		}
+	})
+}
+
+// expire ends the watches of a resource. An informer lists again after a random
+// 0.8 to 1.6 seconds, which is made a fixed time here so that it races with nothing.
+func (r *run) expire(resource string) {
+	const relist = 2*time.Second + offBeat
+	due := time.Now().Add(relist)
+	defer r.cluster.tap.Inject(wire.Fault{Times: -1, Before: func() { time.Sleep(time.Until(due)) }, Match: func(req wire.Request) bool {
+		query := req.Query()
+		return req.Resource == resource && (req.Verb == "watch" || (req.Verb == "list" && query.Has("resourceVersion")))
+	}}).Remove()
+	r.cluster.tap.Expire(resource)
+	time.Sleep(relist)
+}

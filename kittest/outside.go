@@ -1,0 +1,101 @@
+package kittest
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/http"
+	"net/http/httptest"
+	"sync/atomic"
+
+	"github.com/ctrlkit/ctrlkit/internal/testing/wire"
+)
+
+// Outside makes the changes to a fake external system places for faults, as
+// writes to the cluster are. Make one in newTrial, and give it to the fakes and
+// to [Trial]. The zero value works, also without Explore, and is safe for concurrent use.
+type Outside struct {
+	run atomic.Pointer[run]
+}
+
+// Do calls effect, which changes the fake, and returns its error. Under a fault
+// it returns an error of its own, either in place of effect or after it.
+//
+// name says what is done, such as "create bucket", and names the subtests. ctx
+// must be the caller's own: if that has ended, or belongs to an operator that
+// has crashed, effect is not called. A call with the context of a step or of
+// Check meets no fault. Do takes fake time, so hold no mutex around it; lock inside effect.
+func (o *Outside) Do(ctx context.Context, name string, effect func() error) error {
+	if name == "" || effect == nil {
+		return errors.New("kittest: Outside.Do needs a name and an effect")
+	}
+	r, caller, err := o.admit(ctx)
+	switch {
+	case err != nil:
+		return err
+	case caller == nil:
+		return effect()
+	}
+	return r.cluster.tap.Call(caller.line, name, effect)
+}
+
+// admit returns the life of the operator that is calling, if one is, or the reason that the call must not be made.
+func (o *Outside) admit(ctx context.Context) (*run, *life, error) {
+	r := o.run.Load()
+	if err := ctx.Err(); err != nil || r == nil || ctx.Value(userKey{}) != nil {
+		return nil, nil, err
+	}
+	caller := r.process.lifeOf(ctx)
+	if caller != nil && caller.line.Err() != nil {
+		return nil, nil, wire.ErrCut
+	}
+	return r, caller, nil
+}
+
+// Transport serves requests from h, with no socket. Each request but GET and HEAD is
+// a Do that is named for its method and path, and a fault reaches the client as a network error.
+func (o *Outside) Transport(h http.Handler) http.RoundTripper {
+	return outsideTransport{outside: o, handler: h}
+}
+
+type outsideTransport struct {
+	outside *Outside
+	handler http.Handler
+}
+
+func (t outsideTransport) RoundTrip(req *http.Request) (resp *http.Response, err error) {
+	if req.Body != nil {
+		defer req.Body.Close()
+	}
+	if t.handler == nil {
+		return nil, errors.New("kittest: Outside.Transport needs a handler, and got nil")
+	}
+	effect := func() error {
+		resp = serve(t.handler, req) //nolint:bodyclose // it is in memory, and is returned
+		return nil
+	}
+	if req.Method != "" && req.Method != http.MethodGet && req.Method != http.MethodHead {
+		err = t.outside.Do(req.Context(), req.Method+" "+req.URL.Path, effect)
+	} else if _, _, err = t.outside.admit(req.Context()); err == nil {
+		err = effect()
+	}
+	if err != nil {
+		return nil, err
+	}
+	return resp, nil
+}
+
+// serve gives h a client's request as a server would see it.
+func serve(h http.Handler, req *http.Request) *http.Response {
+	received := req.Clone(req.Context())
+	received.RequestURI, received.Host = req.URL.RequestURI(), cmp.Or(req.Host, req.URL.Host)
+	received.Method = cmp.Or(req.Method, http.MethodGet)
+	if received.Body == nil {
+		received.Body = http.NoBody
+	}
+	recorder := httptest.NewRecorder()
+	h.ServeHTTP(recorder, received)
+	resp := recorder.Result()
+	resp.Request = req
+	return resp
+}
