@@ -18,7 +18,7 @@ linters:
         foundations:
           files: ["${base-path}/*.go", "${base-path}/ensure/*.go", "${base-path}/memcluster/*.go", "!$test"]
           list-mode: lax
-          allow: [github.com/ctrlkit/ctrlkit/internal]
+          allow: [github.com/ctrlkit/ctrlkit/internal, github.com/ctrlkit/ctrlkit/memcluster/internal]
           deny:
             - {pkg: github.com/ctrlkit/ctrlkit, desc: see docs/architecture.md}
         reconcilers:

@@ -51,7 +51,7 @@ var builtinKinds = sync.OnceValue(func() []*kind {
 	add("v1", "ConfigMap", kind{shortNames: list("cm"), validate: validateData})
 	add("v1", "Endpoints", kind{shortNames: list("ep"), createsOnUpdate: true})
 	add("v1", "LimitRange", kind{shortNames: list("limits"), createsOnUpdate: true, unenforced: true})
-	add("v1", "Namespace", kind{shortNames: list("ns"), clusterScoped: true, hasStatus: true, returnsDeleted: true,
+	add("v1", "Namespace", kind{shortNames: list("ns"), clusterScoped: true, hasStatus: true, further: list("finalize"), returnsDeleted: true,
 		validName: apivalidation.NameIsDNSLabel, emptyStatus: map[string]any{"phase": "Active"}, selectable: paths("status.phase")})
 	add("v1", "Node", kind{shortNames: list("no"), clusterScoped: true, hasStatus: true, createsStatus: true, selectable: paths("spec.unschedulable")})
 	add("v1", "PersistentVolume", kind{shortNames: list("pv"), clusterScoped: true, hasStatus: true, returnsDeleted: true, emptyStatus: pending})
@@ -70,7 +70,7 @@ var builtinKinds = sync.OnceValue(func() []*kind {
 	coreEvent := add("v1", "Event", kind{shortNames: list("ev"), createsOnUpdate: true, uncollected: true, anyFinalizer: true, validName: isPathSegment, selectable: coreEventFields()})
 	event := add("events.k8s.io/v1", "Event", kind{shortNames: list("ev"), createsOnUpdate: true, uncollected: true, validate: validateEvent, selectable: eventFields(),
 		immutable: list("regarding related reason note action type eventTime reportingController reportingInstance")})
-	event.stored = coreEvent
+	event.stored, event.translate, coreEvent.translate = coreEvent, fromCoreEvent, toCoreEvent
 	event.versions = []*kind{coreEvent, event}
 	coreEvent.versions = event.versions
 
@@ -107,14 +107,23 @@ var builtinKinds = sync.OnceValue(func() []*kind {
 	const admission = "admissionregistration.k8s.io/v1"
 	metadata := list("metadata.labels metadata.annotations metadata.finalizers metadata.ownerReferences")
 	extensions, webhooks := list("api-extensions"), list("webhooks")
-	add(admission, "MutatingWebhookConfiguration", kind{categories: extensions, clusterScoped: true, needsVersion: true, anyFinalizer: true, generation: webhooks, unenforced: true})
-	add(admission, "ValidatingWebhookConfiguration", kind{categories: extensions, clusterScoped: true, needsVersion: true, anyFinalizer: true, generation: webhooks, unenforced: true})
+	add(admission, "MutatingWebhookConfiguration", kind{categories: extensions, clusterScoped: true, needsVersion: true, anyFinalizer: true, generation: webhooks})
+	add(admission, "ValidatingWebhookConfiguration", kind{categories: extensions, clusterScoped: true, needsVersion: true, anyFinalizer: true, generation: webhooks})
 	add(admission, "ValidatingAdmissionPolicy", kind{categories: extensions, clusterScoped: true, needsVersion: true, anyFinalizer: true, generation: spec, hasStatus: true, keptByStatus: metadata, unenforced: true})
 	add(admission, "ValidatingAdmissionPolicyBinding", kind{categories: extensions, clusterScoped: true, needsVersion: true, anyFinalizer: true, generation: spec, unenforced: true})
 	add("flowcontrol.apiserver.k8s.io/v1", "FlowSchema", kind{clusterScoped: true, hasStatus: true, generation: spec, keptByStatus: metadata, unenforced: true})
 	add("flowcontrol.apiserver.k8s.io/v1", "PriorityLevelConfiguration", kind{clusterScoped: true, hasStatus: true, generation: spec, keptByStatus: metadata, unenforced: true})
 	add("apiextensions.k8s.io/v1", "CustomResourceDefinition", kind{shortNames: list("crd crds"), categories: extensions, clusterScoped: true, hasStatus: true,
 		needsVersion: true, anyFinalizer: true, generation: spec, immutable: list("spec.group spec.scope spec.names.plural spec.names.kind")})
+	return kinds
+})
+
+// bodyKinds has the kinds that only subresources take, by the subresource.
+var bodyKinds = sync.OnceValue(func() map[string]*kind {
+	kinds := map[string]*kind{"scale": {gvk: scaleKind}}
+	for _, k := range kinds {
+		k.stored, k.versions, k.fieldManager = k, []*kind{k}, fieldManagers(k)
+	}
 	return kinds
 })
 

@@ -19,6 +19,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/http"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
@@ -28,6 +29,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
+
+	"github.com/ctrlkit/ctrlkit/memcluster/internal/webhook"
 )
 
 // Options describes a new cluster. The zero value gives one with the built-in kinds.
@@ -38,13 +41,25 @@ type Options struct {
 
 	// CRDs are established before New returns. More can be created through the API.
 	CRDs []*apiextensionsv1.CustomResourceDefinition
+
+	// Webhooks reaches admission and conversion webhooks. With nil, none is called. A webhook
+	// behind a Service has the URL https://name.namespace.svc:port/path. An *http.Transport is
+	// copied to trust each webhook's caBundle. A webhook may itself call the cluster.
+	Webhooks http.RoundTripper
+
+	// NoCollector leaves out what envtest lacks: no garbage is collected, and a deleted
+	// namespace stays, with all that is in it.
+	NoCollector bool
 }
 
 // Cluster is an in-memory Kubernetes API. It is safe for concurrent use.
 type Cluster struct {
-	scheme *runtime.Scheme
+	scheme      *runtime.Scheme
+	webhooks    *webhook.Client // nil: none is called
+	noCollector bool
 
-	// mu makes each request, with all that follows from it, one atomic step. Nothing waits while holding it.
+	// mu makes each request that calls no webhook, with all that follows from it, one atomic step.
+	// Nothing waits while holding it.
 	mu         sync.Mutex
 	closed     bool
 	version    uint64 // of the latest write
@@ -52,9 +67,10 @@ type Cluster struct {
 	tables     map[schema.GroupResource]*table
 	dependents map[types.UID]map[location]struct{} // by the UID of their owner
 	watchers   map[*watcher]struct{}
-	unsettled  []change          // writes that the built-in controllers have yet to see
-	issued     map[string]uint64 // how many UIDs or names each seed has given
-	variation  uint64            // see Vary
+	unsettled  []change                                 // writes that the built-in controllers have yet to see
+	issued     map[string]uint64                        // how many UIDs or names each seed has given
+	variation  uint64                                   // see Vary
+	hooks      map[schema.GroupResource][]*webhook.Hook // read from the configurations, until they change
 }
 
 var errClosed = errors.New("memcluster: the cluster is closed")
@@ -62,13 +78,18 @@ var errClosed = errors.New("memcluster: the cluster is closed")
 // New returns a cluster that holds the standard namespaces and opts.CRDs.
 func New(opts Options) (*Cluster, error) {
 	c := &Cluster{
-		scheme:     opts.Scheme,
-		version:    1,
-		kinds:      map[schema.GroupVersionResource]*kind{},
-		tables:     map[schema.GroupResource]*table{},
-		dependents: map[types.UID]map[location]struct{}{},
-		watchers:   map[*watcher]struct{}{},
-		issued:     map[string]uint64{},
+		scheme:      opts.Scheme,
+		version:     1,
+		kinds:       map[schema.GroupVersionResource]*kind{},
+		tables:      map[schema.GroupResource]*table{},
+		dependents:  map[types.UID]map[location]struct{}{},
+		watchers:    map[*watcher]struct{}{},
+		issued:      map[string]uint64{},
+		hooks:       map[schema.GroupResource][]*webhook.Hook{},
+		noCollector: opts.NoCollector,
+	}
+	if opts.Webhooks != nil {
+		c.webhooks = webhook.NewClient(opts.Webhooks)
 	}
 	for _, k := range builtinKinds() {
 		c.serve(k)
@@ -125,5 +146,8 @@ func (c *Cluster) Close() {
 	c.closed = true
 	for w := range c.watchers {
 		c.endWatch(w)
+	}
+	if c.webhooks != nil {
+		c.webhooks.Close()
 	}
 }

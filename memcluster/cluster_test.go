@@ -47,11 +47,10 @@ func TestWhatIsNotSupportedSaysSo(t *testing.T) {
 	refused(a.get(clusterScoped("storage.k8s.io/v1", "CSINode", "csinodes"), ""), "csinodes")
 	refused(a.create(clusterScoped("authentication.k8s.io/v1", "TokenReview", "tokenreviews"), `{}`), "tokenreviews")
 	a.create(gadgets, `{metadata: {name: x}}`).is(201)
-	refused(a.apply(gadgets, "x/scale", "us", `{}`), "scale")
 	refused(a.create(definitions, `{metadata: {name: others.test.ctrlkit.dev}, spec: {group: test.ctrlkit.dev, scope: Cluster, names: {kind: Widget, plural: others},
 		versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]}}`), "clash")
 
-	a.merge(definitions, "gadgets.test.ctrlkit.dev", `{spec: {conversion: {strategy: Webhook, webhook: {conversionReviewVersions: [v1]}}}}`).is(200)
+	a.merge(definitions, "gadgets.test.ctrlkit.dev", `{spec: {conversion: {strategy: Webhook, webhook: {conversionReviewVersions: [v1], clientConfig: {service: {namespace: a, name: b}}}}}}`).is(200)
 	refused(a.get(betaGadgets, "x"), "conversion webhooks")
 	a.get(gadgets, "x").is(200)
 	a.patch(definitions, "gadgets.test.ctrlkit.dev", jsonPatch, `[{op: replace, path: /spec/versions/0/storage, value: false}, {op: replace, path: /spec/versions/1/storage, value: true}]`).
@@ -62,11 +61,6 @@ func TestWhatIsNotSupportedSaysSo(t *testing.T) {
 	}
 	a.accept = "application/json;as=Table;g=meta.k8s.io;v=v1"
 	a.get(pods, "").is(http.StatusNotAcceptable).says("memcluster does not support")
-
-	impersonating := memoryCluster(t)
-	impersonating.Impersonate.UserName = "someone"
-	_, err := kubernetes.NewForConfigOrDie(impersonating).CoreV1().Pods("").List(t.Context(), metav1.ListOptions{})
-	wantError(t, err, "does not support impersonation")
 }
 
 func wantError(t *testing.T, err error, text string) {

@@ -10,7 +10,7 @@ import (
 )
 
 func (c *Cluster) indexOwners(ch change) {
-	if c.tables[ch.resource].kind.uncollected {
+	if c.noCollector || c.tables[ch.resource].kind.uncollected {
 		return
 	}
 	if ch.before != nil {
@@ -37,7 +37,7 @@ func (c *Cluster) dependentsOf(owner *record) []location {
 
 // collect does what the garbage collector does when it sees a change.
 func (c *Cluster) collect(ch change) {
-	if t := c.tables[ch.resource]; t != nil && t.kind.uncollected {
+	if t := c.tables[ch.resource]; c.noCollector || t != nil && t.kind.uncollected {
 		return
 	}
 	if ch.after == nil {

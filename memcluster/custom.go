@@ -62,11 +62,13 @@ func customKind(spec *apiextensionsv1.CustomResourceDefinitionSpec, version apie
 		clusterScoped: spec.Scope == apiextensionsv1.ClusterScoped,
 		selectable:    map[string]string{},
 		hidden:        !version.Served,
-		webhook:       spec.Conversion.Strategy == apiextensionsv1.WebhookConverter,
 		validName:     apivalidation.NameIsDNSSubdomain,
 		needsVersion:  true,
 	}
 	k.fieldManager = fieldManagers(k)
+	if spec.Conversion.Strategy == apiextensionsv1.WebhookConverter {
+		k.conversion = spec.Conversion.Webhook
+	}
 	if sub := version.Subresources; sub != nil {
 		k.hasStatus, k.scale = sub.Status != nil, sub.Scale
 	}
@@ -101,6 +103,7 @@ func validateOutline(spec *apiextensionsv1.CustomResourceDefinitionSpec) field.E
 	if spec.PreserveUnknownFields {
 		errs = append(errs, field.Invalid(fieldPath("spec.preserveUnknownFields"), true, "set x-kubernetes-preserve-unknown-fields in the schema instead"))
 	}
+	errs = append(errs, validateConversion(spec.Conversion)...)
 	seen, stored := map[string]bool{}, 0
 	for i, version := range spec.Versions {
 		path := fieldPath("spec.versions").Index(i).Child("name")
@@ -117,4 +120,22 @@ func validateOutline(spec *apiextensionsv1.CustomResourceDefinitionSpec) field.E
 		errs = append(errs, field.Invalid(fieldPath("spec.versions"), field.OmitValueType{}, "must have exactly one version marked as storage version"))
 	}
 	return errs
+}
+
+func validateConversion(conversion *apiextensionsv1.CustomResourceConversion) field.ErrorList {
+	strategies := []apiextensionsv1.ConversionStrategyType{apiextensionsv1.NoneConverter, apiextensionsv1.WebhookConverter}
+	path := fieldPath("spec.conversion.webhookClientConfig")
+	switch hook := conversion.Webhook; {
+	case !slices.Contains(strategies, conversion.Strategy):
+		return field.ErrorList{field.NotSupported(fieldPath("spec.conversion.strategy"), conversion.Strategy, strategies)}
+	case conversion.Strategy == apiextensionsv1.NoneConverter:
+		if hook != nil && hook.ClientConfig != nil {
+			return field.ErrorList{field.Forbidden(path, "only the strategy Webhook has one")}
+		}
+	case hook == nil || hook.ClientConfig == nil || (hook.ClientConfig.URL == nil) == (hook.ClientConfig.Service == nil):
+		return field.ErrorList{field.Required(path, "the strategy Webhook needs either a url or a service")}
+	case len(hook.ConversionReviewVersions) == 0:
+		return field.ErrorList{field.Required(fieldPath("spec.conversion.conversionReviewVersions"), "")}
+	}
+	return nil
 }

@@ -52,8 +52,8 @@ func (c *Cluster) validateDefinition(obj *object) error {
 	if len(errs) > 0 {
 		return apierrors.NewInvalid(apiextensionsv1.Kind("CustomResourceDefinition"), crd.Name, errs)
 	}
-	if crd.Spec.Conversion.Strategy == apiextensionsv1.WebhookConverter && len(crd.Status.StoredVersions) > 1 {
-		return unsupported("conversion webhooks, which a second stored version would need")
+	if crd.Spec.Conversion.Strategy == apiextensionsv1.WebhookConverter && len(crd.Status.StoredVersions) > 1 && c.webhooks == nil {
+		return unsupported("conversion webhooks without Options.Webhooks, and a second stored version would need them")
 	}
 	for _, k := range c.kinds {
 		samePlural, sameKind := k.plural == crd.Spec.Names.Plural, k.gvk.Kind == crd.Spec.Names.Kind

@@ -26,7 +26,7 @@ func (r *request) readDeleteOptions() (*metav1.DeleteOptions, error) {
 	} else if err := kjson.UnmarshalCaseSensitivePreserveInts(data, opts); err != nil {
 		return nil, badRequest(err)
 	}
-	r.dryRun = len(opts.DryRun) > 0
+	r.dryRun, r.deleteOptions = len(opts.DryRun) > 0, opts
 	return opts, invalidOptions("DeleteOptions", metavalidation.ValidateDeleteOptions(opts))
 }
 
@@ -42,7 +42,7 @@ func (c *Cluster) serveDelete(r *request) (reply, error) {
 	if current == nil {
 		return reply{}, r.notFound()
 	}
-	if err := r.checkPreconditions(current, opts.Preconditions); err != nil {
+	if err := c.admitDelete(r, current); err != nil {
 		return reply{}, err
 	}
 	last, gone := c.delete(current, opts)
@@ -51,7 +51,11 @@ func (c *Cluster) serveDelete(r *request) (reply, error) {
 		code = http.StatusAccepted
 	}
 	if !gone || r.kind.returnsDeleted {
-		return reply{code, r.present(r.kind.view(last))}, nil
+		obj, err := c.view(r, last)
+		if err != nil {
+			return reply{}, err
+		}
+		return reply{code, r.present(obj)}, nil
 	}
 	return reply{code, &metav1.Status{
 		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Status"},
@@ -69,18 +73,37 @@ func (c *Cluster) serveDeleteCollection(r *request) (reply, error) {
 	if err != nil {
 		return reply{}, err
 	}
-	records, meta, err := c.list(r, listOpts)
+	objects, meta, err := c.list(r, listOpts)
 	if err != nil {
 		return reply{}, err
 	}
-	for _, current := range records {
-		r.name = current.name
-		if err := r.checkPreconditions(current, opts.Preconditions); err != nil {
-			return reply{}, err
+	for _, obj := range objects {
+		r.name = obj.GetName()
+		if current := c.lookup(r.locate(r.name)); current != nil {
+			if err := c.admitDelete(r, current); err != nil {
+				return reply{}, err
+			}
+			c.delete(current, opts)
 		}
-		c.delete(current, opts)
 	}
-	return reply{http.StatusOK, r.presentList(records, meta)}, nil
+	return reply{http.StatusOK, r.presentList(objects, meta)}, nil
+}
+
+func (c *Cluster) admitDelete(r *request, current *record) error {
+	if err := r.checkPreconditions(current, r.deleteOptions.Preconditions); err != nil {
+		return err
+	}
+	old, err := c.view(r, current)
+	if err != nil {
+		return err
+	}
+	if _, err := c.callWebhooks(r, nil, old); err != nil {
+		return err
+	}
+	if !c.stillCurrent(r, current.location, current) {
+		return errStale
+	}
+	return nil
 }
 
 func (r *request) checkPreconditions(current *record, want *metav1.Preconditions) error {
@@ -96,7 +119,7 @@ func (r *request) checkPreconditions(current *record, want *metav1.Preconditions
 
 // delete removes an object, or marks it if something keeps it. It returns the object's last state.
 func (c *Cluster) delete(current *record, opts *metav1.DeleteOptions) (last *record, gone bool) {
-	k, dryRun := c.tables[current.resource].kind, len(opts.DryRun) > 0
+	k, dryRun := c.tables[current.resource].kind.nativeTo(current), len(opts.DryRun) > 0
 	obj := k.view(current).DeepCopy()
 	kept := markDeleted(k, obj, opts)
 	switch {

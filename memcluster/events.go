@@ -18,22 +18,24 @@ var renamedEventFields = []struct{ core, events string }{
 	{"count", "deprecatedCount"},
 }
 
-func renameEventFields(obj *object, toGroup string) {
+func toCoreEvent(obj *object) {
 	for _, names := range renamedEventFields {
-		from, to := names.core, names.events
-		if toGroup == corev1.GroupName {
-			from, to = to, from
-		}
-		if value, ok := obj.Object[from]; ok {
-			obj.Object[to] = value
-			delete(obj.Object, from)
-		}
+		rename(obj, names.events, names.core)
 	}
-	// The two types also differ in which empty fields they omit.
-	if toGroup == corev1.GroupName {
-		obj.Object = untyped(typedAs[corev1.Event](obj))
-	} else {
-		obj.Object = untyped(typedAs[eventsv1.Event](obj))
+	obj.Object = untyped(typedAs[corev1.Event](obj)) // the two types also differ in which empty fields they omit
+}
+
+func fromCoreEvent(obj *object) {
+	for _, names := range renamedEventFields {
+		rename(obj, names.core, names.events)
+	}
+	obj.Object = untyped(typedAs[eventsv1.Event](obj))
+}
+
+func rename(obj *object, from, to string) {
+	if value, ok := obj.Object[from]; ok {
+		obj.Object[to] = value
+		delete(obj.Object, from)
 	}
 }
 

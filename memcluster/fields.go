@@ -31,15 +31,36 @@ func fieldManagers(k *kind) func(string) (*managedfields.FieldManager, error) {
 		if manager, ok := built.Load(subresource); ok {
 			return manager.(*managedfields.FieldManager), nil
 		}
-		ignored := map[fieldpath.APIVersion]*fieldpath.Set{fieldpath.APIVersion(k.gvk.GroupVersion().String()): k.ignoredFields(subresource)}
-		a := adapter{k}
-		manager, err := managedfields.NewDefaultCRDFieldManager(a, a, a, a, k.gvk, k.gvk.GroupVersion(), subresource, fieldpath.NewExcludeFilterSetMap(ignored))
+		manager, err := newFieldManager(k, subresource, func(to *kind, obj *object) (*object, error) { return to.convert(obj), nil })
 		if err != nil {
 			return nil, err
 		}
 		built.Store(subresource, manager)
 		return manager, nil
 	}
+}
+
+func newFieldManager(k *kind, subresource string, convert func(to *kind, obj *object) (*object, error)) (*managedfields.FieldManager, error) {
+	ignored := map[fieldpath.APIVersion]*fieldpath.Set{fieldpath.APIVersion(k.gvk.GroupVersion().String()): k.ignoredFields(subresource)}
+	a := adapter{k, convert}
+	return managedfields.NewDefaultCRDFieldManager(a, a, a, a, k.gvk, k.gvk.GroupVersion(), subresource, fieldpath.NewExcludeFilterSetMap(ignored))
+}
+
+// fieldManager returns the one for the request's body. If it may call a webhook, it belongs to this request alone.
+func (c *Cluster) fieldManager(r *request) (*managedfields.FieldManager, error) {
+	k := r.bodyKind()
+	if k.conversion == nil {
+		return k.fieldManager(r.subresource)
+	}
+	return newFieldManager(k, r.subresource, func(to *kind, obj *object) (*object, error) { return c.convert(r, to, obj) })
+}
+
+func managedPath(path string) fieldpath.Path {
+	var elements fieldpath.Path
+	for _, name := range splitPath(path) {
+		elements = append(elements, fieldpath.PathElement{FieldName: &name})
+	}
+	return elements
 }
 
 // ignoredFields are those that a write to the subresource cannot change, and so does not come to own.
@@ -53,18 +74,14 @@ func (k *kind) ignoredFields(subresource string) *fieldpath.Set {
 	}
 	set := fieldpath.NewSet()
 	for _, path := range paths {
-		var elements fieldpath.Path
-		for _, name := range splitPath(path) {
-			elements = append(elements, fieldpath.PathElement{FieldName: &name})
-		}
-		set.Insert(elements)
+		set.Insert(managedPath(path))
 	}
 	return set
 }
 
 // trackUpdate records in obj which of its fields the request changed.
-func trackUpdate(r *request, live, obj *object) (*object, error) {
-	manager, err := r.kind.fieldManager(r.subresource)
+func (c *Cluster) trackUpdate(r *request, live, obj *object) (*object, error) {
+	manager, err := c.fieldManager(r)
 	if err != nil {
 		return nil, err
 	}
@@ -100,7 +117,10 @@ func withoutTimes(obj *object) map[string]any {
 }
 
 // adapter gives a field manager the conversions that it needs among the versions of a kind.
-type adapter struct{ kind *kind }
+type adapter struct {
+	kind    *kind
+	convert func(to *kind, obj *object) (*object, error)
+}
 
 func (a adapter) version(gv schema.GroupVersion) (*kind, error) {
 	for _, k := range a.kind.versions {
@@ -119,6 +139,8 @@ func (a adapter) ObjectToTyped(obj runtime.Object, opts ...typed.ValidationOptio
 		return nil, err
 	case k.custom != nil:
 		return k.custom.MergeType().FromUnstructured(obj.(*object).Object, opts...)
+	case k.gvk == scaleKind: // client-go has no schema for it, and only its replicas matter
+		return managedfields.NewDeducedTypeConverter().ObjectToTyped(obj, opts...)
 	case k.gvk.Group == apiextensionsv1.GroupName:
 		return crdapply.NewTypeConverter(builtinScheme()).ObjectToTyped(obj, opts...)
 	}
@@ -145,7 +167,7 @@ func (a adapter) ConvertToVersion(in runtime.Object, target runtime.GroupVersion
 	if err != nil {
 		return nil, err
 	}
-	return k.convert(in.(*object)), nil
+	return a.convert(k, in.(*object))
 }
 
 func (a adapter) New(schema.GroupVersionKind) (runtime.Object, error) { return a.kind.empty() }

@@ -26,12 +26,15 @@ type kind struct {
 	clusterScoped              bool
 	hasStatus                  bool
 	scale                      *apiextensionsv1.CustomResourceSubresourceScale
+	further                    []string          // subresources besides status and scale
 	selectable                 map[string]string // field selector labels beyond metadata, to their paths
 
 	stored   *kind   // the version that is stored, which may be this one
 	versions []*kind // all that share the storage
 	hidden   bool    // not served
-	webhook  bool    // converting between versions takes a webhook
+
+	conversion *apiextensionsv1.WebhookConversion // nil unless converting between versions takes a webhook
+	translate  func(*object)                      // turns another version of a built-in kind into this one
 
 	custom *memschema.Schema // nil for a built-in kind
 
@@ -56,6 +59,14 @@ type kind struct {
 
 func (k *kind) resource() schema.GroupResource {
 	return schema.GroupResource{Group: k.gvk.Group, Resource: k.plural}
+}
+
+// bodyKind returns the kind of what is sent to one of k's subresources.
+func (k *kind) bodyKind(subresource string) *kind {
+	if body := bodyKinds()[subresource]; body != nil {
+		return body
+	}
+	return k
 }
 
 // empty returns what a create is compared with to find the fields that it sets.
@@ -132,50 +143,6 @@ func (k *kind) fromTyped(typed runtime.Object) (*object, error) {
 	return obj, nil
 }
 
-// view returns r as a reader of this version sees it. The result must not be changed.
-func (k *kind) view(r *record) *object {
-	if r.writtenAs == k {
-		return r.obj
-	}
-	obj := r.obj
-	// Defaults come from the version in which the object was stored, as it is defined today.
-	for _, version := range k.versions {
-		if version.custom != nil && version != r.writtenAs && version.gvk == r.writtenAs.gvk {
-			obj = version.readBack(obj)
-		}
-	}
-	return k.prune(k.convert(obj))
-}
-
-// readBack returns what a reader gets of an object stored in this version. A server prunes
-// and defaults a custom resource when it reads it, and stores the result of an apply as it is.
-func (k *kind) readBack(stored *object) *object {
-	if k.custom == nil {
-		return stored
-	}
-	obj := k.prune(stored.DeepCopy())
-	k.custom.Default(obj.Object)
-	return obj
-}
-
-// convert returns a copy of obj in this version.
-func (k *kind) convert(obj *object) *object {
-	out := obj.DeepCopy()
-	if obj.GroupVersionKind().Group != k.gvk.Group {
-		renameEventFields(out, k.gvk.Group)
-	}
-	out.SetGroupVersionKind(k.gvk)
-	return out
-}
-
-func (k *kind) prune(obj *object) *object {
-	if k.custom != nil {
-		// What no longer fits the schema is still served, so that it can be repaired.
-		_, _ = k.custom.Prune(obj.Object)
-	}
-	return obj
-}
-
 // withVersion returns a copy of obj that shares all but its metadata.
 func withVersion(obj *object, version uint64) *object {
 	out := &object{Object: maps.Clone(obj.Object)}
@@ -206,22 +173,4 @@ func splitPath(path string) []string { return strings.Split(strings.TrimPrefix(p
 func fieldPath(path string) *field.Path {
 	parts := splitPath(path)
 	return field.NewPath(parts[0], parts[1:]...)
-}
-
-// typedAs converts a stored object of a built-in kind. That cannot fail: it was decoded from the same type.
-func typedAs[T any](obj *object) *T {
-	typed := new(T)
-	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(obj.Object, typed); err != nil {
-		panic(fmt.Sprintf("memcluster: a stored %s does not decode: %v", obj.GetKind(), err))
-	}
-	return typed
-}
-
-// untyped is the reverse of typedAs, for a pointer to an API struct.
-func untyped(typed any) map[string]any {
-	content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(typed)
-	if err != nil {
-		panic(fmt.Sprintf("memcluster: %T does not encode: %v", typed, err))
-	}
-	return content
 }

@@ -27,7 +27,11 @@ func (c *Cluster) serveGet(r *request) (reply, error) {
 	if current == nil {
 		return reply{}, r.notFound()
 	}
-	return reply{http.StatusOK, r.present(r.kind.view(current))}, nil
+	obj, err := c.view(r, current)
+	if err != nil {
+		return reply{}, err
+	}
+	return reply{http.StatusOK, r.present(obj)}, nil
 }
 
 func (c *Cluster) serveList(r *request) (reply, error) {
@@ -39,11 +43,11 @@ func (c *Cluster) serveList(r *request) (reply, error) {
 		w, err := c.watch(r, opts)
 		return reply{http.StatusOK, w}, err
 	}
-	records, meta, err := c.list(r, opts)
+	objects, meta, err := c.list(r, opts)
 	if err != nil {
 		return reply{}, err
 	}
-	return reply{http.StatusOK, r.presentList(records, meta)}, nil
+	return reply{http.StatusOK, r.presentList(objects, meta)}, nil
 }
 
 func (r *request) readListOptions() (*internalversion.ListOptions, error) {
@@ -71,19 +75,15 @@ func (r *request) readListOptions() (*internalversion.ListOptions, error) {
 	return opts, nil
 }
 
-// selects reports whether the request's namespace and selectors match rec, which may be nil.
-func (r *request) selects(opts *internalversion.ListOptions, rec *record) bool {
-	if rec == nil || r.namespace != "" && rec.namespace != r.namespace {
-		return false
-	}
-	if !opts.LabelSelector.Empty() && !opts.LabelSelector.Matches(labels.Set(rec.obj.GetLabels())) {
+// selects reports whether the selectors match obj, which is in the request's version.
+func (r *request) selects(opts *internalversion.ListOptions, obj *object) bool {
+	if !opts.LabelSelector.Empty() && !opts.LabelSelector.Matches(labels.Set(obj.GetLabels())) {
 		return false
 	}
 	if opts.FieldSelector.Empty() {
 		return true
 	}
-	obj := r.kind.view(rec)
-	set := fields.Set{"metadata.name": rec.name, "metadata.namespace": rec.namespace}
+	set := fields.Set{"metadata.name": obj.GetName(), "metadata.namespace": obj.GetNamespace()}
 	for label, path := range r.kind.selectable {
 		if value := valueAt(obj, path); value != nil {
 			set[label] = fmt.Sprint(value)
@@ -127,7 +127,7 @@ func expired(version, oldest uint64) error {
 }
 
 // list returns one page. All pages of a list show the cluster as it was at the first.
-func (c *Cluster) list(r *request, opts *internalversion.ListOptions) ([]*record, metav1.ListMeta, error) {
+func (c *Cluster) list(r *request, opts *internalversion.ListOptions) ([]*object, metav1.ListMeta, error) {
 	version, after, err := c.listStart(opts)
 	if err != nil {
 		return nil, metav1.ListMeta{}, err
@@ -136,17 +136,22 @@ func (c *Cluster) list(r *request, opts *internalversion.ListOptions) ([]*record
 	if version < t.oldest {
 		return nil, metav1.ListMeta{}, expired(version, t.oldest)
 	}
-	records := slices.DeleteFunc(t.at(version, r.namespace), func(rec *record) bool { return rec.key() <= after || !r.selects(opts, rec) })
+	objects, err := c.viewAll(r, slices.DeleteFunc(t.at(version, r.namespace), func(rec *record) bool { return rec.key() <= after }))
+	if err != nil {
+		return nil, metav1.ListMeta{}, err
+	}
+	objects = slices.DeleteFunc(objects, func(obj *object) bool { return !r.selects(opts, obj) })
 	meta := metav1.ListMeta{ResourceVersion: formatVersion(version)}
 	// At version 0 a real server answers from its cache, whole.
-	if remaining := int64(len(records)) - opts.Limit; opts.Limit > 0 && remaining > 0 && opts.ResourceVersion != "0" {
-		records = records[:opts.Limit]
-		meta.Continue = base64.RawURLEncoding.EncodeToString([]byte(meta.ResourceVersion + " " + records[opts.Limit-1].key()))
+	if remaining := int64(len(objects)) - opts.Limit; opts.Limit > 0 && remaining > 0 && opts.ResourceVersion != "0" {
+		objects = objects[:opts.Limit]
+		last := location{namespace: objects[opts.Limit-1].GetNamespace(), name: objects[opts.Limit-1].GetName()}
+		meta.Continue = base64.RawURLEncoding.EncodeToString([]byte(meta.ResourceVersion + " " + last.key()))
 		if opts.LabelSelector.Empty() && opts.FieldSelector.Empty() {
 			meta.RemainingItemCount = &remaining
 		}
 	}
-	return records, meta, nil
+	return objects, meta, nil
 }
 
 // listStart returns the version that a list shows and the key after which it starts.
@@ -173,10 +178,10 @@ func (c *Cluster) listStart(opts *internalversion.ListOptions) (version uint64, 
 	return version, "", nil
 }
 
-func (r *request) presentList(records []*record, meta metav1.ListMeta) map[string]any {
-	items := make([]map[string]any, len(records))
-	for i, rec := range records {
-		items[i] = r.present(r.kind.view(rec))
+func (r *request) presentList(objects []*object, meta metav1.ListMeta) map[string]any {
+	items := make([]map[string]any, len(objects))
+	for i, obj := range objects {
+		items[i] = r.present(obj)
 		if r.kind.custom == nil && !r.metadataOnly {
 			// Items of built-in kinds come without their type, which code under test must not count on.
 			items[i] = maps.Clone(items[i])

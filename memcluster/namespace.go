@@ -47,7 +47,7 @@ func (c *Cluster) admitToNamespace(r *request, obj *object) error {
 // emptyNamespace deletes what is in a terminating namespace, and releases it once nothing is left.
 func (c *Cluster) emptyNamespace(name string) {
 	at := location{resource: namespaces, name: name}
-	if namespace := c.lookup(at); namespace == nil || !namespace.terminating() || !slices.Contains(namespaceFinalizers(namespace.obj), any(contentFinalizer)) {
+	if namespace := c.lookup(at); c.noCollector || namespace == nil || !namespace.terminating() || !slices.Contains(namespaceFinalizers(namespace.obj), any(contentFinalizer)) {
 		return
 	}
 	// Pods go first, so that none outlives what it depends on.

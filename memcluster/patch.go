@@ -33,35 +33,44 @@ func (r *request) readPatchOptions() (force bool, err error) {
 	return opts.Force != nil && *opts.Force, r.readWriteOptions("PatchOptions")
 }
 
+func (r *request) applies() bool { return types.PatchType(r.mediaType) == types.ApplyYAMLPatchType }
+
 func (c *Cluster) servePatch(r *request) (reply, error) {
 	force, err := r.readPatchOptions()
 	if err != nil {
 		return reply{}, err
 	}
 	current := c.lookup(r.locate(r.name))
-	var obj *object
-	switch isApply := types.PatchType(r.mediaType) == types.ApplyYAMLPatchType; {
-	case isApply && current != nil:
-		if obj, err = r.apply(r.kind.view(current), force); err == nil {
-			obj, err = c.replace(r, current, obj)
+	if current == nil {
+		if !r.applies() || r.subresource != "" {
+			return reply{}, r.notFound()
 		}
-	case isApply && r.subresource == "":
-		if obj, err = c.createByApply(r, force); err == nil {
-			return reply{http.StatusCreated, r.present(obj)}, nil
+		obj, err := c.createByApply(r, force)
+		if err != nil {
+			return reply{}, err
 		}
-	case current != nil:
-		obj, err = c.patch(r, current)
-	default:
-		err = r.notFound()
+		return reply{http.StatusCreated, r.present(obj)}, nil
 	}
+	old, err := c.view(r, current)
 	if err != nil {
+		return reply{}, err
+	}
+	obj, err := c.patch(r, old, force)
+	if err != nil {
+		return reply{}, err
+	}
+	if obj, err = c.replace(r, current, old, obj); err != nil {
 		return reply{}, err
 	}
 	return reply{http.StatusOK, r.present(obj)}, nil
 }
 
-func (c *Cluster) patch(r *request, current *record) (*object, error) {
-	data, err := r.patched(r.kind.view(current).Object, r.kind.gvk)
+// patch returns what the request makes of live, with its managed fields.
+func (c *Cluster) patch(r *request, live *object, force bool) (*object, error) {
+	if r.applies() {
+		return c.apply(r, live, force)
+	}
+	data, err := r.patched(live.Object, r.bodyKind().gvk)
 	if err != nil {
 		return nil, err
 	}
@@ -72,7 +81,7 @@ func (c *Cluster) patch(r *request, current *record) (*object, error) {
 	if err := r.place(obj); err != nil {
 		return nil, err
 	}
-	return c.update(r, current, obj)
+	return c.trackUpdate(r, live, obj)
 }
 
 // patched returns the JSON of target, which is of kind gvk, after any patch but an apply.
@@ -112,7 +121,7 @@ func (c *Cluster) createByApply(r *request, force bool) (*object, error) {
 	if err != nil {
 		return nil, err
 	}
-	obj, err := r.apply(empty, force)
+	obj, err := c.apply(r, empty, force)
 	if err != nil {
 		return nil, err
 	}
@@ -124,12 +133,12 @@ func (c *Cluster) createByApply(r *request, force bool) (*object, error) {
 }
 
 // apply merges the body into live, which it leaves unchanged.
-func (r *request) apply(live *object, force bool) (*object, error) {
+func (c *Cluster) apply(r *request, live *object, force bool) (*object, error) {
 	intent := &object{Object: map[string]any{}}
 	if err := yaml.Unmarshal(r.body, &intent.Object); err != nil {
 		return nil, apierrors.NewBadRequest(fmt.Sprintf("error decoding YAML: %v", err))
 	}
-	manager, err := r.kind.fieldManager(r.subresource)
+	manager, err := c.fieldManager(r)
 	if err != nil {
 		return nil, err
 	}
@@ -143,8 +152,8 @@ func (r *request) apply(live *object, force bool) (*object, error) {
 		return nil, err
 	}
 	obj := &object{}
-	if r.kind.custom == nil {
-		obj, _, err = r.kind.decode(data)
+	if k := r.bodyKind(); k.custom == nil {
+		obj, _, err = k.decode(data)
 	} else if err = obj.UnmarshalJSON(data); err == nil {
 		r.kind.custom.Default(obj.Object) // and no pruning: a null that the merge left is validated
 	}

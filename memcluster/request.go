@@ -2,6 +2,7 @@ package memcluster
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"mime"
 	"net/http"
@@ -19,6 +20,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/apiserver/pkg/authentication/user"
 	"sigs.k8s.io/yaml"
 )
 
@@ -27,75 +29,48 @@ type request struct {
 	kind                         *kind
 	namespace, name, subresource string
 
+	ctx          context.Context
+	user         user.Info // nil for a built-in controller
+	method       string
 	query        url.Values
 	body         []byte
 	mediaType    string
 	metadataOnly bool // the client asked for PartialObjectMetadata
 
-	manager         string
-	dryRun          bool
-	fieldValidation string
+	manager       string
+	dryRun        bool
+	writeOptions  metav1.UpdateOptions
+	deleteOptions *metav1.DeleteOptions
 
+	admitted bool // the webhooks have seen it, as a write to a subresource of another kind
 	warnings []string
 }
+
+func newRequest(req *http.Request, body []byte) *request {
+	r := &request{ctx: req.Context(), method: cmp.Or(req.Method, http.MethodGet), query: req.URL.Query(), body: body, manager: managerOf(req.UserAgent())}
+	r.mediaType, _, _ = mime.ParseMediaType(req.Header.Get("Content-Type"))
+	return r
+}
+
+// internal reports whether the cluster itself makes the request.
+func (r *request) internal() bool { return r.user == nil }
+
+func (r *request) bodyKind() *kind { return r.kind.bodyKind(r.subresource) }
 
 func (r *request) locate(name string) location {
 	return location{r.kind.stored.resource(), r.namespace, name}
 }
 
 func (r *request) warn(format string, args ...any) {
-	r.warnings = append(r.warnings, fmt.Sprintf(format, args...))
+	if text := fmt.Sprintf(format, args...); !slices.Contains(r.warnings, text) {
+		r.warnings = append(r.warnings, text)
+	}
 }
 
 func (r *request) notFound() error { return apierrors.NewNotFound(r.kind.resource(), r.name) }
 
 func (r *request) conflict(format string, args ...any) error {
 	return apierrors.NewConflict(r.kind.resource(), r.name, fmt.Errorf(format, args...))
-}
-
-// route finds what the segments of a path after the group and version refer to.
-func (c *Cluster) route(r *request, gv schema.GroupVersion, segments []string) error {
-	if segments[0] == "watch" {
-		return unsupported("the /watch/ path prefix; use ?watch=true")
-	}
-	if len(segments) > 2 && segments[0] == "namespaces" && segments[2] != "status" && segments[2] != "finalize" {
-		r.namespace, segments = segments[1], segments[2:]
-	}
-	if r.kind = c.kinds[gv.WithResource(segments[0])]; r.kind == nil {
-		return c.unknownResource(gv, segments[0])
-	}
-	if len(segments) > 1 {
-		r.name = segments[1]
-		r.subresource = strings.Join(segments[2:], "/")
-	}
-	k := r.kind
-	switch {
-	case k.clusterScoped && r.namespace != "", !k.clusterScoped && r.namespace == "" && r.name != "":
-		return errNoSuchPath
-	case k.webhook && k != k.stored:
-		return unsupported("conversion webhooks; use the stored version of %s, %s", k.resource(), k.stored.gvk.Version)
-	case r.subresource == "" || slices.Contains(k.subresources(), r.subresource):
-		return nil
-	case k.custom != nil:
-		return r.notFound()
-	case r.subresource == "status" || r.subresource == "scale":
-		return errNoSuchPath
-	}
-	return unsupported("the subresource %s/%s", k.plural, r.subresource)
-}
-
-func (k *kind) subresources() []string {
-	var names []string
-	if k.resource() == namespaces {
-		names = append(names, "finalize")
-	}
-	if k.scale != nil {
-		names = append(names, "scale")
-	}
-	if k.hasStatus {
-		names = append(names, "status")
-	}
-	return names
 }
 
 // negotiate picks the first form of answer that the client accepts. It is always JSON,
@@ -139,7 +114,7 @@ func (r *request) readWriteOptions(name string) error {
 	}
 	r.manager = cmp.Or(opts.FieldManager, r.manager)
 	r.dryRun = len(opts.DryRun) > 0
-	r.fieldValidation = opts.FieldValidation
+	r.writeOptions = opts
 	return invalidOptions(name, metavalidation.ValidateUpdateOptions(&opts))
 }
 
@@ -166,7 +141,7 @@ func (r *request) jsonBody() ([]byte, error) {
 	case r.mediaType == runtime.ContentTypeYAML:
 		data, err := yaml.YAMLToJSON(r.body)
 		return data, badRequest(err)
-	case r.mediaType == runtime.ContentTypeProtobuf && (r.kind == nil || r.kind.custom == nil):
+	case r.mediaType == runtime.ContentTypeProtobuf && (r.kind == nil || r.bodyKind().custom == nil):
 		typed, gvk, err := protobuf.NewSerializer(builtinScheme(), builtinScheme()).Decode(r.body, nil, nil)
 		if err != nil {
 			return nil, badRequest(err)
@@ -181,28 +156,31 @@ func (r *request) unsupportedMediaType() error {
 	return failure(http.StatusUnsupportedMediaType, metav1.StatusReasonUnsupportedMediaType, "the body of the request was in an unknown format: %s is not accepted here", r.mediaType)
 }
 
-// readObject decodes the body of a create or an update.
-func (r *request) readObject() (*object, error) {
+// readWrite decodes the options and the body of a create or an update.
+func (r *request) readWrite(options string) (*object, error) {
+	if err := r.readWriteOptions(options); err != nil {
+		return nil, err
+	}
 	data, err := r.jsonBody()
 	if err != nil {
 		return nil, err
 	}
 	obj, err := r.decode(data)
 	if err != nil {
-		return nil, apierrors.NewBadRequest(fmt.Sprintf("%s in version %q cannot be handled as a %[1]s: %[3]v", r.kind.gvk.Kind, r.kind.gvk.Version, err))
+		return nil, apierrors.NewBadRequest(fmt.Sprintf("%s in version %q cannot be handled as a %[1]s: %[3]v", r.bodyKind().gvk.Kind, r.bodyKind().gvk.Version, err))
 	}
 	return obj, r.place(obj)
 }
 
 // decode treats unknown fields as the request's fieldValidation says.
 func (r *request) decode(data []byte) (*object, error) {
-	obj, stray, err := r.kind.decode(data)
+	obj, stray, err := r.bodyKind().decode(data)
 	switch {
 	case err != nil:
 		return nil, err
-	case len(stray) > 0 && r.fieldValidation == metav1.FieldValidationStrict:
+	case len(stray) > 0 && r.writeOptions.FieldValidation == metav1.FieldValidationStrict:
 		return nil, runtime.NewStrictDecodingError(stray)
-	case r.fieldValidation != metav1.FieldValidationIgnore:
+	case r.writeOptions.FieldValidation != metav1.FieldValidationIgnore:
 		for _, err := range stray {
 			r.warn("%v", err)
 		}
@@ -216,7 +194,7 @@ func (r *request) place(obj *object) error {
 		return apierrors.NewBadRequest("the namespace of the provided object does not match the namespace sent on the request")
 	}
 	obj.SetNamespace(r.namespace)
-	if r.name != "" && obj.GetName() != r.name {
+	if r.name != "" && obj.GetName() != r.name && r.method != http.MethodPost {
 		return apierrors.NewBadRequest(fmt.Sprintf("the name of the object (%s) does not match the name on the URL (%s)", obj.GetName(), r.name))
 	}
 	return nil

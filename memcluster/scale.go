@@ -4,67 +4,95 @@ import (
 	"net/http"
 
 	autoscalingv1 "k8s.io/api/autoscaling/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/types"
-	kjson "sigs.k8s.io/json"
+	"k8s.io/apimachinery/pkg/util/managedfields"
 )
 
 var scaleKind = autoscalingv1.SchemeGroupVersion.WithKind("Scale")
 
-func (c *Cluster) serveScale(method string, r *request) (reply, error) {
+func (c *Cluster) serveScale(r *request) (reply, error) {
 	current := c.lookup(r.locate(r.name))
 	if current == nil {
 		return reply{}, r.notFound()
 	}
-	obj := r.kind.view(current)
-	if method != http.MethodGet {
-		wanted, err := r.readScale(method, r.kind.scaleOf(obj))
-		if err != nil {
-			return reply{}, err
-		}
-		obj = obj.DeepCopy()
-		obj.SetUID(wanted.UID)
-		if err := r.checkUID(obj, current); err != nil {
-			return reply{}, err
-		}
-		if wanted.ResourceVersion != "" {
-			obj.SetResourceVersion(wanted.ResourceVersion)
-		}
-		setValue(obj, r.kind.scale.SpecReplicasPath, int64(wanted.Spec.Replicas))
-		if obj, err = c.update(r, current, obj); err != nil {
-			return reply{}, err
-		}
+	obj, err := c.view(r, current)
+	if err == nil && r.method != http.MethodGet {
+		obj, err = c.rescale(r, current, obj)
+	}
+	if err != nil {
+		return reply{}, err
 	}
 	return reply{http.StatusOK, r.kind.scaleOf(obj)}, nil
 }
 
-func (r *request) readScale(method string, current *autoscalingv1.Scale) (*autoscalingv1.Scale, error) {
-	var data []byte
-	var err error
-	switch {
-	case method == http.MethodPut:
-		if err = r.readWriteOptions("UpdateOptions"); err == nil {
-			data, err = r.jsonBody()
-		}
-	case method != http.MethodPatch:
-		err = errNoSuchMethod
-	case types.PatchType(r.mediaType) == types.ApplyYAMLPatchType:
-		err = unsupported("server-side apply on the scale subresource; update or patch it")
-	default:
-		if _, err = r.readPatchOptions(); err == nil {
-			data, err = r.patched(current, scaleKind)
+// rescale runs a write on the object's Scale, and carries the replicas and their owners back.
+func (c *Cluster) rescale(r *request, current *record, old *object) (*object, error) {
+	paths := managedfields.ResourcePathMappings{}
+	for _, k := range r.kind.versions {
+		paths[k.gvk.GroupVersion().String()] = nil
+		if k.scale != nil {
+			paths[k.gvk.GroupVersion().String()] = managedPath(k.scale.SpecReplicasPath)
 		}
 	}
+	owners := managedfields.NewScaleHandler(old.GetManagedFields(), r.kind.gvk.GroupVersion(), paths)
+	before := r.kind.scaleOf(old)
+	var err error
+	if before.ManagedFields, err = owners.ToSubresource(); err != nil {
+		return nil, err
+	}
+	live := &object{Object: untyped(before)}
+	sent, err := c.readScale(r, live)
 	if err != nil {
 		return nil, err
 	}
-	wanted := &autoscalingv1.Scale{}
-	if err := kjson.UnmarshalCaseSensitivePreserveInts(data, wanted); err != nil {
-		return nil, badRequest(err)
+	if sent, err = c.callMutating(r, sent, live); err != nil {
+		return nil, err
 	}
-	return wanted, r.place(&object{Object: untyped(wanted)})
+	if err := r.checkUID(sent, current); err != nil {
+		return nil, err
+	}
+	replicas, _ := valueAt(sent, "spec.replicas").(int64)
+	if errs := apivalidation.ValidateNonnegativeField(replicas, fieldPath("spec.replicas")); len(errs) > 0 && r.kind.custom == nil {
+		return nil, apierrors.NewInvalid(scaleKind.GroupKind(), r.name, errs)
+	}
+	if err := c.callValidating(r, sent, live); err != nil {
+		return nil, err
+	}
+	obj := old.DeepCopy()
+	if version := sent.GetResourceVersion(); version != "" {
+		obj.SetResourceVersion(version)
+	}
+	setValue(obj, r.kind.scale.SpecReplicasPath, replicas)
+	managed, err := owners.ToParent(sent.GetManagedFields())
+	if err != nil {
+		return nil, err
+	}
+	obj.SetManagedFields(managed)
+	r.admitted = true
+	return c.replace(r, current, old, obj)
+}
+
+// readScale returns the Scale that the request asks for, with its managed fields.
+func (c *Cluster) readScale(r *request, live *object) (*object, error) {
+	switch r.method {
+	case http.MethodPut:
+		sent, err := r.readWrite("UpdateOptions")
+		if err != nil {
+			return nil, err
+		}
+		return c.trackUpdate(r, live, sent)
+	case http.MethodPatch:
+		force, err := r.readPatchOptions()
+		if err != nil {
+			return nil, err
+		}
+		return c.patch(r, live, force)
+	}
+	return nil, errNoSuchMethod
 }
 
 func (k *kind) scaleOf(obj *object) *autoscalingv1.Scale {
@@ -73,7 +101,7 @@ func (k *kind) scaleOf(obj *object) *autoscalingv1.Scale {
 	scale.SetGroupVersionKind(scaleKind)
 	wanted, isSet := valueAt(obj, k.scale.SpecReplicasPath).(int64)
 	if !isSet && k.custom == nil {
-		wanted = 1 // the default that a real server would have stored
+		wanted = 1
 	}
 	running, _ := valueAt(obj, k.scale.StatusReplicasPath).(int64)
 	scale.Spec.Replicas, scale.Status.Replicas = int32(wanted), int32(running)

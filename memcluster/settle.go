@@ -45,7 +45,7 @@ func (c *Cluster) edit(at location, manager, subresource string, mutate func(*ob
 	if current == nil {
 		return
 	}
-	r := &request{kind: c.tables[at.resource].kind, namespace: at.namespace, name: at.name, subresource: subresource, manager: manager}
+	r := &request{kind: c.tables[at.resource].kind.nativeTo(current), namespace: at.namespace, name: at.name, subresource: subresource, manager: manager}
 	obj := r.kind.view(current).DeepCopy()
 	mutate(obj)
 	_, _ = c.update(r, current, obj)

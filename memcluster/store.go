@@ -10,6 +10,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 )
@@ -39,6 +40,7 @@ type record struct {
 	written   *object // obj before it was read back: a write that equals this one is dropped
 	writtenAs *kind
 	owners    []metav1.OwnerReference
+	decoded   runtime.Object // see typed; guarded by the cluster's lock
 }
 
 func (r *record) terminating() bool { return r.obj.GetDeletionTimestamp() != nil }
@@ -112,6 +114,7 @@ func (c *Cluster) announce(ch change) {
 		t.oldest = t.history[historyLength-1].version
 		t.history = slices.Clone(t.history[historyLength:])
 	}
+	delete(c.hooks, ch.resource)
 	c.indexOwners(ch)
 	c.unsettled = append(c.unsettled, ch)
 	for w := range c.watchers {
@@ -153,15 +156,21 @@ func (t *table) since(version uint64) []change {
 
 func formatVersion(version uint64) string { return strconv.FormatUint(version, 10) }
 
-// draw returns the next pseudo-random bytes for a seed. Each seed has its own sequence, so
-// two runs give an object the same UID and name however their other requests interleave.
+// draw returns the next pseudo-random bytes for a seed, and the same again until c.issued[seed] is raised. Each
+// seed has its own sequence, so two runs give an object the same UID and name however their other requests interleave.
 func (c *Cluster) draw(seed string) [sha256.Size]byte {
-	c.issued[seed]++
-	return sha256.Sum256(fmt.Appendf(nil, "%s#%d", seed, c.variation<<32+c.issued[seed]))
+	return sha256.Sum256(fmt.Appendf(nil, "%s#%d", seed, c.variation<<32+c.issued[seed]+1))
 }
 
-func (c *Cluster) newUID(r *request, name string) types.UID {
-	b := c.draw(fmt.Sprint("uid ", r.dryRun, r.kind.stored.resource(), r.namespace, "/", name))
+func uidSeed(at location, dryRun bool) string {
+	return fmt.Sprint("uid ", dryRun, at.resource, at.namespace, "/", at.name)
+}
+
+// useUID is called once a create is certain, so that one which is refused does not change a later UID.
+func (c *Cluster) useUID(at location, dryRun bool) { c.issued[uidSeed(at, dryRun)]++ }
+
+func (c *Cluster) nextUID(at location, dryRun bool) types.UID {
+	b := c.draw(uidSeed(at, dryRun))
 	b[6], b[8] = b[6]&0x0f|0x40, b[8]&0x3f|0x80 // the marks of a version 4 UUID
 	return types.UID(fmt.Sprintf("%x-%x-%x-%x-%x", b[:4], b[4:6], b[6:8], b[8:10], b[10:16]))
 }
@@ -171,7 +180,9 @@ func (c *Cluster) newName(r *request, prefix string) string {
 	prefix = prefix[:min(len(prefix), maxPrefix)]
 	for {
 		name := []byte(prefix)
-		random := c.draw(fmt.Sprint("name ", r.dryRun, r.kind.stored.resource(), r.namespace, "/", prefix))
+		seed := fmt.Sprint("name ", r.dryRun, r.kind.stored.resource(), r.namespace, "/", prefix)
+		random := c.draw(seed)
+		c.issued[seed]++
 		for _, b := range random[:suffixLength] {
 			name = append(name, alphabet[int(b)%len(alphabet)])
 		}

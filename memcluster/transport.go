@@ -6,13 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"mime"
+	"maps"
 	"net/http"
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 )
 
@@ -28,27 +27,68 @@ type transport struct{ cluster *Cluster }
 
 // RoundTrip answers on the caller's goroutine.
 func (t transport) RoundTrip(req *http.Request) (*http.Response, error) {
-	r := &request{query: req.URL.Query(), manager: managerOf(req.UserAgent())}
-	r.mediaType, _, _ = mime.ParseMediaType(req.Header.Get("Content-Type"))
+	var body []byte
 	if req.Body != nil {
 		var err error
-		r.body, err = io.ReadAll(io.LimitReader(req.Body, maxBodyBytes+1))
+		body, err = io.ReadAll(io.LimitReader(req.Body, maxBodyBytes+1))
 		if err := errors.Join(err, req.Body.Close()); err != nil {
 			return nil, err
 		}
 	}
-	if err := req.Context().Err(); err != nil {
-		return nil, err
+	for {
+		if err := req.Context().Err(); err != nil {
+			return nil, err
+		}
+		r := newRequest(req, body)
+		answer, err := t.cluster.handle(req, r)
+		switch {
+		case errors.Is(err, errStale):
+			continue
+		case errors.Is(err, errClosed):
+			return nil, err
+		case err != nil && req.Context().Err() != nil:
+			return nil, req.Context().Err() // it ended during the call to a webhook
+		case err != nil:
+			answer = failed(err)
+		}
+		return respond(req, answer, r.warnings)
 	}
-	answer, err := t.cluster.handle(req, r)
-	if errors.Is(err, errClosed) {
-		return nil, err
+}
+
+// ServeHTTP answers a request to the Kubernetes API, for a program in another process, such
+// as kubectl. Every caller is the administrator, so serve it on loopback only. A watch lasts
+// until its client leaves or the cluster is closed; after Close, the answer is status 503.
+func (c *Cluster) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	resp, err := transport{c}.RoundTrip(r)
+	if err != nil {
+		resp, err = respond(r, failed(apierrors.NewServiceUnavailable(err.Error())), nil)
 	}
 	if err != nil {
-		status := statusOf(err)
-		answer = reply{int(status.Code), status}
+		http.Error(w, err.Error(), http.StatusInternalServerError)
+		return
 	}
-	return respond(req, answer, r.warnings)
+	defer resp.Body.Close()
+	maps.Copy(w.Header(), resp.Header)
+	w.WriteHeader(resp.StatusCode)
+	var out io.Writer = w
+	if resp.ContentLength < 0 {
+		out = flusher{w}
+		_, _ = out.Write(nil) // a client waits for the headers before the first event
+	}
+	_, _ = io.Copy(out, resp.Body) // this fails only when the client has left
+}
+
+// flusher sends each event of a watch at once.
+type flusher struct{ w http.ResponseWriter }
+
+func (f flusher) Write(p []byte) (int, error) {
+	n, err := f.w.Write(p)
+	return n, errors.Join(err, http.NewResponseController(f.w).Flush())
+}
+
+func failed(err error) reply {
+	status := statusOf(err)
+	return reply{int(status.Code), status}
 }
 
 func respond(req *http.Request, answer reply, warnings []string) (*http.Response, error) {
@@ -83,71 +123,4 @@ func respond(req *http.Request, answer reply, warnings []string) (*http.Response
 func marshal(value any) ([]byte, error) {
 	data, err := json.Marshal(value)
 	return append(data, '\n'), err
-}
-
-func (c *Cluster) handle(req *http.Request, r *request) (reply, error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.closed {
-		return reply{}, errClosed
-	}
-	defer c.settle()
-
-	if len(r.body) > maxBodyBytes {
-		return reply{}, apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("limit is %d", maxBodyBytes))
-	}
-	if req.Header.Get("Impersonate-User") != "" {
-		return reply{}, unsupported("impersonation: it has no authorization")
-	}
-	var gv schema.GroupVersion
-	segments := strings.Split(strings.Trim(req.URL.Path, "/"), "/")
-	switch {
-	case segments[0] == "api" && len(segments) > 2:
-		gv, segments = schema.GroupVersion{Version: segments[1]}, segments[2:]
-	case segments[0] == "apis" && len(segments) > 3:
-		gv, segments = schema.GroupVersion{Group: segments[1], Version: segments[2]}, segments[3:]
-	case req.Method == http.MethodGet:
-		body, err := c.describe(segments)
-		return reply{http.StatusOK, body}, err
-	default:
-		return reply{}, errNoSuchMethod
-	}
-	if err := r.negotiate(req.Header.Get("Accept")); err != nil {
-		return reply{}, err
-	}
-	if gv.WithResource(segments[0]) == accessReviews && req.Method == http.MethodPost {
-		return reviewAccess(r)
-	}
-	if err := c.route(r, gv, segments); err != nil {
-		return reply{}, err
-	}
-	return c.dispatch(req.Method, r)
-}
-
-func (c *Cluster) dispatch(method string, r *request) (reply, error) {
-	collection := r.name == ""
-	placed := r.kind.clusterScoped || r.namespace != ""
-	switch {
-	case !placed && method != http.MethodGet && r.kind.custom != nil:
-		return reply{}, errNoSuchPath
-	case r.subresource == "scale":
-		return c.serveScale(method, r)
-	case r.subresource == "finalize" && method != http.MethodPut:
-		return reply{}, errNoSuchMethod
-	case method == http.MethodGet && collection:
-		return c.serveList(r)
-	case method == http.MethodGet:
-		return c.serveGet(r)
-	case method == http.MethodPost && collection && placed:
-		return c.serveCreate(r)
-	case method == http.MethodPut && !collection:
-		return c.serveUpdate(r)
-	case method == http.MethodPatch && !collection:
-		return c.servePatch(r)
-	case method == http.MethodDelete && !collection && r.subresource == "":
-		return c.serveDelete(r)
-	case method == http.MethodDelete && collection && placed && r.kind.resource() != namespaces:
-		return c.serveDeleteCollection(r)
-	}
-	return reply{}, errNoSuchMethod
 }

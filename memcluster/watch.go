@@ -2,6 +2,7 @@ package memcluster
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"io"
@@ -18,6 +19,8 @@ const bookmarkDelay = time.Minute
 type event struct {
 	Type   watch.EventType `json:"type"`
 	Object any             `json:"object"`
+
+	unconverted *change // in place of both, where the reader must first call a conversion webhook
 }
 
 // watcher is the body of a watch response. The client's own Read does the waiting,
@@ -58,9 +61,7 @@ func (c *Cluster) watch(r *request, opts *internalversion.ListOptions) (*watcher
 			return w.fail(err), nil
 		}
 		for _, rec := range t.at(c.version, r.namespace) {
-			if r.selects(opts, rec) {
-				w.push(watch.Added, r.kind.view(rec))
-			}
+			w.report(change{location: rec.location, after: rec})
 		}
 		if streamingList && opts.AllowWatchBookmarks {
 			w.pushBookmark(map[string]string{metav1.InitialEventsAnnotationKey: "true"})
@@ -78,32 +79,65 @@ func (c *Cluster) watch(r *request, opts *internalversion.ListOptions) (*watcher
 }
 
 func (w *watcher) fail(err error) *watcher {
-	w.queue, w.ended = []event{{watch.Error, statusOf(err)}}, true
+	w.queue, w.ended = []event{{Type: watch.Error, Object: statusOf(err)}}, true
 	return w
 }
 
-// offer reports a change as this watch sees it: an object that enters or leaves its selectors is added or deleted.
+// offer tells the watch of a change to any object.
 func (w *watcher) offer(ch change) {
 	if ch.version <= w.from {
 		return
 	}
 	r := w.request
-	ours := ch.resource == r.kind.stored.resource()
-	switch was, is := ours && r.selects(w.opts, ch.before), ours && r.selects(w.opts, ch.after); {
-	case was && is:
-		w.push(watch.Modified, r.kind.view(ch.after))
-	case is:
-		w.push(watch.Added, r.kind.view(ch.after))
-	case was:
-		w.push(watch.Deleted, withVersion(r.kind.view(ch.before), ch.version))
-	case w.opts.AllowWatchBookmarks && w.bookmarkAt.IsZero():
+	ours := ch.resource == r.kind.stored.resource() && (r.namespace == "" || r.namespace == ch.namespace)
+	if reported := ours && w.report(ch); !reported && w.opts.AllowWatchBookmarks && w.bookmarkAt.IsZero() {
 		w.bookmarkAt = time.Now().Add(bookmarkDelay)
 		w.notify()
 	}
 }
 
-func (w *watcher) push(what watch.EventType, obj *object) {
-	w.queue = append(w.queue, event{what, w.request.present(obj)})
+// report queues a change to one of the watched objects, unless the selectors hide it.
+func (w *watcher) report(ch change) (reported bool) {
+	e := event{unconverted: &ch}
+	if w.request.kind.conversion == nil {
+		if e = w.eventFor(ch); e.Type == "" {
+			return false
+		}
+	}
+	w.push(e)
+	return true
+}
+
+// eventFor returns a change as this watch sees it, or no event: an object that enters or leaves its selectors
+// is added or deleted. For a kind with a conversion webhook, the caller must not hold the lock.
+func (w *watcher) eventFor(ch change) event {
+	r := w.request
+	var failure error
+	selected := func(rec *record) *object {
+		if rec == nil {
+			return nil
+		}
+		converted, err := w.cluster.convertUnlocked(r, r.kind, r.kind.nativeTo(rec).view(rec))
+		if failure = cmp.Or(failure, err); err != nil || !r.selects(w.opts, converted[0]) {
+			return nil
+		}
+		return converted[0]
+	}
+	switch before, after := selected(ch.before), selected(ch.after); {
+	case failure != nil:
+		return event{Type: watch.Error, Object: statusOf(failure)}
+	case before != nil && after != nil:
+		return event{Type: watch.Modified, Object: r.present(after)}
+	case after != nil:
+		return event{Type: watch.Added, Object: r.present(after)}
+	case before != nil:
+		return event{Type: watch.Deleted, Object: r.present(withVersion(before, ch.version))}
+	}
+	return event{}
+}
+
+func (w *watcher) push(e event) {
+	w.queue = append(w.queue, e)
 	w.bookmarkAt = time.Time{}
 	w.notify()
 }
@@ -113,7 +147,7 @@ func (w *watcher) pushBookmark(annotations map[string]string) {
 	obj.SetGroupVersionKind(w.request.kind.gvk)
 	obj.SetResourceVersion(formatVersion(max(w.cluster.version, w.from)))
 	obj.SetAnnotations(annotations)
-	w.push(watch.Bookmark, obj)
+	w.push(event{Type: watch.Bookmark, Object: w.request.present(obj)})
 }
 
 func (w *watcher) notify() {
@@ -158,8 +192,18 @@ func (w *watcher) Read(p []byte) (int, error) {
 			return 0, err
 		}
 		for _, e := range events {
+			if e.unconverted != nil {
+				e = w.eventFor(*e.unconverted)
+			}
+			if e.Type == "" {
+				continue
+			}
 			if err := json.NewEncoder(&w.unread).Encode(e); err != nil {
 				return 0, err
+			}
+			if e.Type == watch.Error {
+				w.abandon()
+				break
 			}
 		}
 		switch {

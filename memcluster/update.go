@@ -1,7 +1,6 @@
 package memcluster
 
 import (
-	"errors"
 	"maps"
 	"net/http"
 	"reflect"
@@ -14,25 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 )
 
-func (c *Cluster) serveCreate(r *request) (reply, error) {
-	if err := r.readWriteOptions("CreateOptions"); err != nil {
-		return reply{}, err
-	}
-	obj, err := r.readObject()
-	if err != nil {
-		return reply{}, err
-	}
-	if obj, err = c.create(r, obj); err != nil {
-		return reply{}, err
-	}
-	return reply{http.StatusCreated, r.present(obj)}, nil
-}
-
 func (c *Cluster) serveUpdate(r *request) (reply, error) {
-	if err := r.readWriteOptions("UpdateOptions"); err != nil {
-		return reply{}, err
-	}
-	obj, err := r.readObject()
+	obj, err := r.readWrite("UpdateOptions")
 	if err != nil {
 		return reply{}, err
 	}
@@ -75,111 +57,28 @@ func (r *request) ignoreVersion(obj *object) {
 	}
 }
 
-// create tracks the fields of obj and inserts it.
-func (c *Cluster) create(r *request, obj *object) (*object, error) {
-	empty, err := r.kind.empty()
-	if err != nil {
-		return nil, err
-	}
-	wipeSystemFields(obj)
-	if obj, err = trackUpdate(r, empty, obj); err != nil {
-		return nil, err
-	}
-	return c.insert(r, obj)
-}
-
-func wipeSystemFields(obj *object) {
-	meta, _ := obj.Object["metadata"].(map[string]any)
-	for _, name := range []string{"uid", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "selfLink"} {
-		delete(meta, name)
-	}
-}
-
-// insert stores a new object whose managed fields are final.
-func (c *Cluster) insert(r *request, obj *object) (*object, error) {
-	k := r.kind
-	if err := c.admit(r, obj); err != nil {
-		return nil, err
-	}
-	wipeSystemFields(obj)
-	dropRepeatedOwners(r, obj)
-	if obj.GetName() == "" && obj.GetGenerateName() != "" {
-		obj.SetName(c.newName(r, obj.GetGenerateName()))
-	}
-	if err := prepareCreate(k, obj); err != nil {
-		return nil, err
-	}
-	if err := c.validate(r, obj, nil); err != nil {
-		return nil, err
-	}
-	if version, err := parseVersion(obj.GetResourceVersion()); err == nil && version != 0 && !r.dryRun {
-		return nil, errors.New("resourceVersion should not be set on objects to be created")
-	}
-	if existing := c.lookup(r.locate(obj.GetName())); existing != nil {
-		err := apierrors.NewAlreadyExists(k.resource(), obj.GetName())
-		if existing.terminating() {
-			err.ErrStatus.Message = "object is being deleted: " + err.ErrStatus.Message
-		}
-		return nil, err
-	}
-	obj.SetUID(c.newUID(r, obj.GetName()))
-	obj.SetCreationTimestamp(metav1.Now())
-	if k.unenforced {
-		r.warn("memcluster stores %s but does not enforce them", k.resource())
-	}
-	if r.dryRun {
-		return k.readBack(obj), nil
-	}
-	return k.view(c.put(k.stored, k.toStored(obj))), nil
-}
-
-// admit refuses a new object whose namespace or definition is absent or on its way out.
-func (c *Cluster) admit(r *request, obj *object) error {
-	if r.kind.custom != nil && c.lookup(definitionOf(r.kind.resource())).terminating() {
-		return apierrors.NewForbidden(r.kind.resource(), obj.GetName(), errors.New("create not allowed while custom resource definition is terminating"))
-	}
-	if r.kind.clusterScoped {
-		return nil
-	}
-	return c.admitToNamespace(r, obj)
-}
-
-func prepareCreate(k *kind, obj *object) error {
-	if k.custom != nil || len(k.generation) > 0 {
-		obj.SetGeneration(1)
-	}
-	if k.hasStatus && !k.createsStatus {
-		empty, err := k.empty()
-		if err != nil {
-			return err
-		}
-		setValue(obj, "status", empty.Object["status"])
-		if k.emptyStatus != nil {
-			setValue(obj, "status", k.emptyStatus)
-		}
-	}
-	switch k.resource() {
-	case namespaces:
-		prepareNamespace(obj)
-	case definitions:
-		recordStoredVersion(obj)
-	}
-	return nil
-}
-
 // update tracks the fields that obj changes and replaces current with it.
 func (c *Cluster) update(r *request, current *record, obj *object) (*object, error) {
-	obj, err := trackUpdate(r, r.kind.view(current), obj)
+	old, err := c.view(r, current)
 	if err != nil {
 		return nil, err
 	}
-	return c.replace(r, current, obj)
+	if obj, err = c.trackUpdate(r, old, obj); err != nil {
+		return nil, err
+	}
+	return c.replace(r, current, old, obj)
 }
 
-// replace stores the next version of an object, whose managed fields are final.
-func (c *Cluster) replace(r *request, current *record, obj *object) (*object, error) {
+// replace stores the next version of an object, whose managed fields are final. old is the request's view of current.
+func (c *Cluster) replace(r *request, current *record, old, obj *object) (*object, error) {
 	k := r.kind
-	old := k.view(current)
+	obj, err := c.callMutating(r, obj, old)
+	if err != nil {
+		return nil, err
+	}
+	if err := c.authorizeGrant(r, obj, old); err != nil {
+		return nil, err
+	}
 	if err := r.checkVersion(obj, old); err != nil {
 		return nil, err
 	}
@@ -188,28 +87,32 @@ func (c *Cluster) replace(r *request, current *record, obj *object) (*object, er
 	if err := c.validate(r, obj, old); err != nil {
 		return nil, err
 	}
+	if err := c.callValidating(r, obj, old); err != nil {
+		return nil, err
+	}
 	if sameButForTimes(obj, old) {
 		obj = old.DeepCopy()
 	}
-	if released(k, obj, old) {
+	storedAs := k.stored
+	if r.internal() {
+		storedAs = k // see nativeTo
+	}
+	stored, err := c.convert(r, storedAs, obj)
+	switch {
+	case err != nil:
+		return nil, err
+	case !c.stillCurrent(r, current.location, current):
+		return nil, errStale
+	case released(k, obj, old):
 		// The write is never stored: the reply keeps the old version, and watchers see the old state go.
 		if !r.dryRun {
 			c.remove(current)
 		}
 		return obj, nil
-	}
-	stored := k.toStored(obj)
-	if r.dryRun || reflect.DeepEqual(stored.Object, current.written.Object) {
+	case r.dryRun || reflect.DeepEqual(stored.Object, current.written.Object):
 		return k.readBack(obj), nil
 	}
-	return k.view(c.put(k.stored, stored)), nil
-}
-
-func (k *kind) toStored(obj *object) *object {
-	if k.stored == k {
-		return obj
-	}
-	return k.stored.prune(k.stored.convert(obj))
+	return c.view(r, c.put(storedAs, stored))
 }
 
 func (r *request) checkVersion(obj, old *object) error {

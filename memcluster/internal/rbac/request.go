@@ -1,0 +1,92 @@
+package rbac
+
+import (
+	"fmt"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+
+	authenticationv1 "k8s.io/api/authentication/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apiserver/pkg/authentication/serviceaccount"
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
+	"k8s.io/apiserver/pkg/endpoints/request"
+)
+
+// admin is the user that envtest's config authenticates as.
+var admin = &user.DefaultInfo{Name: "admin", Groups: []string{user.SystemPrivilegedGroup, user.AllAuthenticated}}
+
+// Identify returns the user whom the headers impersonate, or else the administrator.
+func Identify(header http.Header) (user.Info, error) {
+	who := &user.DefaultInfo{
+		Name:   header.Get(authenticationv1.ImpersonateUserHeader),
+		UID:    header.Get(authenticationv1.ImpersonateUIDHeader),
+		Groups: slices.Clone(header.Values(authenticationv1.ImpersonateGroupHeader)),
+	}
+	for name, values := range header {
+		if key, ok := strings.CutPrefix(name, authenticationv1.ImpersonateUserExtraHeaderPrefix); ok {
+			key = strings.ToLower(key)
+			if unescaped, err := url.PathUnescape(key); err == nil {
+				key = unescaped
+			}
+			if who.Extra == nil {
+				who.Extra = map[string][]string{}
+			}
+			who.Extra[key] = values
+		}
+	}
+	if who.Name == "" {
+		if who.UID != "" || len(who.Groups)+len(who.Extra) > 0 {
+			return nil, apierrors.NewBadRequest("to impersonate groups, a UID or extras, name a user too")
+		}
+		return admin, nil
+	}
+	if namespace, _, err := serviceaccount.SplitUsername(who.Name); err == nil && len(who.Groups) == 0 {
+		who.Groups = serviceaccount.MakeGroupNames(namespace)
+	}
+	everyone := user.AllAuthenticated
+	if who.Name == user.Anonymous {
+		everyone = user.AllUnauthenticated
+	}
+	if !slices.Contains(who.Groups, everyone) && !slices.Contains(who.Groups, user.AllUnauthenticated) {
+		who.Groups = append(who.Groups, everyone)
+	}
+	return who, nil
+}
+
+var paths = request.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")}
+
+// CheckRequest returns a Forbidden error unless who may make the request.
+func (p Policy) CheckRequest(who user.Info, req *http.Request) error {
+	if Privileged(who) {
+		return nil
+	}
+	info, err := paths.NewRequestInfo(req)
+	if err != nil {
+		return apierrors.NewBadRequest(err.Error())
+	}
+	return p.Check(authorizer.AttributesRecord{
+		User: who, Verb: info.Verb, ResourceRequest: info.IsResourceRequest, Path: info.Path,
+		APIGroup: info.APIGroup, Resource: info.Resource, Subresource: info.Subresource, Namespace: info.Namespace, Name: info.Name,
+	})
+}
+
+// Check returns a Forbidden error unless a is allowed. Its text is the server's, which programs parse.
+func (p Policy) Check(a authorizer.Attributes) error {
+	if allowed, _ := p.Allows(a); allowed {
+		return nil
+	}
+	what := fmt.Sprintf("resource %q in API group %q at the cluster scope", resourcePath(a), a.GetAPIGroup())
+	switch {
+	case !a.IsResourceRequest():
+		what = fmt.Sprintf("path %q", a.GetPath())
+	case a.GetNamespace() != "":
+		what = fmt.Sprintf("resource %q in API group %q in the namespace %q", resourcePath(a), a.GetAPIGroup(), a.GetNamespace())
+	}
+	resource := schema.GroupResource{Group: a.GetAPIGroup(), Resource: a.GetResource()}
+	return apierrors.NewForbidden(resource, a.GetName(), fmt.Errorf("User %q cannot %s %s", a.GetUser().GetName(), a.GetVerb(), what)) //nolint:staticcheck // the server's text
+}
