@@ -8,6 +8,8 @@ import (
 	"net/http"
 	"strings"
 	"time"
+
+	"github.com/ctrlkit/ctrlkit/internal/testing/expect"
 )
 
 type answer struct {
@@ -106,7 +108,7 @@ func (s stream) next(eventType, name string) answer {
 func (s stream) any() answer {
 	s.api.Helper()
 	var data json.RawMessage
-	check(s.api, s.events.Decode(&data))
+	expect.NoError(s.api, s.events.Decode(&data))
 	got := answer{api: s.api, request: s.request, code: http.StatusOK, data: data}
 	s.api.record(got)
 	return got

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"regexp"
 	"slices"
@@ -19,6 +20,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/yaml"
+
+	"github.com/ctrlkit/ctrlkit/internal/testing/expect"
 )
 
 const (
@@ -79,7 +82,8 @@ type api struct {
 	host      string
 	namespace string
 	accept    string
-	only      []string // if set, the only fields of an object that are compared
+	header    http.Header // further headers of each request
+	only      []string    // if set, the only fields of an object that are compared
 
 	transcript []exchange
 	aliases    map[string]string // by UID
@@ -89,7 +93,7 @@ type api struct {
 func connect(t *testing.T, cluster *rest.Config, namespace string) *api {
 	cluster.UserAgent = "tester/1"
 	client, err := rest.HTTPClientFor(cluster)
-	check(t, err)
+	expect.NoError(t, err)
 	a := &api{T: t, client: client, host: strings.TrimSuffix(cluster.Host, "/"), namespace: namespace, aliases: map[string]string{}, versions: map[string]uint64{}}
 	a.create(namespaces, `{metadata: {name: %s}}`, namespace).is(201)
 	return a
@@ -136,7 +140,7 @@ func (r resource) at(name string) string {
 func (a *api) fromYAML(format string, args ...any) string {
 	a.Helper()
 	data, err := yaml.YAMLToJSON(fmt.Appendf(nil, format, args...))
-	check(a, err)
+	expect.NoError(a, err)
 	return string(data)
 }
 
@@ -144,12 +148,12 @@ func (a *api) fromYAML(format string, args ...any) string {
 func (a *api) manifest(r resource, target, format string, args ...any) string {
 	a.Helper()
 	obj := map[string]any{"apiVersion": r.apiVersion, "kind": r.kind, "metadata": map[string]any{}}
-	check(a, json.Unmarshal([]byte(a.fromYAML(format, args...)), &obj))
+	expect.NoError(a, json.Unmarshal([]byte(a.fromYAML(format, args...)), &obj))
 	if meta, _ := obj["metadata"].(map[string]any); meta["name"] == nil && target != "" {
 		meta["name"] = target[:strings.IndexAny(target+"/", "/?")]
 	}
 	data, err := json.Marshal(obj)
-	check(a, err)
+	expect.NoError(a, err)
 	return string(data)
 }
 
@@ -204,20 +208,21 @@ func (a *api) do(method, path, contentType, body string) answer {
 func (a *api) send(ctx context.Context, method, path, contentType, body string) *http.Response {
 	a.Helper()
 	req, err := http.NewRequestWithContext(ctx, method, a.host+strings.Replace(path, "/NS/", "/"+a.namespace+"/", 1), strings.NewReader(body))
-	check(a, err)
+	expect.NoError(a, err)
+	maps.Copy(req.Header, a.header)
 	req.Header.Set("Content-Type", contentType)
 	req.Header.Set("Accept", cmp.Or(a.accept, "application/json"))
 	resp, err := a.client.Do(req)
-	check(a, err)
+	expect.NoError(a, err)
 	return resp
 }
 
 func (a *api) unrecorded(method, path, contentType, body string) answer {
 	a.Helper()
-	resp := a.send(a.Context(), method, path, contentType, body)
+	resp := a.send(context.WithoutCancel(a.Context()), method, path, contentType, body) // clean-ups make requests too
 	defer resp.Body.Close()
 	data, err := io.ReadAll(resp.Body)
-	check(a, err)
+	expect.NoError(a, err)
 	return answer{a, fmt.Sprintf("%s %s %s %.400s", method, path, contentType, body), resp.StatusCode, data, len(resp.Header.Values("Warning"))}
 }
 
@@ -258,7 +263,7 @@ func (a *api) record(got answer) {
 		text = `{"kind": "Status", "status": "Failure", "reason": "NotFound"}` // what client-go makes of a plain 404
 	}
 	data, err := json.Marshal(map[string]any{"code": got.code, "warned": got.warnings > 0 && got.code < 300 && a.only == nil, "body": a.comparable(decoded(text))})
-	check(a, err)
+	expect.NoError(a, err)
 	a.transcript = append(a.transcript, exchange{fmt.Sprint(got.request, " => ", got.code), string(data)})
 }
 

@@ -1,12 +1,10 @@
 package memcluster
 
 import (
-	"cmp"
 	"strings"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
-	rbacv1 "k8s.io/api/rbac/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/api/validate/content"
@@ -146,34 +144,4 @@ func isPathSegment(name string, prefix bool) []string {
 		return content.IsPathSegmentPrefix(name)
 	}
 	return content.IsPathSegmentName(name)
-}
-
-// setDefaults fills in the few defaults of built-in kinds that the API's own behaviour rests on.
-func setDefaults(typed runtime.Object) {
-	switch obj := typed.(type) {
-	case *corev1.Namespace:
-		if obj.Name != "" {
-			if obj.Labels == nil {
-				obj.Labels = map[string]string{}
-			}
-			obj.Labels[corev1.LabelMetadataName] = obj.Name
-		}
-	case *corev1.Secret:
-		if obj.Type == "" {
-			obj.Type = corev1.SecretTypeOpaque
-		}
-		for key, value := range obj.StringData {
-			if obj.Data == nil {
-				obj.Data = map[string][]byte{}
-			}
-			obj.Data[key] = []byte(value)
-		}
-		obj.StringData = nil
-	case *rbacv1.RoleBinding:
-		obj.RoleRef.APIGroup = cmp.Or(obj.RoleRef.APIGroup, rbacv1.GroupName)
-	case *rbacv1.ClusterRoleBinding:
-		obj.RoleRef.APIGroup = cmp.Or(obj.RoleRef.APIGroup, rbacv1.GroupName)
-	case *apiextensionsv1.CustomResourceDefinition:
-		apiextensionsv1.SetObjectDefaults_CustomResourceDefinition(obj)
-	}
 }

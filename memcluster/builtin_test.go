@@ -10,6 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/diff"
 	"k8s.io/client-go/discovery"
 	"sigs.k8s.io/yaml"
+
+	"github.com/ctrlkit/ctrlkit/internal/testing/expect"
 )
 
 const workload = `selector: {matchLabels: {app: x}}, template: {metadata: {labels: {app: x}}, spec: {containers: [{name: c, image: i}]}}`
@@ -17,7 +19,7 @@ const workload = `selector: {matchLabels: {app: x}}, template: {metadata: {label
 // served lists the resources of a new memory cluster, each with its group and version.
 func served(t *testing.T) []*metav1.APIResourceList {
 	_, lists, err := discovery.NewDiscoveryClientForConfigOrDie(memoryCluster(t)).ServerGroupsAndResources()
-	check(t, err)
+	expect.NoError(t, err)
 	return lists
 }
 
@@ -26,7 +28,7 @@ func TestDiscoveryDescribesEachResourceAsARealServerDoes(t *testing.T) {
 	onReal := discovery.NewDiscoveryClientForConfigOrDie(realCluster(t))
 	for _, list := range served(t) {
 		want, err := onReal.ServerResourcesForGroupVersion(list.GroupVersion)
-		check(t, err)
+		expect.NoError(t, err)
 		for _, w := range want.APIResources {
 			w.StorageVersionHash = ""
 			slices.Sort(w.Verbs)
@@ -59,12 +61,12 @@ func TestDiscoveryDescribesEachResourceAsARealServerDoes(t *testing.T) {
 func TestEveryBuiltInKindKeepsItsHabits(t *testing.T) {
 	t.Parallel()
 	data, err := os.ReadFile("testdata/builtin.yaml")
-	check(t, err)
+	expect.NoError(t, err)
 	var samples map[string]struct {
 		Object, Change, Status string
 		Refused                []string
 	}
-	check(t, yaml.UnmarshalStrict(data, &samples))
+	expect.NoError(t, yaml.UnmarshalStrict(data, &samples))
 	for _, list := range served(t) {
 		for _, described := range list.APIResources {
 			if !slices.Contains(described.Verbs, "list") || strings.HasPrefix(list.GroupVersion, "test.") || described.Kind == "CustomResourceDefinition" {

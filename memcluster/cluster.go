@@ -9,9 +9,9 @@
 // field management and custom resource schemas. It also collects garbage, empties deleted
 // namespaces and establishes CRDs, each before the request that caused the work returns.
 //
-// It has no authorization, no admission and no workload controllers, and it neither defaults
-// nor fully validates the specs of built-in kinds. A request that it does not implement
-// gets status 501 and a message that says so.
+// Built-in kinds get the server's defaults and its common validation. Webhooks are called through
+// [Options].Webhooks, and an impersonated user is held to the cluster's roles. It has no workload
+// controllers and no nodes. A request that it does not implement gets status 501 and a message that says so.
 package memcluster
 
 import (

@@ -24,13 +24,16 @@ import (
 	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/ctrlkit/ctrlkit/internal/testing/expect"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testapi"
 	"github.com/ctrlkit/ctrlkit/memcluster"
 )
 
 // The tests in this file are of what only the memory cluster does.
 
-func inMemory(t *testing.T) *api { return connect(t, memoryCluster(t), "test") }
+func inMemory(t *testing.T) *api {
+	return connect(t, newCluster(t, memcluster.Options{}).Config(), "test")
+}
 
 func TestWhatIsNotSupportedSaysSo(t *testing.T) {
 	t.Parallel()
@@ -63,13 +66,6 @@ func TestWhatIsNotSupportedSaysSo(t *testing.T) {
 	a.get(pods, "").is(http.StatusNotAcceptable).says("memcluster does not support")
 }
 
-func wantError(t *testing.T, err error, text string) {
-	t.Helper()
-	if err == nil || !strings.Contains(err.Error(), text) {
-		t.Errorf("got %v, want an error with %q", err, text)
-	}
-}
-
 func TestNewNamesTheDefinitionThatIsWrong(t *testing.T) {
 	t.Parallel()
 	good, bad := testapi.CRD("a.dev", "Good"), testapi.CRD("a.dev", "Bad")
@@ -80,7 +76,7 @@ func TestNewNamesTheDefinitionThatIsWrong(t *testing.T) {
 		`"bads.a.dev" is invalid: spec.versions[0].schema.openAPIV3Schema`: bad,
 	} {
 		_, err := memcluster.New(memcluster.Options{CRDs: []*apiextensionsv1.CustomResourceDefinition{good, second}})
-		wantError(t, err, want)
+		expect.Error(t, err, want)
 	}
 	if good.Spec.Conversion != nil || good.UID != "" {
 		t.Error("New changed the caller's CRD")
@@ -90,7 +86,7 @@ func TestNewNamesTheDefinitionThatIsWrong(t *testing.T) {
 func TestAKindInTheSchemeWithoutACRDIsNamed(t *testing.T) {
 	t.Parallel()
 	cluster, err := memcluster.New(memcluster.Options{Scheme: testapi.Scheme(), CRDs: testapi.CRDs()[1:]})
-	check(t, err)
+	expect.NoError(t, err)
 	defer cluster.Close()
 	connect(t, cluster.Config(), "test").get(widgets, "").is(404).says("no CRD serves Widget in test.ctrlkit.dev/v1")
 }
@@ -103,7 +99,7 @@ func TestTheConfigSurvivesCopyingWrappingAndADialer(t *testing.T) {
 	t.Parallel()
 	cfg, calls := rest.CopyConfig(memoryCluster(t)), 0
 	_, err := kubernetes.NewForConfigOrDie(rest.AnonymousClientConfig(cfg)).Discovery().ServerVersion()
-	wantError(t, err, "keep the Transport")
+	expect.Error(t, err, "keep the Transport")
 
 	cfg.Dial = func(context.Context, string, string) (net.Conn, error) { return nil, errors.New("dialled") }
 	cfg.Wrap(func(next http.RoundTripper) http.RoundTripper {
@@ -113,7 +109,7 @@ func TestTheConfigSurvivesCopyingWrappingAndADialer(t *testing.T) {
 		})
 	})
 	version, err := kubernetes.NewForConfigOrDie(cfg).Discovery().ServerVersion()
-	check(t, err)
+	expect.NoError(t, err)
 	if calls != 1 || !strings.Contains(version.GitVersion, "memcluster") {
 		t.Errorf("got version %v after %d wrapped calls", version, calls)
 	}
@@ -122,10 +118,10 @@ func TestTheConfigSurvivesCopyingWrappingAndADialer(t *testing.T) {
 func TestCloseEndsWatchesAndFailsLaterRequests(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		cluster, err := memcluster.New(memcluster.Options{})
-		check(t, err)
+		expect.NoError(t, err)
 		api := kubernetes.NewForConfigOrDie(cluster.Config()).CoreV1().Secrets("default")
 		w, err := api.Watch(context.Background(), metav1.ListOptions{})
-		check(t, err)
+		expect.NoError(t, err)
 		synctest.Wait()
 		cluster.Close()
 		cluster.Close()
@@ -133,7 +129,7 @@ func TestCloseEndsWatchesAndFailsLaterRequests(t *testing.T) {
 			t.Errorf("got %v from a closed cluster", e)
 		}
 		_, err = api.List(t.Context(), metav1.ListOptions{})
-		wantError(t, err, "the cluster is closed")
+		expect.Error(t, err, "the cluster is closed")
 	})
 }
 
@@ -183,7 +179,7 @@ func TestHistoryIsBoundedButAnOpenWatchMissesNothing(t *testing.T) {
 	}
 	for _, version := range versions[1:] {
 		var e struct{ Object metav1.PartialObjectMetadata }
-		check(t, open.events.Decode(&e))
+		expect.NoError(t, open.events.Decode(&e))
 		if e.Object.ResourceVersion != version {
 			t.Fatalf("got version %s, want %s", e.Object.ResourceVersion, version)
 		}
@@ -213,9 +209,9 @@ func TestConcurrentWritersLoseNoUpdate(t *testing.T) {
 	t.Parallel()
 	const writers, each = 8, 10
 	c, err := client.New(memoryCluster(t), client.Options{})
-	check(t, err)
+	expect.NoError(t, err)
 	counter := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "counter"}}
-	check(t, c.Create(t.Context(), counter))
+	expect.NoError(t, c.Create(t.Context(), counter))
 	key := client.ObjectKeyFromObject(counter)
 	var wg sync.WaitGroup
 	for range writers {
@@ -237,7 +233,7 @@ func TestConcurrentWritersLoseNoUpdate(t *testing.T) {
 		})
 	}
 	wg.Wait()
-	check(t, c.Get(t.Context(), key, counter))
+	expect.NoError(t, c.Get(t.Context(), key, counter))
 	if got := counter.Data["n"]; got != strconv.Itoa(writers*each) {
 		t.Errorf("counted to %s", got)
 	}

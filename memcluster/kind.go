@@ -16,6 +16,7 @@ import (
 	kjson "sigs.k8s.io/json"
 
 	"github.com/ctrlkit/ctrlkit/internal/testing/memschema"
+	"github.com/ctrlkit/ctrlkit/memcluster/internal/defaults"
 )
 
 // kind describes one version of a resource. It never changes once built, and clusters share it.
@@ -133,7 +134,7 @@ func (k *kind) mismatch(got schema.GroupVersionKind) error {
 
 // fromTyped consumes a built-in object.
 func (k *kind) fromTyped(typed runtime.Object) (*object, error) {
-	setDefaults(typed)
+	defaults.Set(typed)
 	content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(typed)
 	if err != nil {
 		return nil, err

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"sync"
 	"testing"
@@ -17,6 +18,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/ctrlkit/ctrlkit/internal/testing/controlplane"
+	"github.com/ctrlkit/ctrlkit/internal/testing/expect"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testapi"
 	"github.com/ctrlkit/ctrlkit/memcluster"
 )
@@ -61,21 +63,21 @@ func realCluster(t testing.TB) *rest.Config {
 	if _, missing := errors.AsType[*controlplane.NotFoundError](plane.err); missing && os.Getenv("CI") == "" {
 		t.Skip(plane.err)
 	}
-	check(t, plane.err)
+	expect.NoError(t, plane.err)
 	return plane.running.Config()
 }
 
 func memoryCluster(t testing.TB) *rest.Config {
 	t.Helper()
-	cluster, err := memcluster.New(memcluster.Options{CRDs: testCRDs()})
-	check(t, err)
-	t.Cleanup(cluster.Close)
-	return cluster.Config()
+	return newCluster(t, memcluster.Options{Webhooks: &http.Transport{}}).Config()
 }
 
-func check(t testing.TB, err error) {
+// newCluster adds the tests' CRDs to opts.
+func newCluster(t testing.TB, opts memcluster.Options) *memcluster.Cluster {
 	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
+	opts.CRDs = testCRDs()
+	cluster, err := memcluster.New(opts)
+	expect.NoError(t, err)
+	t.Cleanup(cluster.Close)
+	return cluster
 }

@@ -21,6 +21,7 @@ import (
 	metrics "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	"github.com/ctrlkit/ctrlkit/internal/testing/expect"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testapi"
 	"github.com/ctrlkit/ctrlkit/memcluster"
 )
@@ -63,14 +64,14 @@ func runMirror(t testing.TB, cluster *rest.Config, scheme *runtime.Scheme, elect
 		Scheme: scheme, Metrics: metrics.Options{BindAddress: "0"}, Controller: config.Controller{SkipNameValidation: new(true)},
 		LeaderElection: elect, LeaderElectionID: "mirror", LeaderElectionNamespace: "default",
 	})
-	check(t, err)
-	check(t, ctrl.NewControllerManagedBy(mgr).For(&testapi.Widget{}).Owns(&corev1.ConfigMap{}).Complete(mirror(mgr)))
+	expect.NoError(t, err)
+	expect.NoError(t, ctrl.NewControllerManagedBy(mgr).For(&testapi.Widget{}).Owns(&corev1.ConfigMap{}).Complete(mirror(mgr)))
 	ctx, cancel := context.WithCancel(context.Background())
 	ended := make(chan error, 1)
 	go func() { ended <- mgr.Start(ctx) }()
 	return func() {
 		cancel()
-		check(t, <-ended)
+		expect.NoError(t, <-ended)
 	}
 }
 
@@ -82,11 +83,11 @@ func lifecycle(t testing.TB, c client.Client, await func(done func() bool)) {
 		return errors.Join(c.Get(ctx, key, w), c.Get(ctx, key, child)) == nil && w.Status.Value == w.Spec.Value && child.Data["value"] == w.Spec.Value
 	}
 	w.Spec.Value = "first"
-	check(t, c.Create(ctx, w))
+	expect.NoError(t, c.Create(ctx, w))
 	await(mirrored)
-	check(t, c.Patch(ctx, w, client.RawPatch(mergePatch, []byte(`{"spec":{"value":"second"}}`))))
+	expect.NoError(t, c.Patch(ctx, w, client.RawPatch(mergePatch, []byte(`{"spec":{"value":"second"}}`))))
 	await(mirrored)
-	check(t, c.Delete(ctx, w))
+	expect.NoError(t, c.Delete(ctx, w))
 	await(func() bool {
 		return apierrors.IsNotFound(c.Get(ctx, key, w)) && apierrors.IsNotFound(c.Get(ctx, key, child))
 	})
@@ -96,7 +97,7 @@ func TestAnUnmodifiedManagerRunsInFakeTime(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		cluster, scheme := memoryCluster(t), testapi.Scheme()
 		c, err := client.New(cluster, client.Options{Scheme: scheme})
-		check(t, err)
+		expect.NoError(t, err)
 		defer synctest.Wait() // for the last event, which is sent after the manager has stopped
 		defer runMirror(t, cluster, scheme, true)()
 
@@ -109,13 +110,13 @@ func TestAnUnmodifiedManagerRunsInFakeTime(t *testing.T) {
 		})
 
 		var lease coordinationv1.Lease
-		check(t, c.Get(t.Context(), client.ObjectKey{Namespace: "default", Name: "mirror"}, &lease))
+		expect.NoError(t, c.Get(t.Context(), client.ObjectKey{Namespace: "default", Name: "mirror"}, &lease))
 		if age := time.Since(lease.Spec.RenewTime.Time); age > 10*time.Second {
 			t.Errorf("the lease was last renewed %v ago", age)
 		}
 		for _, reason := range []string{"Mirrored", "LeaderElection"} {
 			var events corev1.EventList
-			check(t, c.List(t.Context(), &events, client.MatchingFields{"reason": reason}))
+			expect.NoError(t, c.List(t.Context(), &events, client.MatchingFields{"reason": reason}))
 			if len(events.Items) == 0 {
 				t.Errorf("no event with reason %s", reason)
 			}
@@ -127,10 +128,10 @@ func TestAnUnmodifiedManagerRunsInFakeTime(t *testing.T) {
 func BenchmarkLifecycle(b *testing.B) {
 	cluster, scheme := memoryCluster(b), testapi.Scheme()
 	c, err := client.New(cluster, client.Options{Scheme: scheme})
-	check(b, err)
+	expect.NoError(b, err)
 	defer runMirror(b, cluster, scheme, false)()
 	await := func(done func() bool) {
-		check(b, wait.PollUntilContextTimeout(b.Context(), time.Millisecond, time.Minute, true, func(context.Context) (bool, error) { return done(), nil }))
+		expect.NoError(b, wait.PollUntilContextTimeout(b.Context(), time.Millisecond, time.Minute, true, func(context.Context) (bool, error) { return done(), nil }))
 	}
 	lifecycle(b, c, await) // waits for the manager to start
 	for b.Loop() {
@@ -142,7 +143,7 @@ func BenchmarkNew(b *testing.B) {
 	opts := memcluster.Options{CRDs: testapi.CRDs()[:1]}
 	for b.Loop() {
 		cluster, err := memcluster.New(opts)
-		check(b, err)
+		expect.NoError(b, err)
 		cluster.Close()
 	}
 }
