@@ -31,6 +31,9 @@ func BenchmarkExploreThreeChildren(b *testing.B) {
 	benchmarkTest(b, "TestTheKitSurvivesWithThreeChildren")
 }
 
+func BenchmarkExploreResting(b *testing.B) { benchmarkTest(b, "TestExploreAnOperatorThatRests") }
+func BenchmarkExplorePolling(b *testing.B) { benchmarkTest(b, "TestExploreAnOperatorThatPolls") }
+
 // benchmarkTest repeats a test in a process of its own, since a fake clock needs
 // a *testing.T. That also gives the CPU time, which other load affects less.
 func benchmarkTest(b *testing.B, name string) {

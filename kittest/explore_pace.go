@@ -22,7 +22,7 @@ func (r *run) await(step int, bound time.Duration) (objects []unstructured.Unstr
 	defer r.interrupt.Store(nil)
 
 	p := fakePace
-	p.normalize = r.trial.Normalize
+	p.normalize, p.advice = r.trial.Normalize, " (if they are meant to, use kittest.Within or Trial.Normalize)"
 	switch {
 	case bound > 0:
 		objects, err = r.outlast(ctx, bound)
@@ -52,7 +52,7 @@ func (r *run) settle(ctx context.Context, step int, p pace) ([]unstructured.Unst
 	const moment, least = 3 * time.Second, 10 * time.Second // a moment is for what follows at once from a step or a restart
 	p.lead, p.quiet = moment+offBeat, max(least, 2*r.clean[step].cycle)
 	for {
-		for r.upsets.running.Load() > 0 && sleep(ctx, time.Second) == nil {
+		for sleep(ctx, time.Second) == nil && r.upsets.running.Load() > 0 {
 			continue
 		}
 		before := r.upsets.begun.Load()

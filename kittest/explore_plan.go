@@ -157,7 +157,9 @@ func (e *explorer) judge(t *testing.T, faults ...fault) verdict {
 	if v.differs && e.learnSkips(t, faults[0]) {
 		v = attempt(e.hurried)
 	}
-	if e.hurried && (v.outcome == failed || v.neverFired) {
+	// More time may bring a write that has not come, but no event into a hold that is over.
+	atWatch := faults[0].mishap == watchHeld || faults[0].mishap == watchExpired
+	if e.hurried && (v.outcome == failed || (v.neverFired && !atWatch)) {
 		if v = attempt(false); v.differs && e.learnSkips(t, faults[0]) {
 			v = attempt(false)
 		}

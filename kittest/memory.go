@@ -1,6 +1,8 @@
 package kittest
 
 import (
+	"net/http"
+
 	"github.com/ctrlkit/ctrlkit/internal/testing/wire"
 	"github.com/ctrlkit/ctrlkit/memcluster"
 )
@@ -11,13 +13,21 @@ type tuning struct {
 	repeatable bool // see wire.Tap.Repeatable
 }
 
+// A memoryTransport lets Manager find, from a config alone, where to serve its webhooks.
+type memoryTransport struct {
+	http.RoundTripper
+	webhooks *webhookRouter
+}
+
 func newInMemory(opts Options, tune tuning) (*Cluster, error) {
-	server, err := memcluster.New(memcluster.Options{Scheme: opts.Scheme, CRDs: opts.CRDs})
+	webhooks := &webhookRouter{}
+	server, err := memcluster.New(memcluster.Options{Scheme: opts.Scheme, CRDs: opts.CRDs, Webhooks: webhooks})
 	if err != nil {
 		return nil, err
 	}
 	config := server.Config()
 	config.Transport.(interface{ Vary(uint64) }).Vary(uint64(tune.variation))
+	config.Transport = memoryTransport{RoundTripper: config.Transport, webhooks: webhooks}
 	forWorkloads := config
 	if tune.repeatable {
 		forWorkloads = wire.Staggered(config)
@@ -27,7 +37,7 @@ func newInMemory(opts Options, tune tuning) (*Cluster, error) {
 		server.Close()
 		return nil, err
 	}
-	c.tap.Repeatable = tune.repeatable
+	c.tap.Repeatable, webhooks.cluster = tune.repeatable, c.dynamic
 	disconnect := c.close
 	c.close = func() {
 		disconnect()

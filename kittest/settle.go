@@ -26,6 +26,7 @@ type pace struct {
 	onlyWritesChange bool // no controller of the server acts later, so a time without writes needs no second look
 
 	normalize func(*unstructured.Unstructured) // optional: removes changes that do not count
+	advice    string                           // for an operator that is not meant to rest
 }
 
 // The quiet time exceeds controller-runtime's longest backoff of 1000 seconds,
@@ -88,7 +89,7 @@ func (c *Cluster) settle(ctx context.Context, p pace) ([]unstructured.Unstructur
 			return objects, nil
 		case time.Now().Before(deadline):
 		case changed:
-			err = fmt.Errorf("the operator never settles: objects still change after %v; the writes that repeat:\n%s", p.limit, tally(requests))
+			err = fmt.Errorf("the operator never settles: objects still change after %v%s; the writes that repeat:\n%s", p.limit, p.advice, tally(requests))
 		default:
 			err = fmt.Errorf("the operator never settles: a pass is still running after %v", p.limit)
 		}

@@ -22,7 +22,7 @@ const inSubprocess = "KITTEST_SUBPROCESS"
 
 func subprocess(t testing.TB, pattern string, flags ...string) (output string, state *os.ProcessState) {
 	t.Helper()
-	cmd := exec.Command(os.Args[0], append(flags, "-test.v", "-test.timeout=10m", "-test.run="+pattern)...)
+	cmd := exec.Command(os.Args[0], append([]string{"-test.v", "-test.timeout=10m", "-test.run=" + pattern}, flags...)...)
 	cmd.Env = append(os.Environ(), inSubprocess+"=1")
 	out, err := cmd.CombinedOutput()
 	if cmd.ProcessState == nil {

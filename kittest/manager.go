@@ -1,0 +1,71 @@
+package kittest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/config"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+)
+
+// Manager makes a Trial.Operator of a kubebuilder project's set-up code, on a
+// plain manager with no leader election and no socket. It also suits [Cluster.Start].
+//
+// An in-memory cluster calls the webhooks that setup registers, for as long as
+// the operator is up. Those of a custom kind, at controller-runtime's usual
+// paths, need no configuration: they see each create and update, and convert.
+// For other rules, create a webhook configuration that names the path, such as
+// kubebuilder's config/webhook/manifests.yaml; its host does not matter.
+func Manager(scheme *runtime.Scheme, setup func(manager.Manager) error) func(context.Context, *rest.Config) error {
+	return func(ctx context.Context, cluster *rest.Config) error {
+		if scheme == nil || setup == nil {
+			return errors.New("kittest.Manager needs a scheme and a setup function")
+		}
+		ctx, end := context.WithCancel(ctx)
+		defer end()
+		hooks := newWebhookServer(ctx)
+		mgr, err := manager.New(cluster, manager.Options{
+			Scheme:        scheme,
+			Logger:        log.FromContext(ctx),
+			BaseContext:   func() context.Context { return context.WithoutCancel(ctx) },
+			Metrics:       metricsserver.Options{BindAddress: "0"},
+			Controller:    config.Controller{SkipNameValidation: new(true)},
+			WebhookServer: hooks,
+			NewCache: func(cluster *rest.Config, opts cache.Options) (cache.Cache, error) {
+				c, err := cache.New(cluster, opts)
+				return stoppableCache{Cache: c, operator: ctx}, err
+			},
+		})
+		if err != nil {
+			return err
+		}
+		if err := setup(mgr); err != nil {
+			return fmt.Errorf("setup: %w", err)
+		}
+		if err := hooks.connect(ctx, cluster, mgr); err != nil {
+			return err
+		}
+		return mgr.Start(ctx)
+	}
+}
+
+// A stoppableCache claims to have synced once the operator is told to stop.
+// Manager.Start otherwise spins for ever if it is cancelled while an informer
+// that an index has started cannot sync, as after a crash.
+type stoppableCache struct {
+	cache.Cache
+	operator context.Context
+}
+
+func (c stoppableCache) WaitForCacheSync(ctx context.Context) bool {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(c.operator, cancel)()
+	return c.Cache.WaitForCacheSync(ctx) || c.operator.Err() != nil
+}

@@ -1,0 +1,201 @@
+package kittest_test
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/rand"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/ctrlkit/ctrlkit"
+	"github.com/ctrlkit/ctrlkit/internal/testing/expect"
+	"github.com/ctrlkit/ctrlkit/internal/testing/testapi"
+	"github.com/ctrlkit/ctrlkit/kittest"
+)
+
+func explode() { panic("out of cheese") }
+
+func TestAPanicInTheCleanRunFailsWithItsValueAndStack(t *testing.T) {
+	t.Parallel()
+	for name, op := range map[string]operator{
+		"a plain reconciler": watching(func(ctx context.Context, c client.Client, w *testapi.Widget) error {
+			defer explode()
+			return makeConfigMap(ctx, c, w)
+		}),
+		"the kit": kit(funcs{OnCreateOrUpdate: func(context.Context, *request) (ctrlkit.Action, error) {
+			explode()
+			return ctrlkit.Done(), nil
+		}}),
+	} {
+		t.Run(name, func(t *testing.T) {
+			_, err := kittest.Verdicts(t, options, trialOf(op, createWidget))
+			expect.Error(t, err, "fault: none", "panic: out of cheese", "kittest_test.explode(")
+		})
+	}
+}
+
+func TestAPanicUnderAFaultFailsUnlessTheOperatorHadCrashed(t *testing.T) {
+	t.Parallel()
+	inAPass := trialOf(watching(func(ctx context.Context, c client.Client, w *testapi.Widget) error {
+		if makeConfigMap(ctx, c, w) != nil {
+			explode()
+		}
+		return nil
+	}), createWidget)
+	wantCaught(t, inAPass, "refused", "panic: out of cheese")
+	wantSurvived(t, inAPass, "crash")
+
+	atTheStart := trialOf(func(ctx context.Context, cluster *rest.Config) error {
+		c, err := client.New(cluster, client.Options{})
+		if err != nil || makeConfigMap(ctx, c, widget("default", "a")) != nil {
+			explode()
+		}
+		<-ctx.Done()
+		return nil
+	}, createWidget)
+	wantCaught(t, atTheStart, "refused", "panic: out of cheese")
+}
+
+// degrading has a condition from the first time that it finds no ConfigMap.
+func degrading(ctx context.Context, c client.Client, w *testapi.Widget) error {
+	missing := c.Get(ctx, client.ObjectKeyFromObject(w), &corev1.ConfigMap{}) != nil
+	condition := metav1.Condition{Type: "Degraded", Status: metav1.ConditionFalse, Reason: "Looked"}
+	if missing {
+		condition.Status = metav1.ConditionTrue
+	}
+	if (missing || len(w.Status.Conditions) > 0) && meta.SetStatusCondition(&w.Status.Conditions, condition) {
+		return c.Status().Update(ctx, w)
+	}
+	return nil
+}
+
+func TestAStateThatTheOperatorNeverSawIsNoAlarm(t *testing.T) {
+	t.Parallel()
+	op := watching(degrading, &corev1.ConfigMap{})
+	supply := func(ctx context.Context, c client.Client) error { return c.Create(ctx, configMap("default", "a")) }
+	wantSurvived(t, thorough(op, createWidget, supply), "downtime|next-step")
+	inOneStep := allOf(createWidget, kittest.Sleep(time.Second), supply)
+	wantSurvived(t, trialOf(op, inOneStep), "downtime")
+}
+
+func TestSkippingAStateExcusesNoOperatorThatNeedsToSeeIt(t *testing.T) {
+	t.Parallel()
+	cleansUpOnTheEvent := plain(func(c client.Client, b *builder.Builder) reconcile.Func {
+		b.WithEventFilter(predicate.Funcs{DeleteFunc: func(event.DeleteEvent) bool {
+			_ = c.Delete(context.Background(), configMap("default", "a"))
+			return false
+		}})
+		return func(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
+			return reconcile.Result{}, makeConfigMap(ctx, c, widget(req.Namespace, req.Name))
+		}
+	})
+	trial := trialOf(cleansUpOnTheEvent, createWidget, deleteWidget)
+	wantCaught(t, trial, "^step1_downtime-after", "clean run: absent")
+	wantCaught(t, trial, "^step2_downtime$", "clean run: absent")
+}
+
+func TestNormalizeRemovesWhatDependsOnHistory(t *testing.T) {
+	t.Parallel()
+	trial := func(normalize func(*unstructured.Unstructured)) func() kittest.Trial {
+		return func() kittest.Trial {
+			attempts := int32(0)
+			return kittest.Trial{Thorough: true, Normalize: normalize, Steps: []step{createWidget},
+				Operator: watching(func(ctx context.Context, c client.Client, w *testapi.Widget) error {
+					if w.Status.Count > 0 {
+						return nil
+					}
+					attempts++
+					w.Status.Count = attempts
+					return c.Status().Update(ctx, w)
+				})}
+		}
+	}
+	wantCaught(t, trial(nil), "refused", "status.count\n    clean run: 1\n    this run:  2")
+	wantSurvived(t, trial(func(obj *unstructured.Unstructured) { unstructured.RemoveNestedField(obj.Object, "status", "count") }), "refused.*a$")
+}
+
+// arbitrary makes a Secret that is full of values which no two runs share, and swallows the error if careless.
+func arbitrary(careless bool) operator {
+	return watching(func(ctx context.Context, c client.Client, w *testapi.Widget) error {
+		secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: w.Namespace, Name: "a-" + string(w.UID)[:8]}}
+		_, err := controllerutil.CreateOrUpdate(ctx, c, secret, func() error {
+			if secret.Data == nil {
+				secret.Data = map[string][]byte{"password": []byte(rand.String(12)), "user": []byte("admin")}
+				secret.Annotations = map[string]string{"made": time.Now().String(), "version": w.ResourceVersion}
+			}
+			return controllerutil.SetControllerReference(w, secret, scheme)
+		})
+		if careless {
+			return nil
+		}
+		return err
+	})
+}
+
+func TestArbitraryValuesAndNamesAreMasked(t *testing.T) {
+	t.Parallel()
+	wantSurvived(t, thorough(arbitrary(false), createWidget), `^step1_(refused|crash-before|downtime)[^+]*$`)
+}
+
+func TestTheReportLeadsWithTheCausesAndSaysWhatWasMasked(t *testing.T) {
+	t.Parallel()
+	if os.Getenv(inSubprocess) != "" {
+		kittest.Explore(t, options, thorough(arbitrary(true), createWidget))
+		return
+	}
+	output, _ := subprocess(t, t.Name(), "-test.v=false")
+	causes, subtests, _ := strings.Cut(output, "    --- FAIL")
+	expect.Contains(t, causes, "cause 1 of 1, behind ", `fault: in step 1, "create secrets default/a-*" is refused`+"\n",
+		"Secret default/a-*: data.password, metadata.annotations.made, metadata.annotations.version, metadata.ownerReferences[a].uid\n")
+	expect.Contains(t, subtests, "/step1_deleted_Secret_default_a-*", "cause 1: Secret default/a-* is absent", "/after_step1_crash-before")
+	if n := strings.Count(output, "what led there"); n != 1 {
+		t.Errorf("the report has %d stories:\n%s", n, output)
+	}
+}
+
+func TestWritesOfOneInstantLandInTheSameOrderInEveryRun(t *testing.T) {
+	t.Parallel()
+	var orders []string
+	wantSurvived(t, func() kittest.Trial {
+		return kittest.Trial{
+			Steps: []step{createWidget},
+			Operator: watching(func(ctx context.Context, c client.Client, _ *testapi.Widget) error {
+				var wg sync.WaitGroup
+				for i := range 8 {
+					wg.Go(func() { _ = c.Create(ctx, configMap("default", fmt.Sprint("c", i))) })
+				}
+				wg.Wait()
+				return nil
+			}),
+			Check: func(ctx context.Context, c client.Client) error {
+				var made corev1.ConfigMapList
+				err := c.List(ctx, &made, client.InNamespace("default"))
+				var versions []string
+				for _, item := range made.Items {
+					versions = append(versions, item.ResourceVersion)
+				}
+				orders = append(orders, strings.Join(versions, " "))
+				return err
+			},
+		}
+	}, "reply-lost")
+	if len(slices.Compact(orders)) != 1 {
+		t.Errorf("the runs gave these versions: %q", orders)
+	}
+}
