@@ -7,7 +7,9 @@
 // [Cluster.Run] a single reconciler, pass by pass if need be.
 //
 // [Explore] finds the bugs that only a crash, a failed write or a stale cache
-// brings out, by trying each in turn on a fake clock.
+// brings out, by trying each in turn on a fake clock. [Manager] makes its
+// operator from a kubebuilder project's set-up code, [Apply], [Patch] and [Delete]
+// make its steps from YAML, and [Outside] extends its faults to external systems.
 //
 // An in-memory cluster and all helpers work inside [testing/synctest]. For that,
 // importing this package removes the 1 ms pause from apimachinery's global error

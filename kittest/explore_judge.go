@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/ctrlkit/ctrlkit/internal/testing/compare"
@@ -55,7 +56,7 @@ func (r *run) snapshot(step int, objects []unstructured.Unstructured, p *phase) 
 		if r.clean == nil {
 			namespace, name := r.names.place(obj, objects)
 			r.namesUsed.Insert(namespace, name)
-			if r.trial.Thorough && !p.bounded && replaceable(obj) && r.made(obj, since) && !slices.Contains(p.made, key) {
+			if r.trial.Thorough && !p.bounded && replaceable(obj, objects) && r.made(obj, since) && !slices.Contains(p.made, key) {
 				p.made = append(p.made, key)
 			}
 		}
@@ -91,22 +92,24 @@ func (r *run) made(obj *unstructured.Unstructured, since int) bool {
 
 // replaceable reports whether an operator owes it to make obj again. It need not
 // repeat finished work, and cannot bring back what a namespace or a CRD takes along.
-func replaceable(obj *unstructured.Unstructured) bool {
-	status := func(field string) string {
-		value, _, _ := unstructured.NestedString(obj.Object, "status", field)
-		return value
-	}
+func replaceable(obj *unstructured.Unstructured, all []unstructured.Unstructured) bool {
 	switch obj.GroupVersionKind().GroupKind().String() {
 	case "Namespace", "CustomResourceDefinition.apiextensions.k8s.io":
 		return false
-	case "Job.batch":
-		if status("completionTime") != "" {
-			return false
-		}
-	case "Pod":
-		if phase := status("phase"); phase == "Succeeded" || phase == "Failed" {
-			return false
-		}
 	}
-	return obj.GetDeletionTimestamp() == nil
+	ownerHasFinished := slices.ContainsFunc(all, func(owner unstructured.Unstructured) bool {
+		return metav1.IsControlledBy(obj, &owner) && finished(&owner)
+	})
+	return obj.GetDeletionTimestamp() == nil && !finished(obj) && !ownerHasFinished
+}
+
+// finished goes by the words in which Jobs, Pods and the kinds that are modelled on them say so.
+func finished(obj *unstructured.Unstructured) bool {
+	ends := []any{"Complete", "Completed", "Succeeded", "Finished"}
+	phase, _, _ := unstructured.NestedString(obj.Object, "status", "phase")
+	conditions, _, _ := unstructured.NestedSlice(obj.Object, "status", "conditions")
+	return slices.Contains(ends, any(phase)) || slices.ContainsFunc(conditions, func(condition any) bool {
+		fields, _ := condition.(map[string]any)
+		return fields["status"] == "True" && slices.Contains(ends, fields["type"])
+	})
 }

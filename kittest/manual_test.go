@@ -10,7 +10,6 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/client-go/rest"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testapi"
@@ -85,7 +84,7 @@ func TestBuckets(t *testing.T) {
 					Scheme: scheme, Finalizer: "example.com/bucket",
 				})
 			},
-			Steps: []func(context.Context, client.Client) error{createWidget, deleteWidget},
+			Steps: []kittest.Step{createWidget, deleteWidget},
 			Check: cloud.oneBucketPerWidget,
 		}
 	})

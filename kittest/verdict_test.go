@@ -2,6 +2,7 @@ package kittest_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -197,5 +198,24 @@ func TestWritesOfOneInstantLandInTheSameOrderInEveryRun(t *testing.T) {
 	}, "reply-lost")
 	if len(slices.Compact(orders)) != 1 {
 		t.Errorf("the runs gave these versions: %q", orders)
+	}
+}
+
+func TestNobodyDeletesWhatBelongsToFinishedWork(t *testing.T) {
+	t.Parallel()
+	once := watching(func(ctx context.Context, c client.Client, w *testapi.Widget) error {
+		if !meta.SetStatusCondition(&w.Status.Conditions, metav1.Condition{Type: "Completed", Status: metav1.ConditionTrue, Reason: "Done"}) {
+			return nil
+		}
+		owned := configMap("default", "owned")
+		_ = controllerutil.SetControllerReference(w, owned, scheme)
+		return errors.Join(c.Create(ctx, owned), c.Create(ctx, configMap("default", "free")), c.Status().Update(ctx, w))
+	})
+	var faults []string
+	for v := range kittest.Matching(t, options, thorough(once, createWidget), "^step1_deleted") {
+		faults = append(faults, v.Fault)
+	}
+	if want := []string{"step1_deleted_ConfigMap_default_free"}; !slices.Equal(faults, want) {
+		t.Errorf("got %q, want %q", faults, want)
 	}
 }

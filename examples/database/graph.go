@@ -19,11 +19,19 @@ type (
 	request = ctrlkit.Request[object]
 )
 
+// server is what the operator needs of a *postgres.Server, which a trial replaces with a fake.
+type server interface {
+	EnsureRole(ctx context.Context, c postgres.Claim, password string) error
+	EnsureDatabase(ctx context.Context, c postgres.Claim) (oid int64, err error)
+	DropDatabase(ctx context.Context, c postgres.Claim) error
+	DropRole(ctx context.Context, c postgres.Claim) error
+}
+
 // recheck is how often PostgreSQL is looked at, since it cannot be watched.
 const recheck = 10 * time.Minute
 
 // newGraph is the whole operator. Deletion walks it backwards.
-func newGraph(pg *postgres.Server, at address) (*dag.Graph[object], error) {
+func newGraph(pg server, at address) (*dag.Graph[object], error) {
 	noApp := func(db object) bool { return db.Spec.App == nil }
 	return dag.New([]dag.Step[object]{
 		{Name: "secret", Run: secret(at)},
@@ -35,7 +43,7 @@ func newGraph(pg *postgres.Server, at address) (*dag.Graph[object], error) {
 	})
 }
 
-func role(pg *postgres.Server) ctrlkit.Funcs[object] {
+func role(pg server) ctrlkit.Funcs[object] {
 	return ctrlkit.Funcs[object]{
 		OnCreateOrUpdate: func(ctx context.Context, req *request) (ctrlkit.Action, error) {
 			// A live read: a cache could be behind, and would hold every Secret there is.
@@ -50,7 +58,7 @@ func role(pg *postgres.Server) ctrlkit.Funcs[object] {
 	}
 }
 
-func database(pg *postgres.Server) ctrlkit.Funcs[object] {
+func database(pg server) ctrlkit.Funcs[object] {
 	return ctrlkit.Funcs[object]{
 		OnCreateOrUpdate: func(ctx context.Context, req *request) (ctrlkit.Action, error) {
 			oid, err := pg.EnsureDatabase(ctx, claim(req.Object))
