@@ -103,3 +103,36 @@ func appendCRDs(crds []*apiextensionsv1.CustomResourceDefinition, document []byt
 	crd := &apiextensionsv1.CustomResourceDefinition{}
 	return append(crds, crd), yaml.Unmarshal(document, crd)
 }
+
+// withoutDescriptions returns copies that act the same and are far smaller, for a test that installs them hundreds of times.
+func withoutDescriptions(crds []*apiextensionsv1.CustomResourceDefinition) (copies []*apiextensionsv1.CustomResourceDefinition) {
+	for _, crd := range crds {
+		crd = crd.DeepCopy()
+		if copies = append(copies, crd); crd == nil {
+			continue // the cluster says which one it is
+		}
+		for _, version := range crd.Spec.Versions {
+			if version.Schema != nil {
+				dropDescriptions(version.Schema.OpenAPIV3Schema)
+			}
+		}
+	}
+	return copies
+}
+
+func dropDescriptions(schema *apiextensionsv1.JSONSchemaProps) {
+	if schema == nil {
+		return
+	}
+	schema.Description = ""
+	for name, property := range schema.Properties {
+		dropDescriptions(&property)
+		schema.Properties[name] = property
+	}
+	if schema.Items != nil {
+		dropDescriptions(schema.Items.Schema)
+	}
+	if schema.AdditionalProperties != nil {
+		dropDescriptions(schema.AdditionalProperties.Schema)
+	}
+}

@@ -60,14 +60,24 @@ func (r *run) snapshot(step int, objects []unstructured.Unstructured, p *phase) 
 				p.made = append(p.made, key)
 			}
 		}
-		if r.trial.Normalize != nil {
-			obj = obj.DeepCopy()
-			r.trial.Normalize(obj)
-		}
-		state.Add(key, obj, r.trial.Thorough)
+		state.Add(key, r.normalized(obj), r.trial.Thorough)
 	}
 	slices.Sort(p.made)
 	return state
+}
+
+func (r *run) normalized(obj *unstructured.Unstructured) *unstructured.Unstructured {
+	if r.opts.Workloads && r.trial.Thorough && obj.GetKind() == "StatefulSet" {
+		// The stand-in's revisions can tell how many edits it took to get there.
+		obj = obj.DeepCopy()
+		unstructured.RemoveNestedField(obj.Object, "status", "currentRevision")
+		unstructured.RemoveNestedField(obj.Object, "status", "updateRevision")
+	}
+	if r.trial.Normalize != nil {
+		obj = obj.DeepCopy()
+		r.trial.Normalize(obj)
+	}
+	return obj
 }
 
 // outOfSight reports whether the clean run may have had obj too, in a place where it did not look.

@@ -41,6 +41,7 @@ func (e *explorer) plan(t *testing.T) ([]fault, error) {
 		return nil, errors.New("call Explore outside synctest.Test: it brings its own fake clock")
 	}
 	e.skipping, e.verdicts = map[fault]course{}, map[fault]verdict{}
+	e.opts.CRDs = withoutDescriptions(e.opts.CRDs)
 	runs, err := e.cleanRuns(t)
 	if err != nil {
 		return nil, err
