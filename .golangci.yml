@@ -33,6 +33,30 @@ linters:
           allow: [github.com/ctrlkit/ctrlkit/internal, github.com/ctrlkit/ctrlkit/memcluster]
           deny:
             - {pkg: github.com/ctrlkit/ctrlkit, desc: see docs/architecture.md}
+        # The layers of docs/architecture.md. Each may import only those before it.
+        basics:
+          files: ["${base-path}/internal/errkit/*.go", "${base-path}/internal/fights/*.go", "${base-path}/internal/object/*.go", "${base-path}/internal/manifest/*.go", "!$test"]
+          list-mode: lax
+          allow: [github.com/ctrlkit/ctrlkit/internal/errkit]
+          deny:
+            - {pkg: github.com/ctrlkit/ctrlkit, desc: see docs/architecture.md}
+        parts:
+          files: ["${base-path}/internal/queue/*.go", "${base-path}/internal/telemetry/*.go", "${base-path}/internal/watches/*.go", "!$test"]
+          list-mode: lax
+          allow: [github.com/ctrlkit/ctrlkit/internal/errkit, github.com/ctrlkit/ctrlkit/internal/object]
+          deny:
+            - {pkg: github.com/ctrlkit/ctrlkit, desc: see docs/architecture.md}
+        users:
+          files: ["${base-path}/internal/status/*.go", "${base-path}/internal/apply/*.go", "${base-path}/internal/link/*.go", "${base-path}/internal/host/*.go", "!$test"]
+          list-mode: lax
+          allow: [github.com/ctrlkit/ctrlkit/internal/errkit, github.com/ctrlkit/ctrlkit/internal/object, github.com/ctrlkit/ctrlkit/internal/fights, github.com/ctrlkit/ctrlkit/internal/queue, github.com/ctrlkit/ctrlkit/internal/telemetry, github.com/ctrlkit/ctrlkit/internal/watches]
+          deny:
+            - {pkg: github.com/ctrlkit/ctrlkit, desc: see docs/architecture.md}
+        no-test-code:
+          files: ["${base-path}/*.go", "${base-path}/dag/*.go", "${base-path}/children/*.go", "${base-path}/observe/*.go", "${base-path}/ensure/*.go", "!$test"]
+          list-mode: lax
+          deny:
+            - {pkg: github.com/ctrlkit/ctrlkit/internal/testing, desc: only tests and test kits use it}
     nolintlint:
       require-explanation: true
       require-specific: true

@@ -3,16 +3,25 @@ package ctrlkit
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"math/rand/v2"
+	"reflect"
 	"strings"
 	"time"
 
 	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/trace"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/validation"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/config"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	"github.com/ctrlkit/ctrlkit/internal/object"
+	"github.com/ctrlkit/ctrlkit/internal/status"
 )
 
 // Config describes a controller for objects of type T. The zero value works for a
@@ -38,9 +47,11 @@ type Config[T client.Object] struct {
 	Condition string
 	// Watches are further sources of passes.
 	Watches []Watch
-	// Workers is how many passes may run at once. Default 10.
+	// Workers is how many passes may run at once. Default: what the manager sets
+	// for this kind or for all controllers, or else 10.
 	Workers int
-	// Timeout bounds the context of one pass. Default 5m.
+	// Timeout bounds the context of one pass. Default: the manager's
+	// ReconciliationTimeout, or else 5m.
 	Timeout time.Duration
 	// Debounce delays a pass after an event, so that a burst gets one. It counts
 	// from the first event, so nothing starves.
@@ -53,7 +64,7 @@ type Config[T client.Object] struct {
 	// release the finalizer, and is not asked about a terminal error from
 	// CreateOrUpdate.
 	OnError func(ctx context.Context, req *Request[T], err error, backoff time.Duration) Action
-	// ShutdownGrace is how long Run and Register let passes finish. Default 25s.
+	// ShutdownGrace is how long Run and a manager let passes finish. Default 25s.
 	ShutdownGrace time.Duration
 	// TracerProvider defaults to the global one.
 	TracerProvider trace.TracerProvider
@@ -71,8 +82,8 @@ type Config[T client.Object] struct {
 	Selector labels.Selector
 	// Manager edits the kit's defaults, to turn on leader election, metrics or probes.
 	Manager func(*manager.Options)
-	// Setup adds indexes, health checks, webhooks or runnables. It runs before the
-	// manager starts, and its context bounds start-up only.
+	// Setup adds indexes, health checks, webhooks, runnables, or further controllers
+	// with Register. It runs before the manager starts, and its context bounds start-up only.
 	Setup func(context.Context, manager.Manager) error
 }
 
@@ -92,8 +103,6 @@ const (
 
 func (c Config[T]) withDefaults(kind string) Config[T] {
 	c.Name = cmp.Or(c.Name, strings.ToLower(kind))
-	c.Workers = cmp.Or(c.Workers, defaultWorkers)
-	c.Timeout = cmp.Or(c.Timeout, defaultTimeout)
 	c.ShutdownGrace = cmp.Or(c.ShutdownGrace, defaultShutdownGrace)
 	c.Backoff.Max = cmp.Or(c.Backoff.Max, max(defaultMaxBackoff, c.Backoff.Min))
 	c.Backoff.Min = cmp.Or(c.Backoff.Min, min(defaultMinBackoff, c.Backoff.Max))
@@ -106,6 +115,13 @@ func (c Config[T]) withDefaults(kind string) Config[T] {
 	return c
 }
 
+// withLimits fills in what the manager's settings for its controllers may decide.
+func (c Config[T]) withLimits(kind schema.GroupKind, limits config.Controller) Config[T] {
+	c.Workers = cmp.Or(c.Workers, max(limits.GroupKindConcurrency[kind.String()], 0), max(limits.MaxConcurrentReconciles, 0), defaultWorkers)
+	c.Timeout = cmp.Or(c.Timeout, max(limits.ReconciliationTimeout, 0), defaultTimeout)
+	return c
+}
+
 // after returns the delay that follows a failure with earlier ones in a row before it.
 func (b Backoff) after(earlier int) time.Duration {
 	delay := b.Max
@@ -115,4 +131,123 @@ func (b Backoff) after(earlier int) time.Duration {
 	spread := time.Duration(float64(delay) * jitter)
 	low, high := max(delay-spread, b.Min), delay+min(spread, b.Max-delay)
 	return low + rand.N(high-low+1)
+}
+
+// check adds to found everything that is wrong with r and c, and resolves T's kind.
+func (c Config[T]) check(found *problems, r Reconciler[T], scheme *runtime.Scheme) object.Kind {
+	if object.IsNil(r) {
+		found.add("Reconciler", "is nil: pass one, such as ctrlkit.Funcs")
+	}
+	if c.Name != "" && (len(validation.IsQualifiedName(c.Name)) > 0 || strings.Contains(c.Name, "/")) {
+		found.add("Name", "%q cannot name the source of events: use at most 63 letters, digits, '-', '_' and '.'", c.Name)
+	}
+	c.checkFinalizers(found)
+	c.checkNumbers(found)
+	for i, watch := range c.Watches {
+		if err := watch.check(scheme); err != nil {
+			found.add(fmt.Sprintf("Watches[%d]", i), "%w", err)
+		}
+	}
+	if c.Condition != "" && len(validation.IsQualifiedName(c.Condition)) > 0 {
+		found.add("Condition", "%q is not a condition type: use a word such as \"Ready\"", c.Condition)
+	}
+
+	k := object.Kind{Type: reflect.TypeFor[T]()}
+	var example client.Object = c.Object
+	if !object.IsNil(c.Object) {
+		k.Type = reflect.TypeOf(c.Object)
+	}
+	if k.Type.Kind() != reflect.Pointer {
+		found.add("T", "%s is not a pointer to an object: use a type such as *corev1.ConfigMap", k.Type)
+		return k
+	}
+	if object.IsNil(c.Object) {
+		example = k.New()
+	}
+	var err error
+	k.GVK, err = object.KindOf(example, scheme)
+	if err != nil {
+		field := "Scheme"
+		if object.CarriesKind(example) {
+			field = "Object"
+		}
+		found.add(field, "%w", err)
+	}
+	if c.Condition != "" && !status.HoldsConditions(example) {
+		found.add("Condition", "%T has no status.conditions: give its status a []metav1.Condition, or leave Condition empty", example)
+	}
+	return k
+}
+
+func (c Config[T]) checkFinalizers(found *problems) {
+	if c.Finalizer != "" {
+		if !strings.Contains(c.Finalizer, "/") {
+			found.add("Finalizer", "%q has no domain: use a name such as \"example.com/cleanup\", and keep one that is in use in FormerFinalizers", c.Finalizer)
+		} else if reasons := validation.IsQualifiedName(c.Finalizer); len(reasons) > 0 {
+			found.add("Finalizer", "%q is not a name such as \"example.com/cleanup\": %s", c.Finalizer, reasons[0])
+		}
+	}
+	for _, former := range c.FormerFinalizers {
+		switch former {
+		case "":
+			found.add("FormerFinalizers", "has an empty name: remove it")
+		case c.Finalizer:
+			found.add("FormerFinalizers", "%q is the current Finalizer: list earlier names only", former)
+		case metav1.FinalizerOrphanDependents, metav1.FinalizerDeleteDependents:
+			found.add("FormerFinalizers", "%q belongs to the garbage collector: remove it", former)
+		}
+	}
+}
+
+func (c Config[T]) checkNumbers(found *problems) {
+	if c.Workers < 0 {
+		found.add("Workers", "%d is negative: use 0 for the default", c.Workers)
+	}
+	for _, d := range []struct {
+		field string
+		value time.Duration
+	}{
+		{"Timeout", c.Timeout}, {"Debounce", c.Debounce}, {"ShutdownGrace", c.ShutdownGrace},
+		{"Backoff.Min", c.Backoff.Min}, {"Backoff.Max", c.Backoff.Max},
+	} {
+		if d.value < 0 {
+			found.add(d.field, "%s is negative: use 0 for the default", d.value)
+		}
+	}
+	if c.Backoff.Max > 0 && c.Backoff.Min > c.Backoff.Max {
+		found.add("Backoff", "Min (%s) is above Max (%s): lower Min or raise Max", c.Backoff.Min, c.Backoff.Max)
+	}
+}
+
+// checkScope is check for the fields that only Start and Run take.
+func (c Config[T]) checkScope(found *problems) {
+	for _, namespace := range c.Namespaces {
+		if len(validation.IsDNS1123Label(namespace)) > 0 {
+			found.add("Namespaces", "%q is not a namespace name: correct it, or leave the list empty for all", namespace)
+		}
+	}
+	if c.Selector != nil {
+		if _, selects := c.Selector.Requirements(); !selects {
+			found.add("Selector", "selects nothing: leave it nil for everything")
+		}
+	}
+}
+
+// refuseScope is checkScope for Register.
+func (c Config[T]) refuseScope(found *problems) {
+	for _, f := range []struct {
+		field   string
+		set     bool
+		instead string
+	}{
+		{"Scheme", c.Scheme != nil, "set manager.Options.Scheme"},
+		{"Namespaces", len(c.Namespaces) > 0, "set manager.Options.Cache.DefaultNamespaces"},
+		{"Selector", c.Selector != nil, "set a Label in manager.Options.Cache.ByObject, and a LeaderElectionID per shard"},
+		{"Manager", c.Manager != nil, "pass those options to manager.New"},
+		{"Setup", c.Setup != nil, "call it with the manager yourself"},
+	} {
+		if f.set {
+			found.add(f.field, "is for Start and Run: with Register, %s", f.instead)
+		}
+	}
 }

@@ -7,27 +7,28 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/go-logr/logr"
 	"go.opentelemetry.io/otel/trace"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
-	"github.com/ctrlkit/ctrlkit/internal/nils"
-	"github.com/ctrlkit/ctrlkit/internal/schedule"
+	"github.com/ctrlkit/ctrlkit/internal/host"
+	"github.com/ctrlkit/ctrlkit/internal/object"
 	"github.com/ctrlkit/ctrlkit/internal/telemetry"
 )
 
-// Controller is a running controller with a manager of its own.
+// Controller is a running controller with a manager of its own, and with any further
+// controllers that [Config].Setup has registered there.
 type Controller struct {
-	name         string
-	tracer       trace.Tracer
-	schedule     *schedule.Schedule
-	cancelPasses context.CancelFunc
-	requestStop  context.CancelFunc
+	name        string
+	tracer      trace.Tracer
+	host        *host.Host
+	records     *object.Store
+	requestStop context.CancelFunc
 
-	// ended is closed once err is set and the manager has returned; done, once the
-	// last pass has too.
+	// ended is closed once err is set, and done once the last pass has returned too.
 	ended, done chan struct{}
 	err         error
 }
@@ -44,58 +45,92 @@ func Start[T client.Object](ctx context.Context, cluster *rest.Config, r Reconci
 	if cluster == nil {
 		found.add("cluster", "is nil: pass a *rest.Config, such as the one from config.GetConfig")
 	}
-	k := cfg.check(&found, r, cfg.Scheme)
+	kind := cfg.check(&found, r, cfg.Scheme)
 	cfg.checkScope(&found)
-	e := newEngine(r, cfg, k)
-	h := newHost(ctx, &found, cluster, e)
+	if cluster == nil {
+		return nil, found.err()
+	}
+	e := newEngine(r, cfg, kind)
+	cluster, disconnect := host.OwnConnections(cluster)
+	h, err := e.planHost(ctx, cluster)
+	if err != nil {
+		found.add("Manager", "%w", err)
+	}
 	if err := found.err(); err != nil {
 		return nil, err
 	}
 
-	ctx, span := startLifecycleSpan(ctx, e.tracer, "start", e.cfg.Name)
+	ctx, span := telemetry.StartLifecycle(ctx, e.tracer, "start", e.cfg.Name)
 	defer func() {
 		if err != nil {
 			err = fmt.Errorf("start controller %s: %w", e.cfg.Name, err)
 		}
 		telemetry.End(span, err)
 	}()
-	if err := h.prepare(ctx); err != nil {
-		h.abandon()
+	if err := e.prepareHost(ctx, cluster, h); err != nil {
+		h.Abandon()
+		disconnect()
 		return nil, err
 	}
-
-	c := &Controller{
-		name: e.cfg.Name, tracer: e.tracer, schedule: e.schedule, cancelPasses: e.cancelPasses,
-		ended: make(chan struct{}), done: make(chan struct{}),
+	c := &Controller{name: e.cfg.Name, tracer: e.tracer, host: h, records: e.records, ended: make(chan struct{}), done: make(chan struct{})}
+	if err := c.start(ctx, disconnect); err != nil {
+		return nil, err
 	}
+	return c, nil
+}
+
+// planHost settles the options of Start's manager. It sends no request.
+func (e *engine[T]) planHost(ctx context.Context, cluster *rest.Config) (*host.Host, error) {
+	// Start's values live on in passes and runnables; its deadline and span do not.
+	base := trace.ContextWithSpanContext(context.WithoutCancel(ctx), trace.SpanContext{})
+	base = logr.NewContext(base, telemetry.LoggerFor(ctx))
+	defaults := host.Defaults{
+		Name: e.cfg.Name, Scheme: e.cfg.Scheme, Namespaces: e.cfg.Namespaces, Shard: e.cfg.Selector,
+		Grace: e.cfg.ShutdownGrace, Edit: e.cfg.Manager,
+	}
+	return host.Plan(base, cluster, host.Options{Manager: defaults.Options(base), ShardKind: e.kind.GVK, Shard: e.cfg.Selector})
+}
+
+// prepareHost makes Start's manager, and checks that the cluster can serve it.
+func (e *engine[T]) prepareHost(ctx context.Context, cluster *rest.Config, h *host.Host) error {
+	if err := host.Contact(ctx, cluster); err != nil {
+		return err
+	}
+	if err := h.CheckLease(ctx); err != nil {
+		return err
+	}
+	if err := h.Build(cluster); err != nil {
+		return err
+	}
+	if err := errors.Join(h.AddProbes(), e.attach(h)); err != nil {
+		return err
+	}
+	// Before the kinds are looked for, so that Setup can install their CRDs.
+	if e.cfg.Setup != nil {
+		if err := e.cfg.Setup(ctx, h); err != nil {
+			return fmt.Errorf("in Setup: %w", err)
+		}
+	}
+	return h.CheckKinds(ctx)
+}
+
+func (c *Controller) start(ctx context.Context, disconnect func()) error {
 	var stopRequested context.Context
 	stopRequested, c.requestStop = context.WithCancel(context.Background())
 	go func() {
-		c.err = h.run(stopRequested.Done())
+		c.err = c.host.Run(stopRequested.Done(), nil)
 		close(c.ended)
-		c.cancelPasses()
-		<-c.schedule.Close()
-		h.disconnect()
+		<-c.host.Drained()
+		disconnect()
 		close(c.done)
 	}()
-
-	ctx, cancel := context.WithTimeout(ctx, h.syncTimeout())
-	defer cancel()
-	started := e.ready
-	if h.lock == nil {
-		started = e.leading // or an edit that follows Start could race the comparison, and cost a read
-	}
-	select {
-	case <-started:
-		return c, nil
-	case <-c.done:
-		return nil, c.err
-	case <-ctx.Done():
+	if err := c.host.AwaitMembers(ctx, c.ended); err != nil {
 		c.requestStop()
-		c.cancelPasses()
+		c.host.CancelPasses()
 		<-c.done
-		return nil, fmt.Errorf("wait for the caches: %w", ctx.Err())
+		return cmp.Or(c.err, err)
 	}
+	return nil
 }
 
 // Stop starts no new pass, lets the running ones finish with a live context, and
@@ -109,17 +144,16 @@ func (c *Controller) Stop(ctx context.Context) (err error) {
 		return c.err
 	default:
 	}
-	_, span := startLifecycleSpan(ctx, c.tracer, "stop", c.name)
+	_, span := telemetry.StartLifecycle(ctx, c.tracer, "stop", c.name)
 	defer func() { telemetry.End(span, err) }()
-	c.schedule.Close()
+	c.host.Close()
 	c.requestStop()
 	select {
 	case <-c.done:
 		return c.err
 	case <-ctx.Done():
 	}
-	overrun := &StopError{Unfinished: c.schedule.Running(), Err: ctx.Err()}
-	c.cancelPasses()
+	overrun := &StopError{Unfinished: c.host.CancelPasses(), Err: ctx.Err()}
 	select {
 	case <-c.ended:
 		if c.err != nil {
@@ -172,21 +206,52 @@ func Run[T client.Object](ctx context.Context, cluster *rest.Config, r Reconcile
 	return err
 }
 
-// Register adds a controller to an existing manager, as in a kubebuilder project.
-// It refuses Scheme, Namespaces, Selector, Manager and Setup, which belong to that
-// manager. It sends no request: what the cluster lacks fails the manager's Start.
-// When the manager's context ends, running passes finish with a live context,
-// within [Config].ShutdownGrace and the manager's own shutdown timeout.
+// NewManager is manager.New, with the same options and defaults. Every controller
+// that is registered on it with [Register] gets what [Start] promises:
+//
+//   - An object of any kind that does not decode holds up no other and reaches no
+//     handler. Get returns its decode error, and List leaves it out.
+//   - A kind that is missing or forbidden fails the manager's Start at once. A plain
+//     controller still waits for its CRD.
+//   - When the context of Start ends, running passes get their [Config].ShutdownGrace.
+//     Then all else is stopped, and only after that is the lease released. If passes
+//     had to be cancelled, Start returns a [*StopError].
+func NewManager(cluster *rest.Config, options manager.Options) (manager.Manager, error) {
+	if cluster == nil {
+		var found problems
+		found.add("cluster", "is nil: pass a *rest.Config, such as the one from config.GetConfig")
+		return nil, found.err()
+	}
+	h, err := host.Plan(context.Background(), cluster, host.Options{
+		Manager: options,
+		Overrun: func(unfinished []client.ObjectKey) error {
+			return &StopError{Unfinished: unfinished, Err: context.DeadlineExceeded}
+		},
+	})
+	if err == nil {
+		err = h.Build(cluster)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return h, nil
+}
+
+// Register adds a controller to a manager, best one from [NewManager]. It refuses
+// Scheme, Namespaces, Selector, Manager and Setup, which belong to that manager. It
+// sends no request: what the cluster lacks fails the manager's Start. When the
+// manager's context ends, running passes finish with a live context, within
+// [Config].ShutdownGrace and the manager's own shutdown timeout.
 func Register[T client.Object](mgr manager.Manager, r Reconciler[T], cfg Config[T]) error {
 	var found problems
-	if nils.Is(mgr) {
-		found.add("manager", "is nil: make one with manager.New")
+	if object.IsNil(mgr) {
+		found.add("manager", "is nil: make one with ctrlkit.NewManager")
 		return found.err()
 	}
-	k := cfg.check(&found, r, mgr.GetScheme())
+	kind := cfg.check(&found, r, mgr.GetScheme())
 	cfg.refuseScope(&found)
 	if err := found.err(); err != nil {
 		return err
 	}
-	return newEngine(r, cfg, k).attach(mgr)
+	return newEngine(r, cfg, kind).attach(mgr)
 }

@@ -173,7 +173,7 @@ func TestRunDrainsWhenItsContextEnds(t *testing.T) {
 	r, g := newRig(t), newGate()
 	cfg := usual()
 	cfg.Scheme, cfg.Namespaces, cfg.TracerProvider = testapi.Scheme(), []string{r.namespace}, r.traces
-	ctx, cancel := context.WithCancel(r.context())
+	ctx, cancel := context.WithCancel(r.Context())
 	defer cancel()
 	ended := make(chan error, 1)
 	go func() { ended <- ctrlkit.Run(ctx, r.Config(), slowCreate(g), cfg) }()
@@ -235,7 +235,7 @@ func TestStartsContextBoundsStartUpOnly(t *testing.T) {
 	r := newRig(t)
 	cfg := usual()
 	cfg.Scheme, cfg.Namespaces = testapi.Scheme(), []string{r.namespace}
-	ctx, cancel := context.WithCancel(r.context())
+	ctx, cancel := context.WithCancel(r.Context())
 	c, err := ctrlkit.Start(ctx, r.Config(), funcs{}, cfg)
 	cancel()
 	r.must(err)
@@ -325,7 +325,7 @@ func TestAFailedStartNamesTheFixAndLeavesNothingRunning(t *testing.T) {
 func TestStartReturnsWhenCancelledOnACacheThatCannotSync(t *testing.T) {
 	r := newRig(t)
 	defer r.HoldWatches("secrets")()
-	ctx, cancel := context.WithCancel(r.context())
+	ctx, cancel := context.WithCancel(r.Context())
 	defer cancel()
 	cfg := config{Scheme: testapi.Scheme(), Namespaces: []string{r.namespace}}
 	cfg.Setup = func(ctx context.Context, mgr manager.Manager) error {
@@ -364,7 +364,7 @@ func TestARunnableThatFailsEndsTheController(t *testing.T) {
 // startManager runs a manager such as a kubebuilder project has, until the result is called.
 func (r *rig) startManager(register func(manager.Manager)) (cancel func(), ended <-chan error) {
 	mgr, err := manager.New(r.server, manager.Options{
-		Scheme: testapi.Scheme(), Logger: r.logger(), Metrics: metricsserver.Options{BindAddress: "0"},
+		Scheme: testapi.Scheme(), Logger: r.Logger(), Metrics: metricsserver.Options{BindAddress: "0"},
 		Cache: cache.Options{DefaultNamespaces: map[string]cache.Config{r.namespace: {}}},
 	})
 	r.must(err)
@@ -387,7 +387,7 @@ func TestRegisterDrainsWithALiveContext(t *testing.T) {
 	w := r.widget("a")
 	receive(r, "the pass", g.entered)
 	cancel()
-	r.eventually("both controllers are stopping", func() bool { return len(r.logged("Shutdown signal received")) == 2 })
+	r.eventually("both controllers are stopping", func() bool { return len(r.Logged("Shutdown signal received")) == 2 })
 	g.open()
 	r.must(receive(r, "the manager", ended))
 	if w = get(r, w); w.Status.ExternalID != "id-1" || readiness(w).Status != "True" {

@@ -101,7 +101,7 @@ func TestTheStandbyLeadsOnlyAfterTheLeadersLastPass(t *testing.T) {
 			receive(r, "Done", leader.Done())
 			r.waitPasses("a", 2)
 			r.must(leader.Err())
-			if lines := r.logged("leader election lost"); len(lines) > 0 {
+			if lines := r.Logged("leader election lost"); len(lines) > 0 {
 				t.Errorf("a stop was logged as a loss: %v", lines)
 			}
 		})

@@ -2,150 +2,182 @@ package ctrlkit
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/go-logr/logr"
 	"go.opentelemetry.io/otel/trace"
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
-	"github.com/ctrlkit/ctrlkit/internal/informers"
-	"github.com/ctrlkit/ctrlkit/internal/recovery"
-	"github.com/ctrlkit/ctrlkit/internal/schedule"
+	"github.com/ctrlkit/ctrlkit/internal/apply"
+	"github.com/ctrlkit/ctrlkit/internal/host"
+	"github.com/ctrlkit/ctrlkit/internal/object"
+	"github.com/ctrlkit/ctrlkit/internal/queue"
+	"github.com/ctrlkit/ctrlkit/internal/status"
 	"github.com/ctrlkit/ctrlkit/internal/telemetry"
-	"github.com/ctrlkit/ctrlkit/internal/tolerant"
-	"github.com/ctrlkit/ctrlkit/internal/traced"
-	"github.com/ctrlkit/ctrlkit/internal/track"
+	"github.com/ctrlkit/ctrlkit/internal/watches"
 )
 
-// engine is one controller inside a manager: the same under Start and Register.
+// engine holds the parts of one controller. It is the same under Start and Register.
 type engine[T client.Object] struct {
-	cfg           Config[T]
-	reconciler    Reconciler[T]
-	kind          kind[T]
+	cfg        Config[T]
+	reconciler Reconciler[T]
+	kind       object.Kind
+	// ownFinalizers is Finalizer, if there is one, and then FormerFinalizers.
 	ownFinalizers []string
-	tracer        trace.Tracer
-	schedule      *schedule.Schedule
-	tracker       *track.Tracker
-	undecodable   *tolerant.Filter
-	shared        sync.Map
 
-	// passes is the parent of every pass's context. Unlike that of a manager's
+	queue   *queue.Queue
+	records *object.Store
+	tracer  trace.Tracer
+	metrics *telemetry.Metrics
+	// shared holds the values of the kit's other packages.
+	shared sync.Map
+	// childRewinds counts the events on children that were [watches.Event.Rewound].
+	childRewinds atomic.Uint32
+
+	// passes ends when every pass is to be cancelled. Unlike the context of a manager's
 	// controllers, it outlasts the request to stop.
 	passes       context.Context
 	cancelPasses context.CancelFunc
 
-	// These are set by attach.
-	mgr        manager.Manager
+	// The rest is set by attach.
+	mgr manager.Manager
+	// informers knows nothing on a manager that is not the kit's.
+	informers  *watches.Informers
 	log        logr.Logger
-	writer     client.Client
 	reader     client.Reader
-	recorder   cuttingRecorder
-	finalizers finalizerEditor[T]
-	pool       *informers.Pool
-
-	// ready is closed once the caches are synced and the two below are known.
-	ready             chan struct{}
-	namespaced        bool
-	statusSubresource atomic.Bool
-	// leading is closed once the workers are about to start.
-	leading chan struct{}
+	recorder   *telemetry.Recorder
+	finalizers *apply.Finalizers
+	status     *status.Client
+	pool       *watches.Pool
+	tracker    *watches.Tracker
+	// namespaced is known once the watches have started.
+	namespaced bool
 }
 
 // newEngine takes a checked config.
-func newEngine[T client.Object](r Reconciler[T], cfg Config[T], k kind[T]) *engine[T] {
-	e := &engine[T]{cfg: cfg.withDefaults(k.Kind), reconciler: r, kind: k, ready: make(chan struct{}), leading: make(chan struct{})}
+func newEngine[T client.Object](r Reconciler[T], cfg Config[T], kind object.Kind) *engine[T] {
+	e := &engine[T]{cfg: cfg.withDefaults(kind.GVK.Kind), reconciler: r, kind: kind, records: &object.Store{}}
 	e.ownFinalizers = slices.Clone(cfg.FormerFinalizers)
 	if cfg.Finalizer != "" {
 		e.ownFinalizers = slices.Insert(e.ownFinalizers, 0, cfg.Finalizer)
 	}
+	e.queue = queue.New(cfg.Debounce, e.forget)
 	e.tracer = e.cfg.TracerProvider.Tracer(telemetry.Scope)
-	e.schedule = schedule.New(cfg.Debounce, func(uid types.UID) { e.tracker.Retain(uid) })
-	e.tracker = &track.Tracker{
-		Confined: len(cfg.Namespaces) > 0,
-		Wake: func(parent types.UID, changed track.Ref, resourceVersion string) {
-			e.schedule.WakeUID(parent, schedule.Cause{Trigger: schedule.Tracked, Subject: changed.String(), Version: resourceVersion})
-		},
-	}
-	e.undecodable = &tolerant.Filter{Type: k.goType, Report: e.reportUndecodable}
+	e.metrics = &telemetry.Metrics{Controller: e.cfg.Name, Waiting: e.awaitingRelease}
 	e.passes, e.cancelPasses = context.WithCancel(context.Background())
 	return e
 }
 
 // attach makes the engine part of mgr. It sends no request.
 func (e *engine[T]) attach(mgr manager.Manager) error {
-	e.mgr = mgr
-	e.log = mgr.GetLogger().WithValues("controller", e.cfg.Name)
-	e.writer = &traced.Client{Client: mgr.GetClient()}
-	e.reader = traced.Reader{Live: mgr.GetAPIReader(), Scheme: mgr.GetScheme()}
-	e.recorder = cuttingRecorder{mgr.GetEventRecorder(e.cfg.Name)}
-	e.finalizers = finalizerEditor[T]{kind: e.kind, writer: e.writer, reader: e.reader}
-	var err error
-	e.pool, err = informers.New(logr.NewContext(context.Background(), e.log), mgr.GetConfig(), mgr.GetHTTPClient(), mgr.GetRESTMapper())
+	e.cfg = e.cfg.withLimits(e.kind.GVK.GroupKind(), mgr.GetControllerOptions())
+	if err := e.makeClients(mgr); err != nil {
+		return err
+	}
+	workers, err := controller.NewUnmanaged(e.cfg.Name, controller.Options{
+		Reconciler:              e,
+		MaxConcurrentReconciles: e.cfg.Workers,
+		SkipNameValidation:      new(true), // a name would never be freed
+		ReconciliationTimeout:   e.cfg.Timeout,
+		NewQueue: func(name string, _ workqueue.TypedRateLimiter[reconcile.Request]) workqueue.TypedRateLimitingInterface[reconcile.Request] {
+			return e.queue.Open(name)
+		},
+		LogConstructor: func(request *reconcile.Request) logr.Logger {
+			if request != nil {
+				return logr.Discard() // a pass logs for itself, with its trace ID
+			}
+			return e.log
+		},
+	})
 	if err != nil {
 		return err
 	}
-	e.tracker.Pool, e.tracker.Reader = e.pool, e.reader
-	return e.addRunnables()
+	member := &host.Member{
+		Name: e.cfg.Name, Kinds: []client.Object{e.kind.New()}, Grace: e.cfg.ShutdownGrace,
+		Queue: e.queue, Recorder: e.recorder, Metrics: e.metrics, Pool: e.pool, Log: e.log,
+		Connect: e.connect, Lead: e.catchUp, Work: workers.Start, CancelPasses: e.cancelPasses,
+	}
+	for _, watch := range e.cfg.Watches {
+		if watch.kind != nil {
+			member.Kinds = append(member.Kinds, watch.kind)
+		}
+	}
+	return member.AddTo(mgr)
 }
 
-func (e *engine[T]) reportUndecodable(broken tolerant.Broken) {
-	e.log.Error(broken.Err, "Skipping an object that does not decode", "namespace", broken.Meta.Namespace, "name", broken.Meta.Name)
-	e.recorder.Eventf(broken.Meta, nil, corev1.EventTypeWarning, "DecodeFailed", "Decode", "%s", broken.Err)
+func (e *engine[T]) makeClients(mgr manager.Manager) (err error) {
+	e.mgr, e.log = mgr, mgr.GetLogger().WithValues("controller", e.cfg.Name)
+	config, httpClient := mgr.GetConfig(), mgr.GetHTTPClient()
+	var access *watches.Access
+	if h := host.Of(mgr); h != nil {
+		e.informers, access = h.Informers(), h.Access()
+	} else {
+		e.informers = &watches.Informers{}
+		access, err = watches.NewAccess(config, httpClient)
+		if err != nil {
+			return err
+		}
+	}
+	writer := &telemetry.Client{Client: mgr.GetClient()}
+	e.reader = telemetry.Reader{Live: mgr.GetAPIReader(), Scheme: mgr.GetScheme()}
+	e.finalizers = &apply.Finalizers{Kind: e.kind, Writer: writer, Reader: e.reader}
+	e.status = &status.Client{
+		Kind: e.kind, Writer: writer, Reader: e.reader, Stopping: e.queue.Closed,
+		HasSubresource: func(ctx context.Context) (bool, error) { return access.HasStatus(ctx, e.kind.GVK) },
+	}
+	e.recorder, err = telemetry.NewRecorder(config, httpClient, mgr.GetScheme(), e.cfg.Name, e.log)
+	if err != nil {
+		return err
+	}
+	e.pool, err = watches.NewPool(logr.NewContext(context.Background(), e.log), config, httpClient, access)
+	e.tracker = &watches.Tracker{Pool: e.pool, Reader: e.reader, Confined: len(e.cfg.Namespaces) > 0, Wake: e.onTrackedEvent}
+	return err
 }
 
-// Reconcile runs the pass whose turn it is. The schedule has the timers: the
-// result is for controller-runtime's metrics alone.
-func (e *engine[T]) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
-	turn := e.schedule.Turn(request.NamespacedName)
-	p := &pass[T]{engine: e, turn: turn, key: request.NamespacedName, object: turn.Object.(T)}
-	defer p.untrackRest()
-	if p.idle() {
-		turn.Finish(false, 0, false)
-		return reconcile.Result{}, nil
+// catchUp compares the cache with the server before the first pass: a standby's
+// may lack the last writes of the leader before it.
+func (e *engine[T]) catchUp(ctx context.Context) {
+	var versions watches.Versions
+	var err error
+	if scopes := e.informers.Scopes(e.kind); len(scopes) > 0 {
+		versions, err = watches.VersionsIn(ctx, e.reader, e.kind.GVK, scopes)
+	} else {
+		versions, err = watches.VersionsOf(ctx, e.reader, e.kind.GVK, e.records.Objects())
 	}
-
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), e.cfg.Timeout)
-	defer cancel()
-	defer context.AfterFunc(e.passes, cancel)()
-	ctx, span := p.startSpan(ctx)
-	log := e.log.WithValues("namespace", p.key.Namespace, "name", p.key.Name, "reconcileID", controller.ReconcileIDFromContext(ctx))
-	if id := span.SpanContext().TraceID(); id.IsValid() {
-		log = log.WithValues("traceID", id.String())
+	if ctx.Err() != nil {
+		return
 	}
-	ctx = logr.NewContext(ctx, log)
-
-	action, err := p.run(ctx)
-	result := p.conclude(ctx, action, err)
-	turn.Finish(result.err != nil, result.delay, result.timed)
-	passesTotal.WithLabelValues(e.cfg.Name, p.path(), telemetry.OutcomeOf(result.pending, result.err)).Inc()
-	if result.err != nil {
-		log.Error(result.err, "Pass failed", "path", p.path(), "attempt", turn.Attempt, "retry", result.timed, "after", result.delay)
+	if err != nil {
+		e.log.Info("Cannot compare the cache with the server; first passes will read their objects", "reason", err.Error())
 	}
-	p.endSpan(span, result)
-	return result.forMetrics()
+	e.records.CatchUp(versions.ByUID, versions.List)
 }
 
-func (o outcome) forMetrics() (reconcile.Result, error) {
-	var panicked *recovery.Panic
-	switch {
-	case errors.As(o.err, &panicked):
-		panic(panicked) // the worker recovers and counts it, and calls the process's panic handlers
-	case o.err != nil && !o.stalled:
-		return reconcile.Result{}, errors.New("retrying") // not terminal, whatever it wraps
-	case o.err != nil:
-		return reconcile.Result{}, reconcile.TerminalError(o.err)
-	case o.timed:
-		return reconcile.Result{RequeueAfter: max(o.delay, time.Nanosecond)}, nil
-	default:
-		return reconcile.Result{}, nil
+// forget drops all that is held for an object that has left the cache.
+func (e *engine[T]) forget(uid types.UID) {
+	e.tracker.Retain(uid, nil)
+	e.pool.Release(string(uid))
+	e.records.Forget(uid, func(uid types.UID) bool {
+		return slices.ContainsFunc(e.informers.Broken(), func(broken watches.Broken) bool { return broken.Meta.UID == uid })
+	})
+}
+
+// awaitingRelease returns the terminating objects that hold our finalizer.
+func (e *engine[T]) awaitingRelease() []client.Object {
+	objects := e.records.Objects()
+	for _, broken := range e.informers.Broken() {
+		if broken.Type == e.kind.Type {
+			objects = append(objects, broken.Meta)
+		}
 	}
+	return slices.DeleteFunc(objects, func(obj client.Object) bool {
+		return !object.Terminating(obj) || !object.HasFinalizer(obj, e.ownFinalizers...)
+	})
 }

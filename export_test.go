@@ -1,14 +1,13 @@
 package ctrlkit
 
-import "k8s.io/apimachinery/pkg/types"
+import (
+	"k8s.io/apimachinery/pkg/types"
 
-// LeaseName is leaseName.
-var LeaseName = leaseName
+	"github.com/ctrlkit/ctrlkit/internal/host"
+)
 
-// Remembered returns the UIDs for which c holds any state.
-func (c *Controller) Remembered() (uids []types.UID) {
-	for _, obj := range c.schedule.Objects() {
-		uids = append(uids, obj.GetUID())
-	}
-	return uids
-}
+// LeaseName is the name of the lease that Start takes by default.
+var LeaseName = host.LeaseName
+
+// Remembered returns the UIDs for which c holds any state, released objects too.
+func (c *Controller) Remembered() []types.UID { return c.records.UIDs() }

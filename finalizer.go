@@ -2,140 +2,201 @@ package ctrlkit
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/types"
+	"github.com/go-logr/logr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit/internal/apply"
-	"github.com/ctrlkit/ctrlkit/internal/redact"
+	"github.com/ctrlkit/ctrlkit/internal/errkit"
+	"github.com/ctrlkit/ctrlkit/internal/object"
+	"github.com/ctrlkit/ctrlkit/internal/telemetry"
+	"github.com/ctrlkit/ctrlkit/internal/watches"
 )
 
-// maxRaces bounds the tries of a write that keeps losing to other writers.
-const maxRaces = 10
+// step is one thing that a pass can do.
+type step[T client.Object] func(*pass[T], context.Context) (Action, error)
 
-// finalizerManager names a field manager for one finalizer alone. Under a shared
-// one, applying a second finalizer would withdraw the first.
-func finalizerManager(finalizer string) client.FieldOwner {
-	return client.FieldOwner(apply.Manager("ctrlkit.dev/finalizer/" + finalizer))
-}
+// nextStep is the lifecycle. It picks what to do from the object's state, never from
+// the event, and returns nil if there is nothing.
+func (p *pass[T]) nextStep() step[T] {
+	cfg := &p.engine.cfg
+	terminating := object.Terminating(p.object)
+	p.leaving = terminating || p.engine.asks(cfg.TearDownIf, p.object)
+	configured := cfg.Finalizer != ""
+	current, former := object.HasFinalizer(p.object, cfg.Finalizer), object.HasFinalizer(p.object, cfg.FormerFinalizers...)
 
-func holdsAny(obj client.Object, finalizers ...string) bool {
-	return slices.ContainsFunc(obj.GetFinalizers(), func(f string) bool { return slices.Contains(finalizers, f) })
-}
-
-func terminating(obj client.Object) bool { return obj.GetDeletionTimestamp() != nil }
-
-// finalizerEditor adds and removes finalizers on objects of one kind. Its methods
-// return the object as the server has it afterwards, or errGone.
-type finalizerEditor[T client.Object] struct {
-	kind   kind[T]
-	writer client.Writer
-	reader client.Reader
-}
-
-// reread returns the live object, or errGone if there is none of that UID.
-func (f finalizerEditor[T]) reread(ctx context.Context, obj client.Object) (T, error) {
-	live := f.kind.new()
-	return live, readSame(ctx, f.reader, obj, live)
-}
-
-func readSame(ctx context.Context, reader client.Reader, obj, into client.Object) error {
-	err := reader.Get(ctx, client.ObjectKeyFromObject(obj), into)
-	if apierrors.IsNotFound(err) || err == nil && into.GetUID() != obj.GetUID() {
-		return errGone
+	switch {
+	case !p.leaving && configured && !current:
+		return (*pass[T]).addFinalizer
+	case !p.leaving && configured && former:
+		return (*pass[T]).dropFormerFinalizers
+	case !p.leaving:
+		return (*pass[T]).createOrUpdate
+	case current || former:
+		return (*pass[T]).deleteAndRelease
+	case !configured && terminating:
+		return (*pass[T]).delete
+	default:
+		return nil
 	}
-	return redact.Reply(err)
 }
 
-func (f finalizerEditor[T]) patch(ctx context.Context, obj T, patchType types.PatchType, body any, owner client.FieldOwner) (T, error) {
-	reply := f.kind.named(client.ObjectKeyFromObject(obj))
-	data, err := json.Marshal(body)
+// asks puts one of the author's questions about a copy of obj. A nil one is false.
+func (e *engine[T]) asks(question func(T) bool, obj client.Object) bool {
+	return question != nil && question(e.kind.Copy(obj).(T))
+}
+
+func (p *pass[T]) addFinalizer(ctx context.Context) (Action, error) {
+	name := p.engine.cfg.Finalizer
+	if handled := p.record.Handled(); handled != nil && object.HasFinalizer(handled, name) {
+		p.restoredFinalizer = true
+	}
+	adding, span := telemetry.Start(ctx, telemetry.AddFinalizerSpan, telemetry.FinalizerNames.StringSlice([]string{name}))
+	reply, err := p.engine.finalizers.Add(adding, p.record, p.object, name)
+	telemetry.End(span, object.IgnoreGone(err))
 	if err != nil {
-		return reply, err
+		return Done(), fmt.Errorf("add finalizer: %w", err)
 	}
-	return reply, redact.Reply(f.writer.Patch(ctx, reply, client.RawPatch(patchType, data), owner))
+	return p.decide(ctx, reply)
 }
 
-// add puts finalizer on obj, unless it turns out to be terminating.
-func (f finalizerEditor[T]) add(ctx context.Context, obj T, finalizer string) (T, error) {
-	// The UID stops the apply from re-creating a deleted object or touching a
-	// namesake; a resourceVersion would not. Listing the other finalizers too would
-	// make us their co-owner, and their controllers could never withdraw them.
-	metadata := map[string]any{"name": obj.GetName(), "uid": obj.GetUID(), "finalizers": []string{finalizer}}
-	if obj.GetNamespace() != "" {
-		metadata["namespace"] = obj.GetNamespace()
+func (p *pass[T]) dropFormerFinalizers(ctx context.Context) (Action, error) {
+	reply, err := p.removeFinalizers(ctx, p.object, p.engine.cfg.FormerFinalizers)
+	if err != nil {
+		return Done(), err
 	}
-	body := map[string]any{"apiVersion": f.kind.GroupVersion().String(), "kind": f.kind.Kind, "metadata": metadata}
-	reply, err := f.patch(ctx, obj, types.ApplyPatchType, body, finalizerManager(finalizer))
-	for range maxRaces {
-		if err == nil {
-			if !holdsAny(reply, finalizer) {
-				return obj, errors.New("the server accepted the write but dropped the finalizer: look for a mutating webhook")
-			}
-			return reply, nil
-		}
-		// The status code does not tell a deleted, replaced or terminating object from
-		// a real refusal.
-		live, readErr := f.reread(ctx, obj)
-		switch {
-		case errors.Is(readErr, errGone):
-			return obj, errGone
-		case readErr != nil:
-			return obj, err
-		case terminating(live) || holdsAny(live, finalizer):
-			return live, nil
-		case !apierrors.IsConflict(err) && !strings.Contains(err.Error(), "failed to create typed live object"):
-			return obj, err
-		}
-		// No apply works on a stored object that no longer fits its CRD.
-		guarded := map[string]any{"resourceVersion": live.GetResourceVersion(), "finalizers": append(live.GetFinalizers(), finalizer)}
-		reply, err = f.patch(ctx, obj, types.MergePatchType, map[string]any{"metadata": guarded}, finalizerManager(finalizer))
-	}
-	return obj, err
+	return p.decide(ctx, reply)
 }
 
-type patchOp struct {
-	Op    string `json:"op"`
-	Path  string `json:"path"`
-	Value string `json:"value,omitempty"`
+func (p *pass[T]) createOrUpdate(ctx context.Context) (Action, error) {
+	return p.engine.reconciler.CreateOrUpdate(ctx, p.request())
 }
 
-// remove takes every copy of the finalizers off obj. Withdrawing them by apply
-// would leave those that came from a manifest or an Update.
-func (f finalizerEditor[T]) remove(ctx context.Context, obj T, finalizers ...string) (T, error) {
-	for races := 0; holdsAny(obj, finalizers...); races++ {
-		if races == maxRaces {
-			return obj, errors.New("the list of finalizers keeps changing")
+func (p *pass[T]) delete(ctx context.Context) (Action, error) {
+	action, err := p.engine.reconciler.Delete(ctx, p.request())
+	action.pending = action.pending || action.timed
+	return action, err
+}
+
+func (p *pass[T]) deleteAndRelease(ctx context.Context) (Action, error) {
+	action, err := p.delete(ctx)
+	if err != nil || action.pending {
+		return action, err
+	}
+	if err := context.Cause(p.engine.passes); err != nil {
+		return Done(), err // another process may be in charge by now
+	}
+	// While the release keeps being refused, the status must not flip between
+	// Deleted and DeleteFailed: each flip would wake the object's other controllers.
+	_, refusedBefore := object.Recall[bool](p.record, releaseRefused{})
+	stays := !p.goesOnRelease()
+	if stays && !refusedBefore {
+		if err := p.saveLastStatus(ctx); err != nil {
+			return Done(), err
 		}
-		ops := []patchOp{{"test", "/metadata/uid", string(obj.GetUID())}}
-		for i, name := range slices.Backward(obj.GetFinalizers()) {
-			if slices.Contains(finalizers, name) {
-				path := fmt.Sprintf("/metadata/finalizers/%d", i)
-				ops = append(ops, patchOp{"test", path, name}, patchOp{"remove", path, ""})
-			}
-		}
-		reply, err := f.patch(ctx, obj, types.JSONPatchType, ops, finalizerManager(finalizers[0]))
-		if err == nil && terminating(reply) {
-			// The removal of the last finalizer is answered with the old version.
-			return reply, nil
-		}
+	}
+	ctx, cancel := object.ClosingContext(ctx)
+	defer cancel()
+	newest, _ := p.record.Newest() // the write has a guard of its own
+	reply, err := p.removeFinalizers(ctx, newest, p.engine.ownFinalizers)
+	if err != nil {
+		p.record.Memory().Store(releaseRefused{}, true)
+		return Done(), err
+	}
+	if refusedBefore {
+		p.record.Memory().Delete(releaseRefused{})
+	}
+	if stays && refusedBefore {
+		_ = p.saveLastStatus(ctx) // released all the same
+	}
+	if object.Terminating(reply) {
+		p.record.MarkReleased()
+	}
+	p.releasedAs = reply
+	return Done(), errNotOurs
+}
+
+// releaseRefused is the key in an object's memory that says that its last release failed.
+type releaseRefused struct{}
+
+// saveLastStatus fails only if trying again may help and the object lives on,
+// since it would then claim for ever what Delete has removed.
+func (p *pass[T]) saveLastStatus(ctx context.Context) error {
+	err := object.IgnoreGone(p.save(ctx, outcome{}))
+	if err != nil && (object.Terminating(p.object) || errkit.IsRefusal(err)) {
+		logr.FromContextOrDiscard(ctx).Error(err, "Releasing the object without its last status")
+		return nil
+	}
+	return err
+}
+
+// goesOnRelease reports whether our finalizers are all that keeps the object.
+func (p *pass[T]) goesOnRelease() bool {
+	obj, _ := p.record.Newest()
+	foreign := slices.ContainsFunc(obj.GetFinalizers(), func(f string) bool { return !slices.Contains(p.engine.ownFinalizers, f) })
+	return object.Terminating(obj) && !foreign && !object.InGracePeriod(obj)
+}
+
+func (p *pass[T]) removeFinalizers(ctx context.Context, obj client.Object, names []string) (client.Object, error) {
+	ctx, span := telemetry.Start(ctx, telemetry.RemoveFinalizerSpan, telemetry.FinalizerNames.StringSlice(names))
+	reply, err := p.engine.finalizers.Remove(ctx, p.record, obj, names...)
+	telemetry.End(span, object.IgnoreGone(err))
+	if err != nil {
+		return nil, fmt.Errorf("remove finalizer: %w", err)
+	}
+	return reply, nil
+}
+
+// Release takes a finalizer off the objects of a kind without any cleanup, for
+// uninstalling, and counts them. Stop the controller first, or it adds the
+// finalizer again. Release reads metadata only, so it also frees objects that do
+// not decode. It goes on past an object that fails, and joins the errors.
+func Release(ctx context.Context, c client.Client, kind client.Object, finalizer string, opts ...client.ListOption) (released int, err error) {
+	editor, err := releaseEditor(c, kind, finalizer)
+	if err != nil {
+		return 0, err
+	}
+	var failures []error
+	for page, err := range watches.MetadataPages(ctx, c, editor.Kind.GVK, opts...) {
 		if err != nil {
-			// A failed test is a 422 that does not say which, and a 404 may be a webhook's.
-			var readErr error
-			if reply, readErr = f.reread(ctx, obj); errors.Is(readErr, errGone) {
-				return obj, errGone
+			return released, errors.Join(append(failures, err)...)
+		}
+		for i := range page.Items {
+			obj := &page.Items[i]
+			if !object.HasFinalizer(obj, finalizer) || ctx.Err() != nil {
+				continue
 			}
-			if readErr != nil || slices.Equal(reply.GetFinalizers(), obj.GetFinalizers()) {
-				return obj, err
+			_, err := editor.Remove(ctx, object.NewRecord(obj), obj, finalizer)
+			if err == nil {
+				released++
+			} else if !errors.Is(err, object.ErrGone) {
+				failures = append(failures, fmt.Errorf("release %s %s: %w", editor.Kind.GVK.Kind, object.Name(client.ObjectKeyFromObject(obj)), err))
 			}
 		}
-		obj = reply
 	}
-	return obj, nil
+	return released, errors.Join(append(failures, ctx.Err())...)
+}
+
+func releaseEditor(c client.Client, example client.Object, finalizer string) (*apply.Finalizers, error) {
+	editor := &apply.Finalizers{Writer: c, Reader: c}
+	var found problems
+	if finalizer == "" {
+		found.add("finalizer", "is empty: name the one to remove")
+	}
+	switch {
+	case object.IsNil(c):
+		found.add("client", "is nil: make one with client.New")
+	case object.IsNil(example):
+		found.add("kind", "is nil: pass an empty object of the kind")
+	default:
+		gvk, err := object.KindOf(example, c.Scheme())
+		if err != nil {
+			found.add("kind", "%w", err)
+		}
+		editor.Kind = object.MetadataOf(gvk)
+	}
+	return editor, found.err()
 }

@@ -419,7 +419,7 @@ func TestAnEditThatDoesNotDecodeIsNotQuotedByTheApply(t *testing.T) {
 	w := r.widget("a")
 	r.Inject(kittest.Fault{Match: isApply, Before: func() { r.patch(w, `{"spec":{"interval":"hunter2"}}`) }})
 	start(r, funcs{}, usual())
-	if said := fmt.Sprint(r.waitPasses("a", 1)[0].Status(), r.logged("")); strings.Contains(said, "hunter2") || !strings.Contains(said, "add finalizer") {
+	if said := fmt.Sprint(r.waitPasses("a", 1)[0].Status(), r.Logged("")); strings.Contains(said, "hunter2") || !strings.Contains(said, "add finalizer") {
 		t.Errorf("reported: %s", said)
 	}
 	r.wantCalls("a")

@@ -3,28 +3,18 @@ package ctrlkit
 import (
 	"context"
 	"errors"
-	"fmt"
-	"hash/crc32"
+	"slices"
 	"time"
 
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/client-go/tools/events"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
-	"github.com/ctrlkit/ctrlkit/internal/link"
-	"github.com/ctrlkit/ctrlkit/internal/recovery"
-	"github.com/ctrlkit/ctrlkit/internal/redact"
+	"github.com/ctrlkit/ctrlkit/internal/errkit"
+	"github.com/ctrlkit/ctrlkit/internal/fights"
+	"github.com/ctrlkit/ctrlkit/internal/object"
 	"github.com/ctrlkit/ctrlkit/internal/status"
-)
-
-// The condition types that kstatus reads.
-const (
-	conditionReady       = "Ready"
-	conditionReconciling = "Reconciling"
-	conditionStalled     = "Stalled"
 )
 
 // outcome is how a pass ended, and when the next is due.
@@ -32,58 +22,13 @@ type outcome struct {
 	pending bool
 	message string
 	err     error
-	delay   time.Duration
-	timed   bool
+	// timed means that the next pass is due after delay.
+	timed bool
+	delay time.Duration
 	// stalled means that err is not retried.
 	stalled bool
-}
-
-// conclude turns what run returned into an outcome, and tells the cluster of it.
-func (p *pass[T]) conclude(ctx context.Context, action Action, err error) outcome {
-	if errors.Is(err, errNotOurs) {
-		return outcome{}
-	}
-	p.request()
-	defer p.saver.carryOver()
-	if errors.Is(err, errGone) {
-		return p.seemsGone(nil)
-	}
-	result := p.judge(ctx, action, err)
-	saveErr := p.saveOutcome(ctx, result)
-	if errors.Is(saveErr, errGone) {
-		return p.seemsGone(result.err)
-	}
-	if saveErr != nil {
-		asked := result
-		if asked.err == nil {
-			result = p.judge(ctx, action, saveErr)
-		} else {
-			result.err = errors.Join(asked.err, saveErr)
-		}
-		// Whatever was given up on, the status is still owed.
-		result.delay = result.delayOr(p.backoff())
-		if result.timed, result.stalled = true, false; asked.delay > 0 {
-			result.delay = min(result.delay, asked.delay)
-		}
-		// The author's fields may be what was refused: the condition alone can still say so.
-		if p.cfg.Condition != "" && invalid(saveErr) && p.saver.discard(p.req.Object) == nil {
-			_ = p.saveOutcome(ctx, result) // the first error is the one to report
-		}
-	}
-	if result.err != nil && p.passes.Err() == nil {
-		p.recorder.Eventf(p.saver.latest(), nil, corev1.EventTypeWarning, p.reason(result), p.eventAction(result.err), "%s", result.err)
-	}
-	return result
-}
-
-// recheckGone is how long an object that seems gone may stay in the cache unread.
-const recheckGone = 30 * time.Second
-
-// seemsGone looks again later, unless the watch confirms the loss first: a
-// version of a CRD that is not served for a moment answers 404 too.
-func (p *pass[T]) seemsGone(err error) outcome {
-	p.schedule.Reached(p.key, "")
-	return outcome{err: err, delay: min(recheckGone, p.cfg.Backoff.Max), timed: true}
+	// gone means that the server did not have the object.
+	gone bool
 }
 
 func (o outcome) delayOr(fallback time.Duration) time.Duration {
@@ -93,64 +38,93 @@ func (o outcome) delayOr(fallback time.Duration) time.Duration {
 	return fallback
 }
 
-func (p *pass[T]) backoff() time.Duration { return p.cfg.Backoff.after(p.turn.Attempt) }
+func (o outcome) forMetrics() (reconcile.Result, error) {
+	if o.err == nil && o.timed {
+		return reconcile.Result{RequeueAfter: max(o.delay, time.Nanosecond)}, nil
+	}
+	if o.err == nil {
+		return reconcile.Result{}, nil
+	}
+	if panicked, ok := errors.AsType[*errkit.Panic](o.err); ok {
+		panic(panicked) // the worker recovers and counts it, and calls the process's panic handlers
+	}
+	if o.stalled {
+		return reconcile.Result{}, reconcile.TerminalError(o.err)
+	}
+	return reconcile.Result{}, errors.New("retrying") // not terminal, whatever it wraps
+}
 
+// recheckGone is how long an object that seems gone may stay in the cache unread.
+const recheckGone = 30 * time.Second
+
+// seemsGone looks again later, unless the watch confirms the loss first: a
+// version of a CRD that is not served for a moment answers 404 too.
+func (p *pass[T]) seemsGone(err error) outcome {
+	return outcome{err: err, delay: min(recheckGone, p.engine.cfg.Backoff.Max), timed: true, gone: true}
+}
+
+func (p *pass[T]) backoff() time.Duration { return p.engine.cfg.Backoff.after(p.turn.Attempt) }
+
+// judge turns what a function returned into an outcome.
 func (p *pass[T]) judge(ctx context.Context, action Action, err error) outcome {
-	result := outcome{err: err}
-	var others Action
-	if errors.As(err, &link.Partial{}) {
-		others = action
-	}
-	switch {
-	case err == nil:
+	result, limit := outcome{err: err}, p.engine.cfg.Backoff.Max
+	if err == nil {
 		result.message, result.pending = action.Pending()
-	case !p.leaving && errors.Is(err, reconcile.TerminalError(nil)):
-		action = Done()
-	default:
-		action = p.retryFor(ctx, err)
+		result.delay, result.timed = action.wait(limit)
+		return result
 	}
-	result.stalled = err != nil && !p.leaving && action == Done()
-	result.delay, result.timed = Merge(action, others).wait(p.cfg.Backoff.Max)
-	if err != nil && p.leaving {
-		result.delay, result.timed = min(result.delayOr(p.cfg.Backoff.Max), p.cfg.Backoff.Max), true
+	var retry, otherParts Action
+	if errors.As(err, &errkit.Partial{}) {
+		otherParts = action
+	}
+	if p.leaving || !errkit.IsTerminal(err) {
+		retry = p.askOnError(ctx, err)
+	}
+	result.stalled = !p.leaving && retry == Done()
+	result.delay, result.timed = Merge(retry, otherParts).wait(limit)
+	if p.leaving {
+		result.delay, result.timed = min(result.delayOr(limit), limit), true
 	}
 	return result
 }
 
-func (p *pass[T]) retryFor(ctx context.Context, err error) (retry Action) {
+func (p *pass[T]) askOnError(ctx context.Context, err error) (retry Action) {
 	retry = RequeueAfter(p.backoff())
-	if p.cfg.OnError == nil {
+	if p.engine.cfg.OnError == nil {
 		return retry
 	}
 	var logged error
-	defer recovery.Into(ctx, &logged)
-	return p.cfg.OnError(ctx, p.request(), err, retry.delay)
+	defer errkit.Recover(ctx, &logged)
+	return p.engine.cfg.OnError(ctx, p.request(), err, retry.delay)
 }
 
-// saveOutcome saves the status with the outcome in it.
-func (p *pass[T]) saveOutcome(ctx context.Context, result outcome) (err error) {
-	defer recovery.Into(ctx, &err) // the author may have left anything in req.Object
-	obj := p.request().Object
+// judgeFailedSave adds to an outcome that its status could not be saved.
+func (p *pass[T]) judgeFailedSave(ctx context.Context, asked outcome, action Action, saveErr error) outcome {
+	result := asked
+	if asked.err == nil {
+		result = p.judge(ctx, action, saveErr)
+	} else {
+		result.err = errors.Join(asked.err, saveErr)
+	}
+	// Whatever was given up on, the status is still owed.
+	result.delay = result.delayOr(p.backoff())
+	result.timed, result.stalled = true, false
+	if asked.delay > 0 {
+		result.delay = min(result.delay, asked.delay)
+	}
+	return result
+}
+
+// report words an outcome for the status.
+func (p *pass[T]) report(result outcome) status.Report {
 	// A pass cut short by a shutdown says nothing about its object, and one that
 	// could not read its object knows nothing.
-	if p.cfg.Condition != "" && p.passes.Err() == nil && p.steps > 0 {
-		if err := status.Edit(obj, func(tree status.Tree) { p.report(tree, result) }); err != nil {
-			return fmt.Errorf("set the condition: %w", err)
-		}
+	if p.engine.passes.Err() != nil || p.decisions == 0 {
+		return status.Report{}
 	}
-	err = p.saver.save(ctx, obj)
-	if errors.As(err, &lostFields{}) {
-		logr.FromContextOrDiscard(ctx).V(1).Info("Left part of the status to the next pass", "reason", err.Error())
-		return nil
-	}
-	return err
-}
-
-func (p *pass[T]) report(tree status.Tree, result outcome) {
-	generation := p.object.GetGeneration()
 	condition := metav1.Condition{
-		Type: p.cfg.Condition, Status: metav1.ConditionFalse,
-		Reason: p.reason(result), Message: result.message, ObservedGeneration: generation,
+		Type: p.engine.cfg.Condition, Status: metav1.ConditionFalse,
+		Reason: p.reason(result), Message: result.message, ObservedGeneration: p.object.GetGeneration(),
 	}
 	if result.err != nil {
 		condition.Message = result.err.Error()
@@ -158,41 +132,86 @@ func (p *pass[T]) report(tree status.Tree, result outcome) {
 	if condition.Reason == status.ReasonReconciled {
 		condition.Status = metav1.ConditionTrue
 	}
-	tree.SetCondition(condition)
-	if p.cfg.Condition != conditionReady {
-		return
-	}
-	if generation > 0 {
-		tree[status.GenerationKey] = generation
-	}
-	// These two are present only while they are true.
-	keep := func(conditionType string, present bool) {
-		if condition.Type, condition.Status = conditionType, metav1.ConditionTrue; present {
-			tree.SetCondition(condition)
-		} else {
-			tree.RemoveCondition(conditionType)
-		}
-	}
-	keep(conditionReconciling, result.pending || result.err != nil && !result.stalled)
-	keep(conditionStalled, result.stalled)
+	return status.Report{Condition: condition, Reconciling: result.pending || result.err != nil && !result.stalled, Stalled: result.stalled}
 }
 
 func (p *pass[T]) reason(result outcome) string {
 	return status.Reason(p.leaving, result.pending, result.err)
 }
 
-// eventAction differs with the error's text, since a recorder folds events that
-// differ in their note alone into the first.
-func (p *pass[T]) eventAction(err error) string {
-	return fmt.Sprintf("%s-%08x", p.path(), crc32.ChecksumIEEE([]byte(err.Error())))
+// contest is what an object's memory holds of its trouble with other writers.
+type contest struct {
+	// fight counts the times that we rewrote what someone had changed.
+	fight fights.Fight
+	// wakes counts the passes in this run of failures that only others' writes asked for.
+	wakes int
 }
 
-// maxNote is the server's limit for an event.
-const maxNote = 1024
+type contestKey struct{}
 
-// cuttingRecorder shortens a note that the server would refuse.
-type cuttingRecorder struct{ events.EventRecorder }
+// damp returns how long others' writes to the object, unless they are edits, must
+// wait for the next pass. written is what this pass has changed in the status.
+func (p *pass[T]) damp(ctx context.Context, result outcome, written []status.Change) time.Duration {
+	wokenWhileFailing := result.err != nil && p.turn.Attempt > 0 && p.turn.Dampable
+	var theirs, rewritten []status.Change
+	if len(written) > 0 || wokenWhileFailing {
+		theirs = p.othersStatusChanges()
+		rewritten = slices.DeleteFunc(slices.Clone(theirs), func(c status.Change) bool { return !slices.ContainsFunc(written, c.Overlaps) })
+	}
+	foughtBack := len(rewritten) > 0 || p.restoredFinalizer
+	c, known := object.Recall[*contest](p.record, contestKey{})
+	if !known && !foughtBack && !wokenWhileFailing {
+		return 0
+	}
+	if !known {
+		c = &contest{}
+		p.record.Memory().Store(contestKey{}, c)
+	}
 
-func (r cuttingRecorder) Eventf(regarding, related runtime.Object, eventType, reason, action, note string, args ...any) {
-	r.EventRecorder.Eventf(regarding, related, eventType, reason, action, "%s", redact.Cut(fmt.Sprintf(note, args...), maxNote))
+	if foughtBack && c.fight.Round(p.engine.cfg.Backoff.after) > 0 {
+		report := p.whoChanged(rewritten)
+		if p.restoredFinalizer {
+			report.Fields = append(report.Fields, "metadata.finalizers")
+		}
+		p.reportDamping(ctx, report, "which this controller then writes again")
+	}
+	if result.err == nil {
+		c.wakes = 0
+	} else if wokenWhileFailing {
+		c.wakes++
+	}
+	if c.wakes < fights.PromptRounds {
+		return c.fight.Remaining()
+	}
+	if changes := p.othersStatusChanges(); len(changes) > 0 && !foughtBack {
+		p.reportDamping(ctx, p.whoChanged(changes), "which wakes this failing object")
+	}
+	return max(c.fight.Remaining(), p.backoff())
+}
+
+// othersStatusChanges lists what has changed in the status since the last pass left it.
+func (p *pass[T]) othersStatusChanges() []status.Change {
+	handled := p.record.Handled()
+	if handled == nil || status.Identical(handled, p.object) {
+		return nil
+	}
+	before, _ := status.Of(handled) // both were decoded from JSON
+	after, _ := status.Of(p.object)
+	return status.Diff(before, after)
+}
+
+func (p *pass[T]) whoChanged(changes []status.Change) (report fights.Report) {
+	var paths []object.Path
+	for _, change := range changes {
+		report.Fields, paths = append(report.Fields, change.String()), append(paths, change.Field())
+	}
+	report.Managers = object.Managers(p.object, paths)
+	return report
+}
+
+// reportDamping says that the object is slowed, and because of whom.
+func (p *pass[T]) reportDamping(ctx context.Context, report fights.Report, consequence string) {
+	p.engine.metrics.CountDamped()
+	logr.FromContextOrDiscard(ctx).Info("Slowing down because of another writer", "cause", report.String())
+	p.engine.recorder.Eventf(p.object, nil, corev1.EventTypeWarning, "Contested", "Damp", "%s, %s; slowing down", report, consequence)
 }

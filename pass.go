@@ -1,6 +1,7 @@
 package ctrlkit
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,204 +10,204 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
-	"github.com/ctrlkit/ctrlkit/internal/recovery"
-	"github.com/ctrlkit/ctrlkit/internal/schedule"
+	"github.com/ctrlkit/ctrlkit/internal/errkit"
+	"github.com/ctrlkit/ctrlkit/internal/object"
+	"github.com/ctrlkit/ctrlkit/internal/queue"
+	"github.com/ctrlkit/ctrlkit/internal/status"
 	"github.com/ctrlkit/ctrlkit/internal/telemetry"
-	"github.com/ctrlkit/ctrlkit/internal/track"
+	"github.com/ctrlkit/ctrlkit/internal/watches"
 )
 
-// closingTimeout bounds a write that must happen although the pass's context has ended.
-const closingTimeout = 10 * time.Second
-
-func closingContext(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(context.WithoutCancel(ctx), closingTimeout)
-}
-
-// pass is one run over one object.
+// pass is one run over one object: load, decide, call, judge, save, finish.
 type pass[T client.Object] struct {
-	*engine[T]
-	turn *schedule.Turn
-	key  client.ObjectKey
+	engine *engine[T]
+	turn   *queue.Turn
+	record *object.Record
 
 	// object is the copy that the pass works from. It is never modified.
-	object  T
+	object T
+	// leaving is set if the object is to get Delete.
 	leaving bool
-	steps   int
+	// decisions counts the times that the pass has chosen a step.
+	decisions int
+	// restoredFinalizer is set if the pass put back a finalizer that someone had removed.
+	restoredFinalizer bool
+	// releasedAs is the object after the pass has released it, or nil.
+	releasedAs client.Object
 
-	// req and saver are made on first use.
-	req   *Request[T]
-	saver *statusSaver[T]
+	// req and writer are made on first use.
+	req    *Request[T]
+	writer *status.Writer
 
 	trackedMu sync.Mutex
-	tracked   []track.Ref
+	tracked   sets.Set[watches.Ref]
 }
 
-type step func(context.Context) (Action, error)
-
-// next picks what to do from the object's state, never from the event. It
-// returns nil if there is nothing.
-func (p *pass[T]) next() step {
-	p.leaving = terminating(p.object) || p.cfg.TearDownIf != nil && p.cfg.TearDownIf(p.kind.copy(p.object))
-	configured := p.cfg.Finalizer != ""
-	current, former := holdsAny(p.object, p.cfg.Finalizer), holdsAny(p.object, p.cfg.FormerFinalizers...)
-
-	switch {
-	case !p.leaving && configured && !current:
-		return p.addFinalizer
-	case !p.leaving && configured && former:
-		return p.dropFormerFinalizers
-	case !p.leaving:
-		return p.createOrUpdate
-	case current || former:
-		return p.deleteAndRelease
-	case !configured && terminating(p.object):
-		return p.delete
-	default:
-		return nil
+// Reconcile runs the pass whose turn it is. The queue has the timers: the result is
+// for controller-runtime's metrics alone.
+func (e *engine[T]) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+	turn := e.queue.Turn(request.NamespacedName)
+	record := e.records.Get(turn.UID)
+	newest, stale := record.Newest()
+	p := &pass[T]{engine: e, turn: turn, record: record, object: newest.(T)}
+	defer p.untrackRest()
+	if record.Released() || !stale && p.hasNothingToDo() {
+		turn.Finish(queue.Result{})
+		return reconcile.Result{}, nil
 	}
-}
 
-// idle reports whether the pass is known to have nothing to do, and so needs no trace.
-func (p *pass[T]) idle() bool {
-	var raisedAgainInRun error
-	defer recovery.Into(context.Background(), &raisedAgainInRun)
-	return p.next() == nil && !p.turn.Stale
-}
-
-func (p *pass[T]) run(ctx context.Context) (_ Action, err error) {
-	defer recovery.Into(ctx, &err)
-	if !p.turn.Stale {
-		return p.proceed(ctx, p.object)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), e.cfg.Timeout)
+	defer cancel()
+	defer context.AfterFunc(e.passes, cancel)()
+	ctx, span := telemetry.StartPass(ctx, e.tracer, telemetry.PassStart{
+		Controller: e.cfg.Name, Kind: e.kind.GVK, Object: newest, Trigger: string(turn.Trigger), Attempt: turn.Attempt, Queued: turn.Queued,
+	})
+	log := e.log.WithValues("namespace", request.Namespace, "name", request.Name, "reconcileID", controller.ReconcileIDFromContext(ctx))
+	if id := span.SpanContext().TraceID(); id.IsValid() {
+		log = log.WithValues("traceID", id.String())
 	}
-	live, err := p.finalizers.reread(ctx, p.object)
+	ctx = logr.NewContext(ctx, log)
+	defer e.watchForOverrun(log, newest)()
+
+	action, err := p.loadAndCall(ctx, stale)
+	result := p.judgeAndSave(ctx, action, err)
+	p.finish(ctx, result)
+	telemetry.EndPass(span, telemetry.PassEnd{Generation: p.object.GetGeneration(), Path: p.path(), Pending: result.pending, Err: result.err})
+	return result.forMetrics()
+}
+
+// hasNothingToDo reports whether the pass would not even need a trace.
+func (p *pass[T]) hasNothingToDo() bool {
+	var raisedAgainInTheCall error
+	defer errkit.Recover(context.Background(), &raisedAgainInTheCall)
+	return p.nextStep() == nil
+}
+
+// loadAndCall reads the object if its copy is stale, and takes the steps that it calls for.
+func (p *pass[T]) loadAndCall(ctx context.Context, stale bool) (_ Action, err error) {
+	defer errkit.Recover(ctx, &err)
+	if !stale {
+		return p.decide(ctx, p.object)
+	}
+	live, err := p.engine.finalizers.Read(ctx, p.record, p.object)
 	if err != nil {
-		p.schedule.Reached(p.key, "")
 		return Done(), fmt.Errorf("read the object: %w", err)
 	}
-	p.turn.Keep(live)
-	return p.proceed(ctx, live)
+	return p.decide(ctx, live)
 }
 
-// proceed takes the next step from obj, the newest copy.
-func (p *pass[T]) proceed(ctx context.Context, obj T) (Action, error) {
-	if p.steps++; p.steps > maxRaces {
+// decide takes the next step from obj, the newest copy. A step that changes the
+// finalizers comes back here with the reply.
+func (p *pass[T]) decide(ctx context.Context, obj client.Object) (Action, error) {
+	p.decisions++
+	if p.decisions > object.MaxRaces {
 		return Done(), errors.New("another writer keeps changing the finalizers")
 	}
-	p.object = obj
-	p.turn.Saw(string(obj.GetUID()), obj.GetResourceVersion())
-	next := p.next()
-	if next == nil || !p.inScope(obj) {
+	p.object = obj.(T)
+	p.turn.MarkSeen(string(obj.GetUID()), obj.GetResourceVersion())
+	step := p.nextStep()
+	if step == nil || !p.engine.inScope(obj) {
 		return Done(), errNotOurs
 	}
-	return next(ctx)
+	return step(p, ctx)
 }
 
 // inScope does not trust the cache, whose options the author can edit, or a reply.
-func (p *pass[T]) inScope(obj T) bool {
-	inNamespace := !p.namespaced || len(p.cfg.Namespaces) == 0 || slices.Contains(p.cfg.Namespaces, obj.GetNamespace())
-	return inNamespace && p.cfg.Selector.Matches(labels.Set(obj.GetLabels()))
+func (e *engine[T]) inScope(obj client.Object) bool {
+	inNamespace := !e.namespaced || len(e.cfg.Namespaces) == 0 || slices.Contains(e.cfg.Namespaces, obj.GetNamespace())
+	return inNamespace && e.cfg.Selector.Matches(labels.Set(obj.GetLabels()))
 }
 
-func (p *pass[T]) addFinalizer(ctx context.Context) (Action, error) {
-	reply, err := p.editFinalizers(ctx, addFinalizerSpan, []string{p.cfg.Finalizer}, func(ctx context.Context) (T, error) {
-		return p.finalizers.add(ctx, p.object, p.cfg.Finalizer)
-	})
-	if err != nil {
-		return Done(), err
+// judgeAndSave turns what the call returned into an outcome, and saves the status with it.
+func (p *pass[T]) judgeAndSave(ctx context.Context, action Action, err error) outcome {
+	switch {
+	case errors.Is(err, errNotOurs):
+		return outcome{}
+	case errors.Is(err, object.ErrGone):
+		return p.seemsGone(nil)
 	}
-	return p.proceed(ctx, reply)
+	result := p.judge(ctx, action, err)
+	saveErr := p.save(ctx, result)
+	switch {
+	case saveErr == nil:
+		return result
+	case errors.Is(saveErr, object.ErrGone):
+		return p.seemsGone(result.err)
+	}
+	result = p.judgeFailedSave(ctx, result, action, saveErr)
+	if errkit.IsRefusal(saveErr) {
+		p.writer.Salvage(ctx, p.req.Object, p.report(result), saveErr)
+	}
+	return result
 }
 
-func (p *pass[T]) dropFormerFinalizers(ctx context.Context) (Action, error) {
-	reply, err := p.removeFinalizers(ctx, p.object, p.cfg.FormerFinalizers)
-	if err != nil {
-		return Done(), err
-	}
-	return p.proceed(ctx, reply)
-}
-
-func (p *pass[T]) createOrUpdate(ctx context.Context) (Action, error) {
-	return p.reconciler.CreateOrUpdate(ctx, p.request())
-}
-
-func (p *pass[T]) delete(ctx context.Context) (Action, error) {
-	action, err := p.reconciler.Delete(ctx, p.request())
-	action.pending = action != Done()
-	return action, err
-}
-
-func (p *pass[T]) deleteAndRelease(ctx context.Context) (Action, error) {
-	action, err := p.delete(ctx)
-	if err != nil || action != Done() {
-		return action, err
-	}
-	if err := context.Cause(p.passes); err != nil {
-		return Done(), err // another process may be in charge by now
-	}
-	// While the release keeps being refused, the status must not flip between
-	// Deleted and DeleteFailed: each flip would wake the object's other controllers.
-	_, refusedBefore := p.turn.Memory().Load(releaseRefused{})
-	stays := !p.goesOnRelease(p.saver.latest())
-	if stays && !refusedBefore {
-		if err := p.saveLastStatus(ctx); err != nil {
-			return Done(), err
-		}
-	}
-	ctx, cancel := closingContext(ctx)
-	defer cancel()
-	reply, err := p.removeFinalizers(ctx, p.saver.latest(), p.ownFinalizers)
-	if err != nil {
-		p.turn.Memory().Store(releaseRefused{}, true)
-		return Done(), err
-	}
-	p.turn.Memory().Delete(releaseRefused{})
-	if terminating(reply) {
-		p.turn.Retire()
-	}
-	if stays && refusedBefore {
-		p.saver.advance(reply)
-		_ = p.saveLastStatus(ctx) // released all the same
-	}
-	return Done(), errNotOurs
-}
-
-type releaseRefused struct{}
-
-// saveLastStatus fails only if trying again may help and the object lives on,
-// since it would then claim for ever what Delete has removed.
-func (p *pass[T]) saveLastStatus(ctx context.Context) error {
-	err := unlessGone(p.saveOutcome(ctx, outcome{}))
-	if err != nil && (terminating(p.object) || refused(err)) {
-		logr.FromContextOrDiscard(ctx).Error(err, "Releasing the object without its last status")
+// save stores the status with the outcome in it.
+func (p *pass[T]) save(ctx context.Context, result outcome) (err error) {
+	defer errkit.Recover(ctx, &err) // the author may have left anything in req.Object
+	obj := p.request().Object
+	err = p.writer.SaveWith(ctx, obj, p.report(result))
+	if err != nil && errors.As(err, &status.LostError{}) {
+		logr.FromContextOrDiscard(ctx).V(1).Info("Left part of the status to the next pass", "reason", err.Error())
 		return nil
 	}
 	return err
 }
 
-// goesOnRelease reports whether our finalizers are all that keeps obj.
-func (p *pass[T]) goesOnRelease(obj T) bool {
-	grace := obj.GetDeletionGracePeriodSeconds()
-	foreign := slices.ContainsFunc(obj.GetFinalizers(), func(f string) bool { return !slices.Contains(p.ownFinalizers, f) })
-	return terminating(obj) && !foreign && (grace == nil || *grace == 0)
-}
-
-func (p *pass[T]) removeFinalizers(ctx context.Context, obj T, names []string) (T, error) {
-	return p.editFinalizers(ctx, removeFinalizerSpan, names, func(ctx context.Context) (T, error) {
-		return p.finalizers.remove(ctx, obj, names...)
-	})
-}
-
-func (p *pass[T]) editFinalizers(ctx context.Context, what string, names []string, edit func(context.Context) (T, error)) (T, error) {
-	ctx, span := telemetry.Start(ctx, what, finalizerNames.StringSlice(names))
-	reply, err := edit(ctx)
-	telemetry.End(span, unlessGone(err))
-	if err != nil {
-		p.schedule.Reached(p.key, "") // the write may have landed all the same
-		return reply, fmt.Errorf("%s: %w", what, err)
+// finish tells the queue, the metrics, the log and the cluster's events how the pass ended.
+func (p *pass[T]) finish(ctx context.Context, result outcome) {
+	e, progress := p.engine, status.Progress{Last: p.object}
+	if p.writer != nil {
+		progress = p.writer.Progress()
+		p.turn.MarkSeen(string(p.turn.UID), progress.Covered)
 	}
-	p.turn.Keep(reply)
-	return reply, nil
+	if version := progress.Last.GetResourceVersion(); p.writer != nil && version != progress.Covered {
+		// The save came upon changes that this pass has not seen. Their events would ask
+		// for the next pass too, and say how urgent it is, but a watch may lag.
+		e.queue.WakeUID(p.turn.UID, queue.Cause{Trigger: queue.Update, Subject: string(p.turn.UID), Version: version, Dampable: true})
+	}
+	p.turn.Finish(queue.Result{Failed: result.err != nil, Requeue: result.timed, After: result.delay, Damp: p.damp(ctx, result, progress.Written)})
+	p.record.SetHandled(cmp.Or(p.releasedAs, progress.Last))
+
+	e.metrics.CountPass(p.path(), telemetry.OutcomeOf(result.pending, result.err))
+	if result.err == nil {
+		return
+	}
+	logr.FromContextOrDiscard(ctx).Error(result.err, "Pass failed", "path", p.path(), "attempt", p.turn.Attempt, "retry", result.timed, "after", result.delay)
+	if e.passes.Err() == nil && !result.gone {
+		e.recorder.Eventf(progress.Last, nil, corev1.EventTypeWarning, p.reason(result), p.path(), "%s", result.err)
+	}
+}
+
+func (p *pass[T]) path() string {
+	if p.leaving {
+		return telemetry.PathDelete
+	}
+	return telemetry.PathCreateOrUpdate
+}
+
+// overrunMargin leaves a function that heeds its context the time to return, and the
+// kit the time to save its status.
+const overrunMargin = object.ClosingTimeout + 5*time.Second
+
+// watchForOverrun reports a pass that is still running soon after its timeout. Go cannot
+// end a function that ignores its context, and each one takes a worker for good.
+func (e *engine[T]) watchForOverrun(log logr.Logger, obj client.Object) (stop func()) {
+	timer := time.AfterFunc(e.cfg.Timeout+min(overrunMargin, e.cfg.Timeout), func() {
+		e.metrics.Overdue.Add(1)
+		err := fmt.Errorf("the pass is still running after its timeout of %s: make the function return when its context ends", e.cfg.Timeout)
+		log.Error(err, "Pass is overdue")
+		e.recorder.Eventf(obj, nil, corev1.EventTypeWarning, "PassOverdue", "Reconcile", "%s", err)
+	})
+	return func() {
+		if !timer.Stop() {
+			e.metrics.Overdue.Add(-1)
+		}
+	}
 }

@@ -6,25 +6,27 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/go-logr/logr"
-	"github.com/go-logr/logr/funcr"
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/codes"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
+	corev1 "k8s.io/api/core/v1"
 	eventsv1 "k8s.io/api/events/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/ctrlkit/ctrlkit"
+	"github.com/ctrlkit/ctrlkit/internal/testing/expect"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testapi"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testenv"
 	"github.com/ctrlkit/ctrlkit/kittest"
@@ -52,7 +54,7 @@ const (
 
 // rig is one test's namespace on the real server, with what its controllers did.
 type rig struct {
-	*kittest.Cluster
+	*testenv.Rig
 	t         *testing.T
 	namespace string
 	// server is what the next controller connects with.
@@ -62,7 +64,6 @@ type rig struct {
 
 	mu       sync.Mutex
 	calls    map[string][]string
-	logs     []string
 	barriers int
 }
 
@@ -77,30 +78,29 @@ func newSerialRig(t *testing.T) *rig {
 }
 
 func rigOn(t *testing.T, c *kittest.Cluster, namespace string) *rig {
-	r := &rig{Cluster: c, t: t, namespace: namespace, server: c.Config(), spans: tracetest.NewSpanRecorder(), calls: map[string][]string{}}
+	r := &rig{Rig: testenv.NewRig(t, c), t: t, namespace: namespace, server: c.Config(), spans: tracetest.NewSpanRecorder(), calls: map[string][]string{}}
 	r.traces = sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(r.spans))
 	t.Cleanup(func() {
 		if t.Failed() {
-			t.Logf("requests: %v\nlog:\n%s", c.Requests(), strings.Join(r.logged(""), "\n"))
+			t.Logf("requests: %.8000s\nlog:\n%.8000s", fmt.Sprint(c.Requests()), strings.Join(r.Logged(""), "\n"))
 		}
 	})
 	return r
 }
 
-func (r *rig) logger() logr.Logger {
-	return funcr.New(func(_, line string) {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		r.logs = append(r.logs, line)
-	}, funcr.Options{})
-}
+var clustersInMemory atomic.Int32
 
-func (r *rig) context() context.Context { return logr.NewContext(r.t.Context(), r.logger()) }
-
-func (r *rig) logged(part string) []string {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return slices.DeleteFunc(slices.Clone(r.logs), func(line string) bool { return !strings.Contains(line, part) })
+// onFakeClock runs a test in memory, where hours take no time.
+func onFakeClock(t *testing.T, test func(*rig)) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		c := kittest.InMemory(t, kittest.Options{Scheme: testapi.Scheme(), CRDs: testapi.CRDs()})
+		// The name is for metrics too, which all tests share.
+		r := rigOn(t, c, fmt.Sprint("memory-", clustersInMemory.Add(1)))
+		create(r, &corev1.Namespace{ObjectMeta: metaIn("", r.namespace)})
+		r.traces = sdktrace.NewTracerProvider(sdktrace.WithSampler(sdktrace.NeverSample()))
+		test(r)
+	})
 }
 
 // recorded notes each call under the object's name, and keeps barriers from inner.
@@ -123,7 +123,7 @@ func recorded[T client.Object](r *rig, inner ctrlkit.Reconciler[T]) ctrlkit.Reco
 func tryStart[T client.Object](r *rig, reconciler ctrlkit.Reconciler[T], cfg ctrlkit.Config[T]) (*ctrlkit.Controller, error) {
 	cfg.Scheme, cfg.TracerProvider = testapi.Scheme(), r.traces
 	cfg.Namespaces = append(cfg.Namespaces, r.namespace)
-	c, err := ctrlkit.Start(r.context(), r.server, recorded(r, reconciler), cfg)
+	c, err := ctrlkit.Start(r.Context(), r.server, recorded(r, reconciler), cfg)
 	if err == nil {
 		r.t.Cleanup(func() {
 			ctx, cancel := context.WithTimeout(context.Background(), time.Second)
@@ -154,9 +154,7 @@ func usual() config { return config{Finalizer: ours, Condition: "Ready"} }
 
 func (r *rig) must(err error) {
 	r.t.Helper()
-	if err != nil {
-		r.t.Fatal(err)
-	}
+	expect.NoError(r.t, err)
 }
 
 // check is must for code that does not run on the test's goroutine.
@@ -252,20 +250,12 @@ func (r *rig) ready(w *widget) *widget {
 
 func (r *rig) eventually(what string, holds func() bool) {
 	r.t.Helper()
-	err := wait.PollUntilContextTimeout(r.t.Context(), 10*time.Millisecond, patience, true, func(context.Context) (bool, error) { return holds(), nil })
-	if err != nil {
-		r.t.Fatalf("waiting until %s: %v", what, err)
-	}
+	expect.Eventually(r.t, what, holds)
 }
 
-func receive[T any](r *rig, what string, from <-chan T) (value T) {
+func receive[T any](r *rig, what string, from <-chan T) T {
 	r.t.Helper()
-	select {
-	case value = <-from:
-	case <-time.After(patience):
-		r.t.Fatalf("timed out waiting for %s", what)
-	}
-	return value
+	return expect.Receive(r.t, what, from)
 }
 
 func attributeOf(span sdktrace.ReadOnlySpan, key attribute.Key) string {
@@ -340,7 +330,7 @@ func (r *rig) wantFinalizers(obj client.Object, want ...string) {
 
 func (r *rig) wantNoFailure() {
 	r.t.Helper()
-	if lines := r.logged(`"error"=`); len(lines) > 0 {
+	if lines := r.Logged(`"error"=`); len(lines) > 0 {
 		r.t.Errorf("errors were logged: %v", lines)
 	}
 	for _, span := range r.spans.Ended() {
@@ -352,25 +342,17 @@ func (r *rig) wantNoFailure() {
 
 func (r *rig) wantContains(text string, parts ...string) {
 	r.t.Helper()
-	for _, part := range parts {
-		if !strings.Contains(text, part) {
-			r.t.Errorf("%q is missing from: %s", part, text)
-		}
-	}
+	expect.Contains(r.t, text, parts...)
 }
 
 // warning waits for a Warning event about an object.
-func (r *rig) warning(name, reason string) (found eventsv1.Event) {
+func (r *rig) warning(name, reason string) eventsv1.Event {
 	r.t.Helper()
-	r.eventually("there is a warning "+reason, func() bool {
-		var list eventsv1.EventList
-		r.must(r.Client().List(r.t.Context(), &list, client.InNamespace(r.namespace)))
-		return slices.ContainsFunc(list.Items, func(e eventsv1.Event) bool {
-			found = e
-			return e.Type == "Warning" && e.Regarding.Name == name && e.Reason == reason
-		})
-	})
-	return found
+	event := r.AwaitEvent(r.namespace, name, reason)
+	if event.Type != "Warning" {
+		r.t.Errorf("the event %s is of type %s", reason, event.Type)
+	}
+	return event
 }
 
 func isApply(q kittest.Request) bool   { return q.PatchType == types.ApplyYAMLPatchType }
@@ -406,3 +388,7 @@ var copyValue = funcs{OnCreateOrUpdate: does(func(_ context.Context, req *reques
 	req.Object.Status.Value = req.Object.Spec.Value
 	return nil
 })}
+
+func metaIn(namespace, name string) metav1.ObjectMeta {
+	return metav1.ObjectMeta{Namespace: namespace, Name: name}
+}

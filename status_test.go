@@ -239,7 +239,7 @@ func TestARefusedStatusIsReportedWithoutItsValue(t *testing.T) {
 	})}, usual())
 	message := readiness(r.reaches(r.widget("a"), "Failed")).Message
 	r.wantContains(message, "save status", "status.phase")
-	said := fmt.Sprint(message, r.warning("a", "Failed").Note, r.waitPasses("a", 2)[0].Status(), r.logged(""))
+	said := fmt.Sprint(message, r.warning("a", "Failed").Note, r.waitPasses("a", 2)[0].Status(), r.Logged(""))
 	if strings.Contains(said, "hunter2") {
 		t.Errorf("the value leaked: %s", said)
 	}

@@ -81,7 +81,7 @@ func TestEachPassIsOneTrace(t *testing.T) {
 		}
 	}
 	for _, line := range []string{"from the author", "Pass failed"} {
-		r.wantContains(strings.Join(r.logged(line), ""), passes[0].SpanContext().TraceID().String())
+		r.wantContains(strings.Join(r.Logged(line), ""), passes[0].SpanContext().TraceID().String())
 	}
 	for _, name := range []string{"start controller", "stop controller"} {
 		if !slices.ContainsFunc(r.spans.Ended(), func(s sdktrace.ReadOnlySpan) bool { return s.Name() == name }) {

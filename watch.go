@@ -4,28 +4,30 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/go-logr/logr"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/event"
-	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
-	"github.com/ctrlkit/ctrlkit/internal/informers"
-	"github.com/ctrlkit/ctrlkit/internal/nils"
-	"github.com/ctrlkit/ctrlkit/internal/recovery"
-	"github.com/ctrlkit/ctrlkit/internal/schedule"
-	"github.com/ctrlkit/ctrlkit/internal/tolerant"
+	"github.com/ctrlkit/ctrlkit/internal/errkit"
+	"github.com/ctrlkit/ctrlkit/internal/link"
+	"github.com/ctrlkit/ctrlkit/internal/object"
+	"github.com/ctrlkit/ctrlkit/internal/queue"
+	"github.com/ctrlkit/ctrlkit/internal/watches"
 )
 
 // Watch is a further source of passes, made by [Owns], [Watches] or [Source].
 type Watch struct {
-	trigger schedule.Trigger
+	trigger queue.Trigger
 	kind    client.Object
 	only    []predicate.Predicate
 	toKeys  func(context.Context, client.Reader, client.Object) ([]client.ObjectKey, error)
@@ -35,7 +37,7 @@ type Watch struct {
 // Owns wakes an object when one of the given kind that it controls changes, and
 // every predicate agrees. The children package needs no Owns.
 func Owns(kind client.Object, only ...predicate.Predicate) Watch {
-	return Watch{trigger: schedule.Owned, kind: kind, only: only}
+	return Watch{trigger: queue.Owned, kind: kind, only: only}
 }
 
 // Watches wakes the objects that toKeys names when one of the given kind changes,
@@ -44,56 +46,56 @@ func Owns(kind client.Object, only ...predicate.Predicate) Watch {
 // modify them. An error from it is logged and wakes every object, so that no event
 // is lost.
 func Watches(kind client.Object, toKeys func(context.Context, client.Reader, client.Object) ([]client.ObjectKey, error), only ...predicate.Predicate) Watch {
-	return Watch{trigger: schedule.Watched, kind: kind, toKeys: toKeys, only: only}
+	return Watch{trigger: queue.Watched, kind: kind, toKeys: toKeys, only: only}
 }
 
 // Source wakes the objects that a controller-runtime source names, such as a
 // source.Channel. It is started on a standby too.
 func Source(src source.Source) Watch {
-	return Watch{trigger: schedule.Source, source: src}
+	return Watch{trigger: queue.Source, source: src}
 }
 
 func (w Watch) check(scheme *runtime.Scheme) error {
 	switch {
 	case w.trigger == "":
 		return errors.New("is empty: make it with Owns, Watches or Source")
-	case w.trigger == schedule.Source && nils.Is(w.source):
+	case w.trigger == queue.Source && object.IsNil(w.source):
 		return errors.New("the source is nil: pass one, such as source.Channel")
-	case w.trigger == schedule.Source:
+	case w.trigger == queue.Source:
 		return nil
-	case nils.Is(w.kind):
+	case object.IsNil(w.kind):
 		return errors.New("the kind is nil: pass an empty object, such as &corev1.Secret{}")
-	case w.trigger == schedule.Watched && w.toKeys == nil:
+	case w.trigger == queue.Watched && w.toKeys == nil:
 		return errors.New("toKeys is nil: pass a function, or use Owns")
 	}
 	for _, p := range w.only {
-		if nils.Is(p) {
+		if object.IsNil(p) {
 			return errors.New("a predicate is nil: leave it out")
 		}
 	}
-	_, err := kindOf(w.kind, scheme)
+	_, err := object.KindOf(w.kind, scheme)
 	return err
 }
 
 // handle wakes the objects that an event on the watched kind concerns.
-func (w Watch) handle(ctx context.Context, e informers.Event, reader client.Reader, s *schedule.Schedule) {
+func (w Watch) handle(ctx context.Context, e watches.Event, reader client.Reader, q *queue.Queue) {
 	if e.Initial {
 		return // every object's first pass is still to come
 	}
-	cause := schedule.Cause{Trigger: w.trigger, Subject: string(e.Object().GetUID()), Version: e.Version()}
+	cause := queue.Cause{Trigger: w.trigger, Subject: string(e.Object().GetUID()), Version: e.Version(), Rewound: e.Rewound}
 	if e.Old != nil && e.Old.GetResourceVersion() == e.Version() {
-		cause.Priority = handler.LowPriority
+		cause.Priority = queue.Low
 	}
-	if err := w.wake(ctx, e, reader, s, cause); err != nil && ctx.Err() == nil {
+	if err := w.wake(ctx, e, reader, q, cause); err != nil && ctx.Err() == nil {
 		logr.FromContextOrDiscard(ctx).Error(err, "Cannot tell which objects an event concerns; waking all",
-			"type", fmt.Sprintf("%T", w.kind), "changed", nameOf(client.ObjectKeyFromObject(e.Object())))
-		s.WakeAll(cause)
+			"type", fmt.Sprintf("%T", w.kind), "changed", object.Name(client.ObjectKeyFromObject(e.Object())))
+		q.WakeAll(cause)
 	}
 }
 
-func (w Watch) wake(ctx context.Context, e informers.Event, reader client.Reader, s *schedule.Schedule, cause schedule.Cause) (err error) {
-	defer recovery.Into(ctx, &err)
-	if tolerant.IsPlaceholder(e.Object()) {
+func (w Watch) wake(ctx context.Context, e watches.Event, reader client.Reader, q *queue.Queue, cause queue.Cause) (err error) {
+	defer errkit.Recover(ctx, &err)
+	if watches.IsPlaceholder(e.Object()) {
 		return errors.New("the object does not decode")
 	}
 	if !w.admits(e) {
@@ -114,15 +116,15 @@ func (w Watch) wake(ctx context.Context, e informers.Event, reader client.Reader
 		}
 	}
 	for key := range sets.New(keys...) {
-		s.Wake(key, cause)
+		q.Wake(key, cause)
 	}
 	for uid := range sets.New(owners...) {
-		s.WakeUID(uid, cause)
+		q.WakeUID(uid, cause)
 	}
 	return nil
 }
 
-func (w Watch) admits(e informers.Event) bool {
+func (w Watch) admits(e watches.Event) bool {
 	all := predicate.And(w.only...)
 	switch {
 	case e.Old == nil:
@@ -131,5 +133,120 @@ func (w Watch) admits(e informers.Event) bool {
 		return all.Delete(event.DeleteEvent{Object: e.Old})
 	default:
 		return all.Update(event.UpdateEvent{ObjectOld: e.Old, ObjectNew: e.New})
+	}
+}
+
+// connect leads every event to the queue for as long as ctx lasts. It waits for the
+// caches until startUp ends.
+func (e *engine[T]) connect(ctx, startUp context.Context) error {
+	mapping, err := e.pool.Mapping(startUp, e.kind.GVK)
+	if err != nil {
+		return err
+	}
+	e.namespaced = watches.IsNamespaced(mapping)
+	if err := e.status.Discover(startUp); err != nil {
+		return err
+	}
+	if err := e.listen(startUp, e.kind.New(), e.onOwnEvent); err != nil {
+		return err
+	}
+	for i, watch := range e.cfg.Watches {
+		if err := e.startWatch(ctx, startUp, watch); err != nil {
+			return fmt.Errorf("start Watches[%d]: %w", i, err)
+		}
+	}
+	return nil
+}
+
+func (e *engine[T]) startWatch(ctx, startUp context.Context, watch Watch) error {
+	if watch.source == nil {
+		return e.listen(startUp, watch.kind, func(event watches.Event) { watch.handle(ctx, event, e.mgr.GetCache(), e.queue) })
+	}
+	if err := watch.source.Start(ctx, e.queue.ForSource(e.cfg.Backoff.Min)); err != nil {
+		return err
+	}
+	if syncing, ok := watch.source.(source.SyncingSource); ok {
+		return syncing.WaitForSync(startUp)
+	}
+	return nil
+}
+
+func (e *engine[T]) listen(ctx context.Context, kind client.Object, handle func(watches.Event)) error {
+	informer, err := e.mgr.GetCache().GetInformer(ctx, kind, cache.BlockUntilSynced(false))
+	if err != nil {
+		return err
+	}
+	registration, err := informer.AddEventHandler(watches.Handler(handle))
+	if err != nil {
+		return err
+	}
+	select {
+	case <-registration.HasSyncedChecker().Done():
+		return nil
+	case <-ctx.Done():
+		return fmt.Errorf("the cache of %T did not sync: check list and watch access, and that every object decodes: %w", kind, ctx.Err())
+	}
+}
+
+// onOwnEvent takes an event on the controller's own kind.
+func (e *engine[T]) onOwnEvent(event watches.Event) {
+	obj := event.Object()
+	if event.New == nil {
+		e.queue.Forget(obj.GetUID())
+		return
+	}
+	// In this order, no pass that is ending can forget the record, and none that is
+	// beginning can miss it.
+	e.queue.Add(client.ObjectKeyFromObject(obj), obj.GetUID())
+	e.records.Observe(obj)
+	e.queue.WakeUID(obj.GetUID(), causeOf(event))
+}
+
+// causeOf says how urgent an event on the controller's own kind is.
+func causeOf(event watches.Event) queue.Cause {
+	before, after := event.Old, event.New
+	cause := queue.Cause{Trigger: queue.Update, Subject: string(after.GetUID()), Version: after.GetResourceVersion()}
+	switch {
+	case event.Initial:
+		cause.Trigger, cause.Priority = queue.Startup, queue.Low
+	case before == nil:
+		cause.Trigger, cause.Priority = queue.Create, queue.High
+	case before.GetResourceVersion() == cause.Version:
+		cause = queue.Cause{Trigger: queue.Resync, Priority: queue.Low}
+	case object.Covers(before.GetResourceVersion(), cause.Version):
+		cause.Rewound = true
+	case isEdit(before, after):
+		cause.Priority = queue.High
+	default:
+		cause.Dampable = true
+	}
+	return cause
+}
+
+// isEdit reports whether a change is one that people make, and not controllers.
+func isEdit(before, after client.Object) bool {
+	return object.Terminating(before) != object.Terminating(after) || object.SpecChanged(before, after) ||
+		!maps.Equal(before.GetLabels(), after.GetLabels()) || !maps.Equal(before.GetAnnotations(), after.GetAnnotations())
+}
+
+// onTrackedEvent wakes a parent that has read the object with Request.Track.
+func (e *engine[T]) onTrackedEvent(parent types.UID, changed watches.Ref, event watches.Event) {
+	e.queue.WakeUID(parent, queue.Cause{Trigger: queue.Tracked, Subject: changed.String(), Version: event.Version(), Rewound: event.Rewound})
+}
+
+// onChildEvent wakes the parents that a child has and had.
+func (e *engine[T]) onChildEvent(family link.Family, event watches.Event) {
+	if event.Initial {
+		return // every read of this store comes later
+	}
+	if event.Rewound {
+		e.childRewinds.Add(1)
+	}
+	var parents []types.UID
+	for _, child := range event.States() {
+		if parent, ok := family.Parent(child); ok && !slices.Contains(parents, parent) {
+			parents = append(parents, parent)
+			e.queue.WakeUID(parent, queue.Cause{Trigger: queue.Child, Subject: string(child.GetUID()), Version: event.Version(), Rewound: event.Rewound})
+		}
 	}
 }

@@ -183,7 +183,7 @@ func TestWatchesWakesItsKeysAndEveryObjectWhenItCannotTell(t *testing.T) {
 	}
 	r.wantTriggers("a", "create", "watched", "watched", "watched")
 	r.wantTriggers("b", "create", "watched", "watched")
-	r.wantContains(fmt.Sprint(r.logged("waking all")), `"cannot map"`, "panic: cannot map")
+	r.wantContains(fmt.Sprint(r.Logged("waking all")), `"cannot map"`, "panic: cannot map")
 }
 
 func TestAnObjectThatDoesNotDecodeHoldsUpNoOther(t *testing.T) {
@@ -216,7 +216,7 @@ func TestAnObjectThatDoesNotDecodeHoldsUpNoOther(t *testing.T) {
 			r.wantContains(fmt.Sprint(receive(r, "the read", neighbour)), "does not decode")
 
 			for _, name := range []string{"early", "late"} {
-				said := r.warning(name, "DecodeFailed").Note + fmt.Sprint(r.logged(`"name"="`+name))
+				said := r.warning(name, "DecodeFailed").Note + fmt.Sprint(r.Logged(`"name"="`+name))
 				r.wantContains(said, r.namespace+"/"+name, "spec.interval", "Skipping")
 				if strings.Contains(said, `"1d`) {
 					t.Errorf("the value leaked: %s", said)

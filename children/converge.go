@@ -11,7 +11,7 @@ import (
 
 	"github.com/ctrlkit/ctrlkit"
 	"github.com/ctrlkit/ctrlkit/internal/apply"
-	"github.com/ctrlkit/ctrlkit/internal/link"
+	"github.com/ctrlkit/ctrlkit/internal/errkit"
 )
 
 // maxRounds bounds how often one pass starts over after a surprise.
@@ -58,7 +58,7 @@ func (r *run) converge(ctx context.Context, desired func(Observed) ([]client.Obj
 			r.remember(ctx, wanted)
 			r.forget(wanted)
 			ready, err := r.readiness(wants)
-			return ctrlkit.Merge(action, ready), link.Join(r.failures(), err)
+			return ctrlkit.Merge(action, ready), errkit.Join(r.failures(), err)
 		}
 	}
 	return unsettled, r.failures()

@@ -13,8 +13,8 @@ import (
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/ctrlkit/ctrlkit/internal/informers"
 	"github.com/ctrlkit/ctrlkit/internal/link"
+	"github.com/ctrlkit/ctrlkit/internal/watches"
 )
 
 // kind is a Kind as one run sees it.
@@ -71,7 +71,7 @@ func (r *run) resolve(listed []Kind) ([]*kind, error) {
 
 // look fills k.views from wherever the set may have children of that kind.
 func (r *run) look(ctx context.Context, k *kind) error {
-	mapping, err := informers.Mapping(r.client.RESTMapper(), k.gvk)
+	mapping, err := watches.Mapping(r.client.RESTMapper(), k.gvk)
 	// A Request literal may have a fake client, which maps no kind at all.
 	if err != nil && (r.pass != nil || !meta.IsNoMatchError(err)) {
 		return err
@@ -138,7 +138,7 @@ func (r *run) lookIn(ctx context.Context, k *kind, namespaces ...string) error {
 }
 
 func (r *run) cached(ctx context.Context, gvk schema.GroupVersionKind, namespace string) (view, error) {
-	spec := informers.Spec{Kind: gvk, Namespace: namespace, Labels: parentKindLabel + "=" + r.kindLabel()}
+	spec := watches.Spec{Kind: gvk, Namespace: namespace, Labels: parentKindLabel + "=" + r.kindLabel()}
 	store, err := r.pass.Children(ctx, spec, cachedFamily)
 	if err != nil {
 		return view{}, err

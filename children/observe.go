@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/ctrlkit/ctrlkit/internal/apply"
-	"github.com/ctrlkit/ctrlkit/internal/version"
+	"github.com/ctrlkit/ctrlkit/internal/object"
 )
 
 // observe fills r.live: from the cache where it has caught up with the set's
@@ -44,11 +44,11 @@ func (r *run) observe(ctx context.Context, listed []Kind, deleting bool) error {
 		case r.kinds[key.kind] == nil:
 			continue
 		case known.unsure:
-		case known.gone && (obj == nil || obj.GetUID() == known.uid || version.Covers(known.version, obj.GetResourceVersion())):
-			r.saw(known.uid, version.Gone)
+		case known.gone && (obj == nil || obj.GetUID() == known.uid || object.Covers(known.version, obj.GetResourceVersion())):
+			r.saw(known.uid, object.Gone)
 			delete(cached, key)
 			continue
-		case obj != nil && version.Covers(obj.GetResourceVersion(), known.version):
+		case obj != nil && object.Covers(obj.GetResourceVersion(), known.version):
 			continue
 		}
 		// The cache is behind, or the child has lost its label, or it is gone.
@@ -85,7 +85,7 @@ func (r *run) forget(wanted map[childKey]bool) {
 // mayShow reports whether the cache may still hold, or come to hold, a child that is gone.
 func (k *kind) mayShow(key childKey, known record) bool {
 	v, _ := k.viewOf(key.namespace)
-	if !version.Covers(v.version, known.version) {
+	if !object.Covers(v.version, known.version) {
 		return true
 	}
 	for _, obj := range v.objects {

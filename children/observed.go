@@ -10,7 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit/internal/apply"
-	"github.com/ctrlkit/ctrlkit/internal/redact"
+	"github.com/ctrlkit/ctrlkit/internal/errkit"
 )
 
 // Observed holds private copies of a set's live children, without their
@@ -67,7 +67,7 @@ func (r *run) decode(key childKey, obj *unstructured.Unstructured) (client.Objec
 	}
 	child := reflect.New(reflect.TypeOf(example).Elem()).Interface().(client.Object)
 	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(content, child); err != nil {
-		return nil, fmt.Errorf("%s does not decode into %T, so correct or delete it: %s", key, child, redact.Quotes(err.Error()))
+		return nil, fmt.Errorf("%s does not decode into %T, so correct or delete it: %s", key, child, errkit.BlankQuotes(err.Error()))
 	}
 	return child, nil
 }

@@ -10,7 +10,7 @@ import (
 	kstatus "sigs.k8s.io/cli-utils/pkg/kstatus/status"
 
 	"github.com/ctrlkit/ctrlkit"
-	"github.com/ctrlkit/ctrlkit/internal/redact"
+	"github.com/ctrlkit/ctrlkit/internal/errkit"
 )
 
 // maxNamed bounds how many children a message names.
@@ -69,7 +69,7 @@ func (r *run) ready(w want, live *unstructured.Unstructured) (ready bool, why st
 	result, err := kstatus.Compute(live)
 	switch {
 	case err != nil:
-		return false, "", errors.New("its status has an unusual shape, so set Kind.Ready: " + redact.Quotes(err.Error()))
+		return false, "", errors.New("its status has an unusual shape, so set Kind.Ready: " + errkit.BlankQuotes(err.Error()))
 	case result.Status == kstatus.FailedStatus:
 		return false, "", errors.New(unquoted(result.Message, status))
 	}

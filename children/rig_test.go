@@ -47,7 +47,7 @@ const (
 
 // rig is one test's namespace on the real server, and the passes of its controller.
 type rig struct {
-	*kittest.Cluster
+	*testenv.Rig
 	t         *testing.T
 	namespace string
 	server    *rest.Config
@@ -72,7 +72,7 @@ func (p pass) String() string {
 func newRig(t *testing.T) *rig {
 	t.Parallel()
 	c, namespace := testenv.New(t)
-	r := &rig{Cluster: c, t: t, namespace: namespace, server: c.Config()}
+	r := &rig{Rig: testenv.NewRig(t, c), t: t, namespace: namespace, server: c.Config()}
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Logf("passes:\n%v", r.history())

@@ -13,10 +13,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit/internal/apply"
+	"github.com/ctrlkit/ctrlkit/internal/errkit"
 	"github.com/ctrlkit/ctrlkit/internal/link"
-	"github.com/ctrlkit/ctrlkit/internal/nils"
-	"github.com/ctrlkit/ctrlkit/internal/recovery"
-	"github.com/ctrlkit/ctrlkit/internal/version"
+	"github.com/ctrlkit/ctrlkit/internal/object"
 )
 
 // maxRequests bounds the requests that one set has in flight.
@@ -49,6 +48,8 @@ type memory struct {
 	records map[childKey]record
 	// nameShared stays set once two sets were found to go by this name.
 	nameShared bool
+	// rewinds is the pass's count of that name when the records were last trusted.
+	rewinds uint32
 }
 
 type memoryKey struct{ set string }
@@ -69,7 +70,7 @@ type record struct {
 }
 
 func newRun(set string, parent client.Object, pass link.Pass, c client.Client, reader client.Reader) (*run, error) {
-	if nils.Is(parent) || parent.GetUID() == "" {
+	if object.IsNil(parent) || parent.GetUID() == "" {
 		return nil, errors.New("the Request's Object has no UID: read it from the server, or set one in the literal")
 	}
 	parentKind, err := c.GroupVersionKindFor(parent)
@@ -94,6 +95,14 @@ func newRun(set string, parent client.Object, pass link.Pass, c client.Client, r
 		r.memory = stored.(*memory)
 	}
 	r.memory.Lock()
+	if pass != nil && pass.Rewinds() != r.memory.rewinds {
+		r.memory.rewinds = pass.Rewinds()
+		for key, known := range r.memory.records {
+			if known.gone {
+				r.doubt(key) // a restore may have brought it back
+			}
+		}
+	}
 	return r, nil
 }
 
@@ -103,7 +112,7 @@ func (r *run) end() { r.memory.Unlock() }
 func (r *run) learn(key childKey, live *unstructured.Unstructured) {
 	known := r.memory.records[key]
 	if known.uid != "" && !known.gone && (live == nil || live.GetUID() != known.uid) {
-		r.saw(known.uid, version.Gone)
+		r.saw(known.uid, object.Gone)
 		known.gone = true
 	}
 	known.unsure = false
@@ -158,7 +167,7 @@ type outcome struct {
 func (r *run) perform(ctx context.Context, tasks []task) (surprised bool) {
 	outcomes := make([]outcome, len(tasks))
 	concurrently(len(tasks), func(i int) {
-		defer recovery.Into(ctx, &outcomes[i].err)
+		defer errkit.Recover(ctx, &outcomes[i].err)
 		outcomes[i] = tasks[i].do(ctx)
 	})
 	for i, o := range outcomes {
@@ -204,5 +213,5 @@ func joinByKey(failed map[childKey]error) error {
 	for _, key := range sortedKeys(failed) {
 		errs = append(errs, failed[key])
 	}
-	return link.Join(errs...)
+	return errkit.Join(errs...)
 }

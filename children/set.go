@@ -26,7 +26,7 @@ import (
 
 	"github.com/ctrlkit/ctrlkit"
 	"github.com/ctrlkit/ctrlkit/internal/link"
-	"github.com/ctrlkit/ctrlkit/internal/nils"
+	"github.com/ctrlkit/ctrlkit/internal/object"
 )
 
 // Set is a [ctrlkit.Reconciler] for a group of children. It holds no state, and
@@ -144,7 +144,7 @@ func (s Set[T]) validate() error {
 		return errors.New("it has no Kinds: list every kind that Desired returns")
 	}
 	for i, k := range s.Kinds {
-		if nils.Is(k.Object) {
+		if object.IsNil(k.Object) {
 			return fmt.Errorf("its Kinds[%d] has no Object: set an empty one, such as &corev1.Secret{}", i)
 		}
 		if k.Update < InPlace || k.Update > OnDelete {

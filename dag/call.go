@@ -11,8 +11,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit"
+	"github.com/ctrlkit/ctrlkit/internal/errkit"
 	"github.com/ctrlkit/ctrlkit/internal/link"
-	"github.com/ctrlkit/ctrlkit/internal/recovery"
 	"github.com/ctrlkit/ctrlkit/internal/status"
 	"github.com/ctrlkit/ctrlkit/internal/telemetry"
 )
@@ -23,7 +23,7 @@ var errExited = errors.New("its goroutine exited without returning")
 
 // call is one step's CreateOrUpdate or Delete, on a goroutine of its own.
 type call[T client.Object] struct {
-	*walk[T]
+	walk     *walk[T]
 	step     int
 	turn     turn
 	tornDown bool
@@ -31,7 +31,7 @@ type call[T client.Object] struct {
 }
 
 func (c *call[T]) run(ctx context.Context) {
-	n, path := &c.nodes[c.step], telemetry.PathCreateOrUpdate
+	n, path := &c.walk.nodes[c.step], telemetry.PathCreateOrUpdate
 	if c.tornDown {
 		path = telemetry.PathDelete
 	}
@@ -39,7 +39,7 @@ func (c *call[T]) run(ctx context.Context) {
 	if log, err := logr.FromContext(ctx); err == nil {
 		ctx = logr.NewContext(ctx, log.WithValues("step", n.Name))
 	}
-	req := *c.req
+	req := *c.walk.req
 	link.SetSaver(&req, c.save)
 	r := result{step: c.step, err: errExited, after: c.saw}
 	// Deferred, so that runtime.Goexit, as from t.Fatal, does not hang the pass.
@@ -47,12 +47,12 @@ func (c *call[T]) run(ctx context.Context) {
 		_, pending := r.action.Pending()
 		span.SetAttributes(telemetry.Outcome.String(telemetry.OutcomeOf(pending, r.err)))
 		telemetry.End(span, r.err)
-		c.ended <- r
+		c.walk.ended <- r
 	}()
 
 	err := ctx.Err()
 	if err == nil {
-		req.Object, err = c.objectWith(c.saw.tree)
+		req.Object, err = c.walk.objectWith(c.saw.tree)
 	}
 	if err != nil {
 		r.err, r.unstarted = fmt.Errorf("not started: %w", err), true
@@ -61,16 +61,16 @@ func (c *call[T]) run(ctx context.Context) {
 	generation := req.Object.GetGeneration()
 	r.action, r.err = c.invoke(ctx, &req)
 	if err := c.keepStatus(ctx, req.Object, generation, &r); err != nil {
-		r.err = link.Join(r.err, err)
+		r.err = errkit.Join(r.err, err)
 	}
 }
 
 func (c *call[T]) invoke(ctx context.Context, req *ctrlkit.Request[T]) (action ctrlkit.Action, err error) {
-	defer recovery.Into(ctx, &err)
+	defer errkit.Recover(ctx, &err)
 	if !c.tornDown {
-		return c.nodes[c.step].Run.CreateOrUpdate(ctx, req)
+		return c.walk.nodes[c.step].Run.CreateOrUpdate(ctx, req)
 	}
-	action, err = c.nodes[c.step].Run.Delete(ctx, req)
+	action, err = c.walk.nodes[c.step].Run.Delete(ctx, req)
 	if _, pending := action.Pending(); !pending && action != ctrlkit.Done() {
 		action = withMessage(action, "not deleted yet")
 	}
@@ -79,7 +79,7 @@ func (c *call[T]) invoke(ctx context.Context, req *ctrlkit.Request[T]) (action c
 
 // keepStatus records what the step did to its copy, however it ended.
 func (c *call[T]) keepStatus(ctx context.Context, obj T, generation int64, r *result) (err error) {
-	defer recovery.Into(ctx, &err)
+	defer errkit.Recover(ctx, &err)
 	tree, err := status.Of(obj)
 	if err != nil {
 		return err
@@ -87,9 +87,9 @@ func (c *call[T]) keepStatus(ctx context.Context, obj T, generation int64, r *re
 	if tree == nil {
 		tree = status.Tree{}
 	}
-	c.setCondition(tree, c.tornDown, generation, r)
-	c.adopt(obj)
-	after, clash := c.ledger.record(c.turn, c.nodes[c.step].Name, c.saw, tree)
+	c.walk.setCondition(tree, c.tornDown, generation, r)
+	c.walk.adopt(obj)
+	after, clash := c.walk.ledger.record(c.turn, c.walk.nodes[c.step].Name, c.saw, tree)
 	r.after, r.clashed = after, clash != nil
 	return nil
 }
@@ -101,22 +101,22 @@ func (c *call[T]) save(ctx context.Context, obj client.Object) error {
 	if err != nil {
 		return err
 	}
-	c.saving <- struct{}{}
-	defer func() { <-c.saving }()
+	c.walk.saving <- struct{}{}
+	defer func() { <-c.walk.saving }()
 
-	c.adopt(obj)
-	_, clash := c.ledger.record(c.turn, c.nodes[c.step].Name, c.saw, tree)
-	whole := c.ledger.whole()
-	outer := *c.req
-	if outer.Object, err = c.objectWith(whole); err != nil {
+	c.walk.adopt(obj)
+	_, clash := c.walk.ledger.record(c.turn, c.walk.nodes[c.step].Name, c.saw, tree)
+	whole := c.walk.ledger.whole()
+	outer := *c.walk.req
+	if outer.Object, err = c.walk.objectWith(whole); err != nil {
 		return err
 	}
 	upToDate := obj.GetResourceVersion() == outer.Object.GetResourceVersion()
 	if err := outer.SaveStatus(ctx); err != nil {
 		return err
 	}
-	c.ledger.setStored(whole)
-	c.adopt(outer.Object)
+	c.walk.ledger.setStored(whole)
+	c.walk.adopt(outer.Object)
 	// On an older copy the new version would let an Update undo what it lacks.
 	if upToDate {
 		obj.SetResourceVersion(outer.Object.GetResourceVersion())

@@ -23,7 +23,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/ctrlkit/ctrlkit"
-	"github.com/ctrlkit/ctrlkit/internal/nils"
+	"github.com/ctrlkit/ctrlkit/internal/object"
 	"github.com/ctrlkit/ctrlkit/internal/status"
 )
 
@@ -151,7 +151,7 @@ func checkSteps[T client.Object](steps []Step[T], byName map[string]int) error {
 	var errs []error
 	keeper := map[string]string{}
 	for _, step := range steps {
-		if nils.Is(step.Run) {
+		if object.IsNil(step.Run) {
 			errs = append(errs, fmt.Errorf("step %q has a nil Run: set it, to ctrlkit.Funcs{} if it has nothing to do", step.Name))
 		}
 		for _, name := range step.After {

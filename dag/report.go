@@ -9,7 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/ctrlkit/ctrlkit"
-	"github.com/ctrlkit/ctrlkit/internal/link"
+	"github.com/ctrlkit/ctrlkit/internal/errkit"
 	"github.com/ctrlkit/ctrlkit/internal/status"
 )
 
@@ -27,10 +27,10 @@ func (w *walk[T]) report() (ctrlkit.Action, error) {
 			w.setCondition(tree, s.tornDown, generation, s.result)
 			err := fmt.Errorf("step %q: %w", n.Name, s.result.err)
 			if s.tornDown && !w.deleting {
-				err = link.Retried(err) // a failed Delete is always retried
+				err = errkit.Retried(err) // a failed Delete is always retried
 			}
 			errs = append(errs, err)
-			if errors.As(err, &link.Partial{}) {
+			if errors.As(err, &errkit.Partial{}) {
 				actions = append(actions, named(s.result.action, n.Name))
 			}
 		case s.result.action != ctrlkit.Done():
@@ -48,9 +48,9 @@ func (w *walk[T]) report() (ctrlkit.Action, error) {
 		// In place: the caller may hold the same pointer.
 		reflect.ValueOf(w.req.Object).Elem().Set(reflect.ValueOf(newest).Elem())
 	}
-	action, err := ctrlkit.Merge(actions...), link.Join(append(errs, status.Set(w.req.Object, tree))...)
+	action, err := ctrlkit.Merge(actions...), errkit.Join(append(errs, status.Set(w.req.Object, tree))...)
 	if err != nil && action != ctrlkit.Done() {
-		err = link.Partial{Err: err}
+		err = errkit.Partial{Err: err}
 	}
 	return action, err
 }

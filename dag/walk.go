@@ -7,7 +7,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit"
-	"github.com/ctrlkit/ctrlkit/internal/recovery"
+	"github.com/ctrlkit/ctrlkit/internal/errkit"
 	"github.com/ctrlkit/ctrlkit/internal/status"
 )
 
@@ -121,7 +121,7 @@ func (w *walk[T]) decide(ctx context.Context, step int) {
 }
 
 func (w *walk[T]) askTearDown(ctx context.Context, step int) (tearDown bool, err error) {
-	defer recovery.Into(ctx, &err)
+	defer errkit.Recover(ctx, &err)
 	obj, err := w.objectWith(w.states[step].forward.tree)
 	return err == nil && w.nodes[step].TearDownIf(obj), err
 }

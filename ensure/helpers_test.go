@@ -16,7 +16,6 @@ import (
 	"github.com/ctrlkit/ctrlkit/ensure"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testapi"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testenv"
-	"github.com/ctrlkit/ctrlkit/kittest"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }
@@ -34,7 +33,7 @@ func wantError(t *testing.T, err error, parts ...string) {
 
 // rig is one test's view of the server. Its namespace also names its set.
 type rig struct {
-	*kittest.Cluster
+	*testenv.Rig
 	t        *testing.T
 	ns       string
 	operator client.Client
@@ -43,7 +42,7 @@ type rig struct {
 func newRig(t *testing.T) *rig {
 	t.Parallel()
 	c, namespace := testenv.New(t)
-	r := &rig{Cluster: c, t: t, ns: namespace}
+	r := &rig{Rig: testenv.NewRig(t, c), t: t, ns: namespace}
 	r.operator = r.clientFor(c.Config())
 	return r
 }

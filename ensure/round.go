@@ -13,7 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit/internal/apply"
-	"github.com/ctrlkit/ctrlkit/internal/uncached"
+	"github.com/ctrlkit/ctrlkit/internal/watches"
 )
 
 const (
@@ -42,7 +42,7 @@ type round struct {
 func newRound(p *plan, c client.Client) *round {
 	return &round{
 		plan: p, client: c,
-		writer:      apply.Writer{Client: c, Reader: uncached.Reader{Client: c}, Manager: managerPrefix + p.label},
+		writer:      apply.Writer{Client: c, Reader: watches.Uncached{Client: c}, Manager: managerPrefix + p.label},
 		inventories: map[schema.GroupVersionKind]*inventory{},
 		definitions: map[schema.GroupKind]definition{},
 		listed:      map[identity]bool{},

@@ -17,9 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/ctrlkit/ctrlkit"
-	"github.com/ctrlkit/ctrlkit/internal/link"
-	"github.com/ctrlkit/ctrlkit/internal/recovery"
-	"github.com/ctrlkit/ctrlkit/internal/redact"
+	"github.com/ctrlkit/ctrlkit/internal/errkit"
 	"github.com/ctrlkit/ctrlkit/internal/telemetry"
 )
 
@@ -32,7 +30,7 @@ func (s Set[T]) observe(ctx context.Context, req *ctrlkit.Request[T], stored tre
 		result, err := s.call(ctx, req, name, runtime.DeepCopyJSON(stored))
 		if err != nil {
 			// Never terminal, as a source can recover.
-			err = link.Retried(&observerError{cause: err, text: fmt.Sprintf("observer %q: %s", name, withoutValues(err, stored, result))})
+			err = errkit.Retried(&observerError{cause: err, text: fmt.Sprintf("observer %q: %s", name, withoutValues(err, stored, result))})
 			failures = append(failures, err)
 			// It may hand back previous, which must not clash with the others' news.
 			result = news(stored, result)
@@ -44,7 +42,7 @@ func (s Set[T]) observe(ctx context.Context, req *ctrlkit.Request[T], stored tre
 }
 
 func (s Set[T]) call(ctx context.Context, req *ctrlkit.Request[T], name string, previous tree) (result tree, err error) {
-	defer recovery.Into(logr.NewContext(ctx, logr.FromContextOrDiscard(ctx).WithValues("observer", name)), &err)
+	defer errkit.Recover(logr.NewContext(ctx, logr.FromContextOrDiscard(ctx).WithValues("observer", name)), &err)
 	defer hidePanicValue()
 	returned, err := s.Observers[name](ctx, req, previous)
 	result, jsonErr := toTree(returned)
@@ -98,7 +96,7 @@ func withoutValues(err error, configs ...tree) string {
 		for _, secret := range secrets {
 			pieces[i] = strings.ReplaceAll(pieces[i], secret, "…")
 		}
-		pieces[i] = backquoted.ReplaceAllString(redact.Quotes(pieces[i]), "`…`")
+		pieces[i] = backquoted.ReplaceAllString(errkit.BlankQuotes(pieces[i]), "`…`")
 	}
 	return strings.Join(pieces, fromServer)
 }

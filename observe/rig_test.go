@@ -30,7 +30,7 @@ import (
 )
 
 type rig struct {
-	*kittest.Cluster
+	*testenv.Rig
 	t      *testing.T
 	ns     string
 	config *rest.Config
@@ -45,7 +45,7 @@ type rig struct {
 func newRig(t *testing.T) *rig {
 	t.Parallel()
 	c, namespace := testenv.New(t)
-	return &rig{Cluster: c, t: t, ns: namespace, config: c.Config(), spans: tracetest.NewSpanRecorder()}
+	return &rig{Rig: testenv.NewRig(t, c), t: t, ns: namespace, config: c.Config(), spans: tracetest.NewSpanRecorder()}
 }
 
 func inBothFields(t *testing.T, test func(r *rig, t *testing.T, field string)) {

@@ -15,8 +15,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit"
+	"github.com/ctrlkit/ctrlkit/internal/errkit"
 	"github.com/ctrlkit/ctrlkit/internal/link"
-	"github.com/ctrlkit/ctrlkit/internal/redact"
 	"github.com/ctrlkit/ctrlkit/internal/status"
 )
 
@@ -134,7 +134,7 @@ func racedOr(f field, err error) error {
 	if apierrors.IsConflict(err) {
 		return errRaced
 	}
-	return fmt.Errorf("write %s: %w", f, redact.Error(err))
+	return fmt.Errorf("write %s: %w", f, errkit.Redact(err))
 }
 
 // holdOff is how long a configuration that the server dropped is not sent again.

@@ -19,7 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	"github.com/ctrlkit/ctrlkit/internal/recovery"
+	"github.com/ctrlkit/ctrlkit/internal/errkit"
 	"github.com/ctrlkit/ctrlkit/internal/testing/controlplane"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testapi"
 	"github.com/ctrlkit/ctrlkit/memcluster"
@@ -178,7 +178,7 @@ func TestWorkloadNoticesAMisbehavingOperator(t *testing.T) {
 func TestAReplicaThatPanicsOrEndsUnaskedHasCrashed(t *testing.T) {
 	var recovered strings.Builder
 	func() {
-		defer recovery.Into(logr.NewContext(t.Context(), logr.FromSlogHandler(slog.NewTextHandler(&recovered, nil))), new(error))
+		defer errkit.Recover(logr.NewContext(t.Context(), logr.FromSlogHandler(slog.NewTextHandler(&recovered, nil))), new(error))
 		panic("boom")
 	}()
 	for name, tc := range map[string]struct {

@@ -20,7 +20,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 
-	"github.com/ctrlkit/ctrlkit/internal/nils"
+	"github.com/ctrlkit/ctrlkit/internal/object"
 )
 
 // Body returns what is applied for obj, sharing no memory with it. It has obj's
@@ -29,7 +29,7 @@ import (
 // leaves out nil fields and omitempty fields that are zero structs. A Secret's
 // stringData becomes data. The scheme is needed for typed objects only.
 func Body(obj client.Object, scheme *runtime.Scheme) (*unstructured.Unstructured, error) {
-	if nils.Is(obj) {
+	if object.IsNil(obj) {
 		return nil, errors.New("the object is nil")
 	}
 	kind, err := apiutil.GVKForObject(obj, scheme)
@@ -53,7 +53,7 @@ func Body(obj client.Object, scheme *runtime.Scheme) (*unstructured.Unstructured
 
 // FromConfiguration returns an apply configuration as an object for [Body].
 func FromConfiguration(ac runtime.ApplyConfiguration) (*unstructured.Unstructured, error) {
-	if nils.Is(ac) {
+	if object.IsNil(ac) {
 		return nil, errors.New("the apply configuration is nil")
 	}
 	value, err := throughJSON(ac)

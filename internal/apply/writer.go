@@ -14,7 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/ctrlkit/ctrlkit/internal/redact"
+	"github.com/ctrlkit/ctrlkit/internal/errkit"
+	"github.com/ctrlkit/ctrlkit/internal/watches"
 )
 
 // neverVersion is a resourceVersion that no object has.
@@ -54,7 +55,7 @@ func (w Writer) Create(ctx context.Context, body *unstructured.Unstructured) (li
 	}
 	// That behaviour is undocumented, so a server may lack it.
 	live = body.DeepCopy()
-	err = w.Client.Create(ctx, live, client.FieldOwner(w.Manager), client.FieldValidation(metav1.FieldValidationStrict))
+	err = w.Client.Create(ctx, live, watches.SkipConsistency, client.FieldOwner(w.Manager), client.FieldValidation(metav1.FieldValidationStrict))
 	if err == nil {
 		return live, true, nil
 	}
@@ -63,7 +64,7 @@ func (w Writer) Create(ctx context.Context, body *unstructured.Unstructured) (li
 			return winner, false, getErr
 		}
 	}
-	return nil, false, redact.Error(err)
+	return nil, false, errkit.Redact(err)
 }
 
 func refusesVersion(err error) bool {
@@ -110,8 +111,8 @@ func (w Writer) PatchMetadata(ctx context.Context, live *unstructured.Unstructur
 // object had its name.
 func (w Writer) CheckCreate(ctx context.Context, body *unstructured.Unstructured) error {
 	// Validation and admission come before the name is found to be taken.
-	err := w.Client.Create(ctx, body.DeepCopy(), client.DryRunAll, client.FieldOwner(w.Manager), client.FieldValidation(metav1.FieldValidationStrict))
-	return redact.Error(client.IgnoreAlreadyExists(err))
+	err := w.Client.Create(ctx, body.DeepCopy(), client.DryRunAll, watches.SkipConsistency, client.FieldOwner(w.Manager), client.FieldValidation(metav1.FieldValidationStrict))
+	return errkit.Redact(client.IgnoreAlreadyExists(err))
 }
 
 // Delete deletes exactly that version of live, and in the background what it
@@ -119,7 +120,7 @@ func (w Writer) CheckCreate(ctx context.Context, body *unstructured.Unstructured
 // [Raced] holds for the error.
 func (w Writer) Delete(ctx context.Context, live *unstructured.Unstructured) error {
 	uid, version := live.GetUID(), live.GetResourceVersion()
-	return w.Client.Delete(ctx, Named(live.GroupVersionKind(), client.ObjectKeyFromObject(live)),
+	return w.Client.Delete(ctx, Named(live.GroupVersionKind(), client.ObjectKeyFromObject(live)), watches.SkipConsistency,
 		client.Preconditions{UID: &uid, ResourceVersion: &version},
 		client.PropagationPolicy(metav1.DeletePropagationBackground))
 }
@@ -172,8 +173,8 @@ func (w Writer) patch(ctx context.Context, target *unstructured.Unstructured, ki
 		return nil, err
 	}
 	reply := Named(target.GroupVersionKind(), client.ObjectKeyFromObject(target))
-	if err := w.Client.Patch(ctx, reply, client.RawPatch(kind, data), append(opts, client.FieldOwner(w.Manager))...); err != nil {
-		return nil, redact.Error(err)
+	if err := w.Client.Patch(ctx, reply, client.RawPatch(kind, data), append(opts, watches.SkipConsistency, client.FieldOwner(w.Manager))...); err != nil {
+		return nil, errkit.Redact(err)
 	}
 	return reply, nil
 }

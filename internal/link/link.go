@@ -10,7 +10,7 @@ import (
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/ctrlkit/ctrlkit/internal/informers"
+	"github.com/ctrlkit/ctrlkit/internal/watches"
 )
 
 // Pass is one running pass. Its methods are safe for concurrent use.
@@ -20,11 +20,15 @@ type Pass interface {
 
 	// Children returns the synced store for spec, starting its informer on first
 	// use. The first caller's Family holds for every later one.
-	Children(ctx context.Context, spec informers.Spec, family Family) (toolscache.Indexer, error)
+	Children(ctx context.Context, spec watches.Spec, family Family) (toolscache.Indexer, error)
 
 	// Saw records that this pass has dealt with a child up to a version, so that
-	// events up to that version wake nobody. version.Gone covers its deletion.
+	// events up to that version wake nobody. object.Gone covers its deletion.
 	Saw(child types.UID, resourceVersion string)
+
+	// Rewinds counts the events on children that may have undone what was seen before,
+	// as after a restore of etcd.
+	Rewinds() uint32
 
 	// Memory holds values for as long as the controller knows the parent's UID.
 	Memory() *sync.Map
@@ -56,13 +60,6 @@ type Family struct {
 // Saver stores the status of obj, which is the whole status that the pass wants
 // so far. It may advance obj's resourceVersion and generation.
 type Saver func(ctx context.Context, obj client.Object) error
-
-// Partial wraps the error of a reconciler of which other parts went on. The action
-// beside it still counts, or a failing part would cost the others their timers.
-type Partial struct{ Err error }
-
-func (p Partial) Error() string { return p.Err.Error() }
-func (p Partial) Unwrap() error { return p.Err }
 
 // Slot is embedded in a Request. It is zero in a literal, and copied with it.
 type Slot struct {

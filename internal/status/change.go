@@ -1,12 +1,13 @@
 package status
 
 import (
-	"maps"
 	"reflect"
 	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/ctrlkit/ctrlkit/internal/object"
 )
 
 // Change sets or removes one field. Objects are compared key by key, the
@@ -14,10 +15,12 @@ import (
 type Change struct {
 	// Path leads to the field; for a condition it is {"conditions", its type}.
 	Path []string
-	// Value is nil for a removal.
+	// Value is nil for a removal. For a condition it lists all those of that type.
 	Value any
 
 	condition bool
+	// order marks the change that sorts the conditions by the types in Value.
+	order bool
 	// kept counts the leading keys of Path whose objects stay, even if empty.
 	kept int
 }
@@ -35,9 +38,7 @@ func diffObjects(changes []Change, path []string, kept int, from, to map[string]
 	if to != nil {
 		kept = len(path)
 	}
-	keys := slices.AppendSeq(slices.Collect(maps.Keys(from)), maps.Keys(to))
-	slices.Sort(keys)
-	for _, key := range slices.Compact(keys) {
+	for _, key := range object.Keys(from, to) {
 		before, after := from[key], to[key]
 		if reflect.DeepEqual(before, after) {
 			continue
@@ -65,19 +66,22 @@ func diffObjects(changes []Change, path []string, kept int, from, to map[string]
 func (t Tree) Apply(changes ...Change) {
 	for _, c := range changes {
 		value := runtime.DeepCopyJSONValue(c.Value)
-		if c.condition {
-			condition, _ := value.(map[string]any)
-			t.putCondition(c.Path[1], condition)
-		} else {
+		list, _ := value.([]any)
+		switch {
+		case c.order:
+			t.sortConditions(list)
+		case c.condition:
+			t.putConditions(c.Path[1], list)
+		default:
 			put(t, c.Path, c.kept, value)
 		}
 	}
 }
 
-func put(object map[string]any, path []string, kept int, value any) {
+func put(parent map[string]any, path []string, kept int, value any) {
 	key := path[0]
 	if len(path) > 1 {
-		child, ok := object[key].(map[string]any)
+		child, ok := parent[key].(map[string]any)
 		if !ok && value == nil {
 			return
 		}
@@ -90,9 +94,9 @@ func put(object map[string]any, path []string, kept int, value any) {
 		}
 	}
 	if value == nil {
-		delete(object, key)
+		delete(parent, key)
 	} else {
-		object[key] = value
+		parent[key] = value
 	}
 }
 
@@ -104,48 +108,50 @@ func (c Change) Holds(t Tree) bool { return c.same(c.in(t), c.Value) }
 
 // Clashes reports whether the order of c and other would matter.
 func (c Change) Clashes(other Change) bool {
+	return c.Overlaps(other) && (len(c.Path) != len(other.Path) || !c.same(c.Value, other.Value))
+}
+
+// Overlaps reports whether c and other change the same field. An order is no field.
+func (c Change) Overlaps(other Change) bool {
 	shared := min(len(c.Path), len(other.Path))
-	if !slices.Equal(c.Path[:shared], other.Path[:shared]) {
-		return false
+	return !c.order && !other.order && slices.Equal(c.Path[:shared], other.Path[:shared])
+}
+
+// Field leads from the top of the object to what c changes.
+func (c Change) Field() object.Path {
+	if c.condition {
+		return object.Path{"status", conditionsKey}
 	}
-	return len(c.Path) != len(other.Path) || !c.same(c.Value, other.Value)
+	return append(object.Path{"status"}, c.Path...)
 }
 
 func (c Change) same(a, b any) bool {
-	if c.condition {
-		return sameCondition(a, b)
+	switch {
+	case c.order:
+		return true // sorting does nothing to a list that has other types, so it never conflicts
+	case c.condition:
+		left, _ := a.([]any)
+		right, _ := b.([]any)
+		return slices.EqualFunc(left, right, sameCondition)
 	}
 	return reflect.DeepEqual(a, b)
 }
 
 func (c Change) in(t Tree) any {
 	if c.condition {
-		if condition := t.condition(c.Path[1]); condition != nil {
-			return condition
-		}
-		return nil
+		return t.conditionsOf(c.Path[1])
 	}
+	return t.at(c.Path)
+}
+
+// at returns the value that path leads to, or nil.
+func (t Tree) at(path []string) any {
 	var value any = map[string]any(t)
-	for _, key := range c.Path {
-		object, _ := value.(map[string]any)
-		value = object[key]
+	for _, key := range path {
+		parent, _ := value.(map[string]any)
+		value = parent[key]
 	}
 	return value
-}
-
-// Unsaved is what a save failed to store.
-type Unsaved struct {
-	Baseline Tree
-	Changes  []Change
-}
-
-// Redo makes in t those changes whose fields are still as they were in Baseline.
-func (u Unsaved) Redo(t Tree) {
-	for _, change := range u.Changes {
-		if change.Agree(t, u.Baseline) {
-			t.Apply(change)
-		}
-	}
 }
 
 // MergePatch returns the JSON merge patch that turns stored into t. It repeats
@@ -157,9 +163,9 @@ func (t Tree) MergePatch(stored Tree) map[string]any {
 		patch[key] = nil
 	}
 	for key, value := range t {
-		if object, ok := value.(map[string]any); ok {
+		if child, ok := value.(map[string]any); ok {
 			before, _ := stored[key].(map[string]any)
-			value = Tree(object).MergePatch(before)
+			value = Tree(child).MergePatch(before)
 		}
 		patch[key] = value
 	}

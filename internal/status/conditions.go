@@ -9,7 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/ctrlkit/ctrlkit/internal/redact"
+	"github.com/ctrlkit/ctrlkit/internal/errkit"
 )
 
 const (
@@ -51,24 +51,24 @@ func Reason(deleting, pending bool, err error) string {
 	}
 }
 
-// SetCondition adds or replaces the condition of c's type. A long message is cut,
+// SetCondition makes c the one condition of its type. A long message is cut,
 // and the transition time moves only when the condition's status does.
 func (t Tree) SetCondition(c metav1.Condition) {
 	condition := map[string]any{
 		"type":        c.Type,
 		"status":      string(c.Status),
 		"reason":      c.Reason,
-		"message":     redact.Cut(c.Message, maxMessage),
+		"message":     errkit.Cut(c.Message, maxMessage),
 		transitionKey: time.Now().UTC().Format(time.RFC3339),
 	}
 	if c.ObservedGeneration != 0 {
 		condition[GenerationKey] = c.ObservedGeneration
 	}
-	t.putCondition(c.Type, condition)
+	t.putConditions(c.Type, []any{condition})
 }
 
 // RemoveCondition removes the condition of a type, if there is one.
-func (t Tree) RemoveCondition(conditionType string) { t.putCondition(conditionType, nil) }
+func (t Tree) RemoveCondition(conditionType string) { t.putConditions(conditionType, nil) }
 
 // Edit runs edit on obj's status and stores the result in obj.
 func Edit(obj client.Object, edit func(Tree)) error {
@@ -91,15 +91,15 @@ func HoldsConditions(obj client.Object) bool {
 		return false
 	}
 	kept, err := Of(probe)
-	return err == nil && kept.condition("Probe")["status"] == string(metav1.ConditionTrue)
+	return err == nil && kept.Condition("Probe")["status"] == string(metav1.ConditionTrue)
 }
 
 // Restamp moves each observedGeneration that is at least since to generation.
 func (t Tree) Restamp(since, generation int64) {
 	for _, holder := range append([]any{map[string]any(t)}, t.conditions()...) {
-		object, _ := holder.(map[string]any)
-		if observed, ok := object[GenerationKey].(int64); ok && observed >= since {
-			object[GenerationKey] = generation
+		fields, _ := holder.(map[string]any)
+		if observed, ok := fields[GenerationKey].(int64); ok && observed >= since {
+			fields[GenerationKey] = generation
 		}
 	}
 }
@@ -110,40 +110,83 @@ func (t Tree) conditions() []any {
 }
 
 func typeOf(condition any) string {
-	object, _ := condition.(map[string]any)
-	name, _ := object["type"].(string)
+	fields, _ := condition.(map[string]any)
+	name, _ := fields["type"].(string)
 	return name
 }
 
-func (t Tree) indexOf(conditionType string) int {
-	return slices.IndexFunc(t.conditions(), func(c any) bool { return typeOf(c) == conditionType })
-}
-
-func (t Tree) condition(conditionType string) map[string]any {
-	if i := t.indexOf(conditionType); i >= 0 {
-		return t.conditions()[i].(map[string]any)
+// Condition returns the first condition of a type, or nil.
+func (t Tree) Condition(conditionType string) map[string]any {
+	for _, condition := range t.conditions() {
+		if typeOf(condition) == conditionType {
+			return condition.(map[string]any)
+		}
 	}
 	return nil
 }
 
-func (t Tree) putCondition(conditionType string, condition map[string]any) {
-	list, i := t.conditions(), t.indexOf(conditionType)
-	switch {
-	case condition == nil && i < 0:
-		return
-	case condition == nil:
-		list = slices.Delete(list, i, i+1)
-	case i < 0:
-		list = append(list, condition)
-	default:
-		if old := list[i].(map[string]any); old["status"] == condition["status"] && old[transitionKey] != nil {
-			condition[transitionKey] = old[transitionKey]
+// conditionsOf lists the conditions of a type, of which a list without keys can hold several.
+func (t Tree) conditionsOf(conditionType string) (found []any) {
+	for _, condition := range t.conditions() {
+		if typeOf(condition) == conditionType {
+			found = append(found, condition)
 		}
-		list[i] = condition
 	}
-	if t[conditionsKey] = list; len(list) == 0 {
+	return found
+}
+
+// putConditions puts fresh in the places of the conditions of its type.
+func (t Tree) putConditions(conditionType string, fresh []any) {
+	old := t.conditionsOf(conditionType)
+	if len(old) == 0 && len(fresh) == 0 {
+		return
+	}
+	for _, item := range fresh {
+		condition := item.(map[string]any)
+		i := slices.IndexFunc(old, func(c any) bool { return c.(map[string]any)["status"] == condition["status"] })
+		if i >= 0 && transitionOf(old[i]) != nil {
+			condition[transitionKey] = transitionOf(old[i])
+		}
+	}
+	var list []any
+	for _, condition := range t.conditions() {
+		if typeOf(condition) != conditionType {
+			list = append(list, condition)
+		} else if len(fresh) > 0 {
+			list, fresh = append(list, fresh[0]), fresh[1:]
+		}
+	}
+	list = append(list, fresh...)
+	t[conditionsKey] = list
+	if len(list) == 0 {
 		delete(t, conditionsKey)
 	}
+}
+
+func transitionOf(condition any) any { return condition.(map[string]any)[transitionKey] }
+
+// sortConditions puts the conditions in the order of types, if those are all that t has.
+func (t Tree) sortConditions(types []any) {
+	if len(types) == 0 || len(types) != len(t.conditions()) {
+		return
+	}
+	unplaced := byType(t)
+	sorted := make([]any, len(types))
+	for i, item := range types {
+		name := item.(string)
+		if len(unplaced[name]) == 0 {
+			return
+		}
+		sorted[i], unplaced[name] = unplaced[name][0], unplaced[name][1:]
+	}
+	t[conditionsKey] = sorted
+}
+
+func (t Tree) conditionTypes() (types []any) {
+	for _, condition := range t.conditions() {
+		types = append(types, typeOf(condition))
+	}
+	return types
 }
 
 func isConditionList(value any) bool {
@@ -153,21 +196,38 @@ func isConditionList(value any) bool {
 
 func diffConditions(changes []Change, from, to Tree) []Change {
 	before, after := byType(from), byType(to)
+	first, timeMoved := len(changes), false
 	for _, condition := range slices.Concat(to.conditions(), from.conditions()) {
 		name := typeOf(condition)
-		if !sameCondition(before[name], after[name]) {
-			changes = append(changes, Change{Path: []string{conditionsKey, name}, Value: after[name], condition: true})
+		if slices.EqualFunc(before[name], after[name], sameCondition) {
+			timeMoved = timeMoved || !reflect.DeepEqual(before[name], after[name])
+		} else {
+			change := Change{Path: []string{conditionsKey, name}, condition: true}
+			if len(after[name]) > 0 {
+				change.Value = after[name]
+			}
+			changes = append(changes, change)
 		}
 		delete(before, name)
 		delete(after, name)
 	}
+	// An author who removes a condition and appends it afresh on every pass has not
+	// asked for a new order, and is told apart by the fresh time.
+	if len(changes) == first && timeMoved {
+		return changes
+	}
+	changed := Tree{conditionsKey: from.conditions()}
+	changed.Apply(changes[first:]...)
+	if order := to.conditionTypes(); !slices.Equal(changed.conditionTypes(), order) {
+		changes = append(changes, Change{Path: []string{conditionsKey}, Value: order, order: true})
+	}
 	return changes
 }
 
-func byType(t Tree) map[string]any {
-	conditions := make(map[string]any, len(t.conditions()))
+func byType(t Tree) map[string][]any {
+	conditions := make(map[string][]any, len(t.conditions()))
 	for _, condition := range t.conditions() {
-		conditions[typeOf(condition)] = condition
+		conditions[typeOf(condition)] = append(conditions[typeOf(condition)], condition)
 	}
 	return conditions
 }

@@ -26,14 +26,24 @@ func (t Tree) Clone() Tree {
 	return runtime.DeepCopyJSON(t)
 }
 
+// valueOf returns obj's own status, or nil.
+func valueOf(obj client.Object) any {
+	if u, ok := obj.(runtime.Unstructured); ok {
+		return u.UnstructuredContent()["status"]
+	}
+	if field, ok := fieldOf(obj); ok {
+		return field.Addr().Interface()
+	}
+	return nil
+}
+
+// Identical reports whether two objects of one Go type hold the same status. It is
+// much cheaper than [Diff], which may find no change where this does.
+func Identical(a, b client.Object) bool { return reflect.DeepEqual(valueOf(a), valueOf(b)) }
+
 // Of returns a copy of obj's status.
 func Of(obj client.Object) (Tree, error) {
-	var value any
-	if u, ok := obj.(runtime.Unstructured); ok {
-		value = u.UnstructuredContent()["status"]
-	} else if field, ok := fieldOf(obj); ok {
-		value = field.Addr().Interface()
-	}
+	value := valueOf(obj)
 	if value == nil {
 		return nil, nil
 	}

@@ -1,4 +1,5 @@
-// Package telemetry starts and ends the kit's spans in one way.
+// Package telemetry is how the kit tells what it does: spans, a client that traces
+// its requests, metrics, events and the log.
 package telemetry
 
 import (
@@ -9,10 +10,8 @@ import (
 	"go.opentelemetry.io/otel/codes"
 	"go.opentelemetry.io/otel/trace"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
-	"github.com/ctrlkit/ctrlkit/internal/recovery"
-	"github.com/ctrlkit/ctrlkit/internal/redact"
+	"github.com/ctrlkit/ctrlkit/internal/errkit"
 )
 
 // Scope is the instrumentation scope of every span.
@@ -50,7 +49,7 @@ func Start(ctx context.Context, name string, attrs ...attribute.KeyValue) (conte
 // End ends span, as a failure if err is not nil.
 func End(span trace.Span, err error) {
 	if err != nil && span.IsRecording() {
-		span.SetStatus(codes.Error, redact.Cut(err.Error(), maxDescription))
+		span.SetStatus(codes.Error, errkit.Cut(err.Error(), maxDescription))
 		span.SetAttributes(ErrorType.String(TypeOf(err)))
 	}
 	span.End()
@@ -70,11 +69,11 @@ func OutcomeOf(pending bool, err error) string {
 
 // TypeOf puts err in one of a few classes, for error.type.
 func TypeOf(err error) string {
-	var panicked *recovery.Panic
+	var panicked *errkit.Panic
 	switch reason := apierrors.ReasonForError(err); {
 	case errors.As(err, &panicked):
 		return "panic"
-	case errors.Is(err, reconcile.TerminalError(nil)):
+	case errkit.IsTerminal(err):
 		return "terminal"
 	case errors.Is(err, context.DeadlineExceeded):
 		return "timeout"

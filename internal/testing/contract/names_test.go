@@ -35,6 +35,8 @@ var (
 	}
 	metricLabels = map[string]string{
 		"ctrlkit_passes_total":                  "COUNTER controller outcome path",
+		"ctrlkit_damped_total":                  "COUNTER controller",
+		"ctrlkit_overdue_passes":                "GAUGE controller",
 		"ctrlkit_finalizer_waiting_objects":     "GAUGE controller",
 		"ctrlkit_finalizer_oldest_wait_seconds": "GAUGE controller",
 	}

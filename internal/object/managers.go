@@ -1,0 +1,62 @@
+package object
+
+import (
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	utiljson "k8s.io/apimachinery/pkg/util/json"
+)
+
+// Fields is a part of one managedFields entry: "f:name" leads into an object, "k:"
+// and "v:" into a list, and an empty set is a value that is owned as a whole.
+type Fields map[string]any
+
+// FieldsOf decodes an entry. One that does not decode owns nothing.
+func FieldsOf(entry metav1.ManagedFieldsEntry) Fields {
+	var fields map[string]any
+	if entry.FieldsV1 != nil {
+		data, _ := entry.FieldsV1.MarshalJSON() // it returns the bytes that it holds
+		_ = utiljson.Unmarshal(data, &fields)
+	}
+	return fields
+}
+
+// At returns what is owned at path. A value that is owned as a whole covers all
+// that is in it.
+func (f Fields) At(path ...string) (below Fields, owned bool) {
+	for i, key := range path {
+		if i > 0 && len(f) == 0 {
+			break
+		}
+		next, ok := f["f:"+key].(map[string]any)
+		if !ok {
+			return nil, false
+		}
+		f = next
+	}
+	return f, true
+}
+
+// Managers names the field managers that own any of the paths of obj, the latest
+// writer first. Nobody owns a field that was removed, so it may name none.
+func Managers(obj metav1.Object, paths []Path) (names []string) {
+	entries := slices.Clone(obj.GetManagedFields())
+	slices.Reverse(entries)
+	slices.SortStableFunc(entries, func(a, b metav1.ManagedFieldsEntry) int {
+		if a.Time == nil || b.Time == nil {
+			return 0
+		}
+		return b.Time.Compare(a.Time.Time)
+	})
+	for _, entry := range entries {
+		fields := FieldsOf(entry)
+		owns := slices.ContainsFunc(paths, func(path Path) bool {
+			_, owned := fields.At(path...)
+			return owned
+		})
+		if owns && !slices.Contains(names, entry.Manager) {
+			names = append(names, entry.Manager)
+		}
+	}
+	return names
+}

@@ -1,0 +1,119 @@
+package telemetry
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"net/http/httptrace"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/codes"
+	"go.opentelemetry.io/otel/trace"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
+)
+
+type request struct {
+	verb, subresource string
+	object            runtime.Object
+	key               client.ObjectKey
+}
+
+// record runs send under a span, or under none if the pass is not recorded.
+func (r request) record(ctx context.Context, scheme *runtime.Scheme, send func(context.Context) error) error {
+	if !trace.SpanFromContext(ctx).IsRecording() {
+		return send(ctx)
+	}
+	ctx, span := r.start(ctx, scheme, time.Now())
+	err := send(ctx)
+	endRequest(span, err)
+	return err
+}
+
+// recordIfSent is record for a read that the cache may answer.
+func (r request) recordIfSent(ctx context.Context, scheme *runtime.Scheme, send func(context.Context) error) error {
+	if !trace.SpanFromContext(ctx).IsRecording() {
+		return send(ctx)
+	}
+	var sent atomic.Bool
+	began := time.Now()
+	err := send(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GetConn: func(string) { sent.Store(true) }}))
+	if sent.Load() {
+		_, span := r.start(ctx, scheme, began)
+		endRequest(span, err)
+	}
+	return err
+}
+
+func (r request) start(ctx context.Context, scheme *runtime.Scheme, at time.Time) (context.Context, trace.Span) {
+	gvk, _ := apiutil.GVKForObject(r.object, scheme) // if unknown, the request fails and says so
+	if r.verb == "list" {
+		gvk.Kind = strings.TrimSuffix(gvk.Kind, "List")
+	}
+	name := r.verb + " " + gvk.Kind
+	attrs := []attribute.KeyValue{attribute.String("request.verb", r.verb), attribute.String("request.kind", gvk.Kind)}
+	if r.subresource != "" {
+		name += "/" + r.subresource
+		attrs = append(attrs, attribute.String("request.subresource", r.subresource))
+	}
+	if r.key.Namespace != "" {
+		attrs = append(attrs, attribute.String("request.namespace", r.key.Namespace))
+	}
+	if r.key.Name != "" {
+		attrs = append(attrs, attribute.String("request.name", r.key.Name))
+	}
+	return trace.SpanFromContext(ctx).TracerProvider().Tracer(Scope).Start(ctx, name,
+		trace.WithSpanKind(trace.SpanKindClient), trace.WithAttributes(attrs...), trace.WithTimestamp(at))
+}
+
+// endRequest leaves the error's text out, since the server may quote what was sent.
+func endRequest(span trace.Span, err error) {
+	var refusal apierrors.APIStatus
+	if errors.As(err, &refusal) {
+		span.SetAttributes(attribute.Int("http.response.status_code", int(refusal.Status().Code)))
+	}
+	// These are answers, and the caller decides whether they are failures.
+	expected := apierrors.IsNotFound(err) || apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err)
+	if err != nil && !expected {
+		span.SetStatus(codes.Error, TypeOf(err))
+		span.SetAttributes(ErrorType.String(TypeOf(err)))
+	}
+	span.End()
+}
+
+// Reader is a traced reader of the server.
+type Reader struct {
+	Live   client.Reader
+	Scheme *runtime.Scheme
+}
+
+// Get implements client.Reader.
+func (r Reader) Get(ctx context.Context, key client.ObjectKey, obj client.Object, opts ...client.GetOption) error {
+	return request{verb: "get", object: obj, key: key}.record(ctx, r.Scheme, func(ctx context.Context) error {
+		return r.Live.Get(ctx, key, obj, opts...)
+	})
+}
+
+// List implements client.Reader.
+func (r Reader) List(ctx context.Context, list client.ObjectList, opts ...client.ListOption) error {
+	return request{verb: "list", object: list}.record(ctx, r.Scheme, func(ctx context.Context) error {
+		return r.Live.List(ctx, list, opts...)
+	})
+}
+
+// identify reads the kind and name of an apply configuration, which
+// has no accessors common to all its forms.
+func identify(config runtime.ApplyConfiguration, into *metav1.PartialObjectMetadata) {
+	if obj, ok := config.(client.Object); ok {
+		into.SetGroupVersionKind(obj.GetObjectKind().GroupVersionKind())
+		into.Name, into.Namespace = obj.GetName(), obj.GetNamespace()
+	} else if data, err := json.Marshal(config); err == nil {
+		_ = json.Unmarshal(data, into) // what does not decode here, the server refuses
+	}
+}

@@ -1,0 +1,179 @@
+package watches
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/discovery"
+	"k8s.io/client-go/metadata"
+	"k8s.io/client-go/rest"
+)
+
+// DiscoveryTimeout bounds one request for the kinds that a server has.
+const DiscoveryTimeout = 20 * time.Second
+
+// Access finds out at once what an informer would only retry without end.
+//
+// It does its own discovery. controller-runtime's mapper takes no context and holds
+// one lock for all groups, so one API that hangs would stop every pass.
+type Access struct {
+	Metadata  metadata.Interface
+	discovery *discovery.DiscoveryClient
+	// groups holds a *groupVersion for each schema.GroupVersion.
+	groups sync.Map
+}
+
+type groupVersion struct {
+	// asking lets one caller at a time ask the server.
+	asking chan struct{}
+	// mappings holds a *meta.RESTMapping for each kind.
+	mappings sync.Map
+}
+
+// NewAccess returns an Access that asks the server of config.
+func NewAccess(config *rest.Config, httpClient *http.Client) (*Access, error) {
+	metadataClient, err := metadata.NewForConfigAndClient(config, httpClient)
+	if err != nil {
+		return nil, err
+	}
+	discoveryClient, err := discovery.NewDiscoveryClientForConfigAndClient(config, httpClient)
+	return &Access{Metadata: metadataClient, discovery: discoveryClient}, err
+}
+
+// Mapping resolves a kind, with an error that names the fix.
+func (a *Access) Mapping(ctx context.Context, kind schema.GroupVersionKind) (*meta.RESTMapping, error) {
+	group := a.group(kind)
+	if known, ok := group.mappings.Load(kind.Kind); ok {
+		return known.(*meta.RESTMapping), nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, DiscoveryTimeout)
+	defer cancel()
+	select {
+	case group.asking <- struct{}{}:
+		defer func() { <-group.asking }()
+	case <-ctx.Done():
+		return nil, explainMapping(kind, ctx.Err())
+	}
+	if known, ok := group.mappings.Load(kind.Kind); ok {
+		return known.(*meta.RESTMapping), nil
+	}
+	mapping, _, err := a.discover(ctx, kind)
+	return mapping, err
+}
+
+// HasStatus asks the server whether a kind has a status subresource.
+func (a *Access) HasStatus(ctx context.Context, kind schema.GroupVersionKind) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, DiscoveryTimeout)
+	defer cancel()
+	mapping, served, err := a.discover(ctx, kind)
+	if err != nil {
+		return false, err
+	}
+	return slices.ContainsFunc(served, func(r metav1.APIResource) bool { return r.Name == mapping.Resource.Resource+"/status" }), nil
+}
+
+func (a *Access) group(kind schema.GroupVersionKind) *groupVersion {
+	group, ok := a.groups.Load(kind.GroupVersion())
+	if !ok {
+		group, _ = a.groups.LoadOrStore(kind.GroupVersion(), &groupVersion{asking: make(chan struct{}, 1)})
+	}
+	return group.(*groupVersion)
+}
+
+// discover asks for all the resources of kind's group and version, and remembers them.
+func (a *Access) discover(ctx context.Context, kind schema.GroupVersionKind) (found *meta.RESTMapping, served []metav1.APIResource, err error) {
+	list, err := a.discovery.ServerResourcesForGroupVersionWithContext(ctx, kind.GroupVersion().String())
+	if err == nil {
+		served = list.APIResources
+	} else if !apierrors.IsNotFound(err) {
+		return nil, nil, explainMapping(kind, err)
+	}
+	for _, resource := range served {
+		if strings.Contains(resource.Name, "/") {
+			continue
+		}
+		mapping := &meta.RESTMapping{
+			Resource:         kind.GroupVersion().WithResource(resource.Name),
+			GroupVersionKind: kind.GroupVersion().WithKind(resource.Kind),
+			Scope:            meta.RESTScopeRoot,
+		}
+		if resource.Namespaced {
+			mapping.Scope = meta.RESTScopeNamespace
+		}
+		a.group(kind).mappings.Store(resource.Kind, mapping)
+		if resource.Kind == kind.Kind {
+			found = mapping
+		}
+	}
+	if found == nil {
+		return nil, nil, explainMapping(kind, &meta.NoKindMatchError{GroupKind: kind.GroupKind(), SearchedVersions: []string{kind.Version}})
+	}
+	return found, served, nil
+}
+
+// Mapping is [Access.Mapping] for code that has only a client's mapper.
+func Mapping(mapper meta.RESTMapper, kind schema.GroupVersionKind) (*meta.RESTMapping, error) {
+	mapping, err := mapper.RESTMapping(kind.GroupKind(), kind.Version)
+	if err != nil {
+		return nil, explainMapping(kind, err)
+	}
+	return mapping, nil
+}
+
+func explainMapping(kind schema.GroupVersionKind, err error) error {
+	if meta.IsNoMatchError(err) {
+		resource, _ := meta.UnsafeGuessKindToResource(kind)
+		return fmt.Errorf("cannot list %s: %w: install its CustomResourceDefinition", resource.GroupResource(), err)
+	}
+	return fmt.Errorf("discover kind %s: %w", kind.Kind, err)
+}
+
+// IsNamespaced reports whether the objects of a mapping live in namespaces.
+func IsNamespaced(mapping *meta.RESTMapping) bool {
+	return mapping.Scope.Name() == meta.RESTScopeNameNamespace
+}
+
+// Check tries a list and a watch of a resource, in one namespace or in all.
+func (a *Access) Check(ctx context.Context, resource schema.GroupVersionResource, namespace, fieldSelector string) error {
+	objects := a.Metadata.Resource(resource).Namespace(namespace)
+	// A selector that matches nothing spares the watch its initial events.
+	none := metav1.ListOptions{FieldSelector: fieldSelector, LabelSelector: "ctrlkit.dev/probe,!ctrlkit.dev/probe", ResourceVersion: "0"}
+	var listErr error
+	var wg sync.WaitGroup
+	wg.Go(func() { _, listErr = objects.List(ctx, none) })
+	stream, watchErr := objects.Watch(ctx, none)
+	if watchErr == nil {
+		stream.Stop()
+	}
+	wg.Wait()
+	return errors.Join(explain("list", resource, namespace, listErr), explain("watch", resource, namespace, watchErr))
+}
+
+func explain(verb string, resource schema.GroupVersionResource, namespace string, err error) error {
+	if err == nil {
+		return nil
+	}
+	what := fmt.Sprintf("cannot %s %s", verb, resource.GroupResource())
+	if namespace != "" {
+		what += " in namespace " + namespace
+	}
+	switch {
+	case apierrors.IsForbidden(err):
+		return fmt.Errorf("%s: grant %q in the controller's role: %w", what, verb, err)
+	case apierrors.IsNotFound(err):
+		// Not wrapped: a missing kind must not pass for a missing object.
+		return fmt.Errorf("%s: the server does not serve it: install its CustomResourceDefinition", what)
+	default:
+		return fmt.Errorf("%s: %w", what, err)
+	}
+}

@@ -1,0 +1,218 @@
+package watches
+
+import (
+	"context"
+	"fmt"
+	"reflect"
+	"sync"
+	"sync/atomic"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	toolscache "k8s.io/client-go/tools/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/ctrlkit/ctrlkit/internal/errkit"
+	"github.com/ctrlkit/ctrlkit/internal/object"
+)
+
+// Ref names a tracked object, which need not exist.
+type Ref struct {
+	Kind schema.GroupVersionKind
+	Key  client.ObjectKey
+}
+
+func (r Ref) String() string { return r.Kind.String() + " " + r.Key.String() }
+
+// Tracker serves Request.Track for one controller.
+//
+// It watches only the names and versions of a kind, and reads the contents of the
+// few objects that are asked for when their version moves. An ordinary informer
+// would hold every ConfigMap of the cluster for the sake of one, and a watch per
+// object would not scale to many.
+type Tracker struct {
+	Pool   *Pool
+	Reader client.Reader
+	// Confined keeps every watch to one namespace.
+	Confined bool
+	// Wake is called for each parent that has read an object that changed.
+	Wake func(parent types.UID, changed Ref, event Event)
+
+	mu       sync.Mutex
+	objects  map[Ref]*tracked
+	byParent map[types.UID]sets.Set[Ref]
+	// narrow holds the kinds that may be watched in some namespaces but not in all.
+	narrow sync.Map
+}
+
+type tracked struct {
+	parents sets.Set[types.UID]
+	// lock makes concurrent passes share one read. It guards copies.
+	lock   chan struct{}
+	copies map[reflect.Type]trackedCopy
+	// rewinds counts the events that may have undone what was read.
+	rewinds atomic.Uint32
+}
+
+// trackedCopy is one read of a tracked object.
+type trackedCopy struct {
+	obj client.Object
+	// readAt is the version that the informer had then, and rewinds the count.
+	readAt  string
+	rewinds uint32
+}
+
+// serves reports whether the copy is still current now that the informer has version.
+// Being newer is not enough: after a restore of etcd, versions go back.
+func (c trackedCopy) serves(version string, rewinds uint32) bool {
+	if c.obj == nil {
+		return false
+	}
+	own := c.obj.GetResourceVersion()
+	ahead := object.Covers(own, version) && object.Covers(version, c.readAt)
+	return own == version || ahead && rewinds == c.rewinds
+}
+
+// Get reads the object under key for parent, and returns what it now tracks.
+func (t *Tracker) Get(ctx context.Context, parent types.UID, ref Ref, into client.Object) (Ref, error) {
+	if ref.Key.Name == "" {
+		return ref, fmt.Errorf("the key of the %s has no name", ref.Kind.Kind)
+	}
+	mapping, err := t.Pool.Mapping(ctx, ref.Kind)
+	if err != nil {
+		return ref, err
+	}
+	if !IsNamespaced(mapping) {
+		ref.Key.Namespace = ""
+	} else if ref.Key.Namespace == "" {
+		return ref, fmt.Errorf("%s is a namespaced kind: give the key of %q a namespace", ref.Kind.Kind, ref.Key.Name)
+	}
+	// Before the read, so that no change falls between the two.
+	watched := t.add(parent, ref)
+	store, err := t.store(ctx, ref)
+	if err != nil {
+		return ref, err
+	}
+	item, exists, err := store.GetByKey(toolscache.ObjectName(ref.Key).String())
+	if err != nil {
+		return ref, err
+	}
+	if !exists {
+		return ref, apierrors.NewNotFound(mapping.Resource.GroupResource(), ref.Key.Name)
+	}
+	return ref, watched.read(ctx, t.Reader, ref, item.(client.Object).GetResourceVersion(), into)
+}
+
+func (o *tracked) read(ctx context.Context, reader client.Reader, ref Ref, wanted string, into client.Object) error {
+	select {
+	case o.lock <- struct{}{}:
+		defer func() { <-o.lock }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	goType := reflect.TypeOf(into)
+	kind, rewinds := object.Kind{GVK: ref.Kind, Type: goType}, o.rewinds.Load()
+	if !o.copies[goType].serves(wanted, rewinds) {
+		obj := kind.New()
+		if err := reader.Get(ctx, ref.Key, obj); err != nil {
+			return errkit.RedactReply(err)
+		}
+		o.copies[goType] = trackedCopy{obj: obj, readAt: wanted, rewinds: rewinds}
+	}
+	object.Assign(into, kind.Copy(o.copies[goType].obj))
+	return nil
+}
+
+// store returns the versions of ref's kind: in all namespaces where that is
+// allowed, which takes one watch however many are asked for.
+func (t *Tracker) store(ctx context.Context, ref Ref) (toolscache.Store, error) {
+	setup := func(informer toolscache.SharedIndexInformer) error {
+		if err := informer.SetTransform(keepIdentity); err != nil {
+			return err
+		}
+		_, err := informer.AddEventHandler(Handler(func(event Event) { t.changed(ref.Kind, event) }))
+		return err
+	}
+	spec := Spec{Kind: ref.Kind, MetadataOnly: true}
+	if _, narrow := t.narrow.Load(ref.Kind); !narrow && !t.Confined {
+		store, err := t.Pool.Get(ctx, ref.String(), spec, setup)
+		if !apierrors.IsForbidden(err) || ref.Key.Namespace == "" {
+			return store, err
+		}
+	}
+	spec.Namespace = ref.Key.Namespace
+	store, err := t.Pool.Get(ctx, ref.String(), spec, setup)
+	if err == nil {
+		t.narrow.Store(ref.Kind, true)
+	} else if apierrors.IsForbidden(err) {
+		t.narrow.Delete(ref.Kind)
+	}
+	return store, err
+}
+
+// keepIdentity drops annotations and managed fields, which can be as large as the object.
+func keepIdentity(item any) (any, error) {
+	if obj, ok := item.(*metav1.PartialObjectMetadata); ok {
+		obj.ObjectMeta = metav1.ObjectMeta{Name: obj.Name, Namespace: obj.Namespace, UID: obj.UID, ResourceVersion: obj.ResourceVersion}
+	}
+	return item, nil
+}
+
+func (t *Tracker) changed(kind schema.GroupVersionKind, event Event) {
+	if event.Initial {
+		return // every read of this store comes later
+	}
+	ref := Ref{Kind: kind, Key: client.ObjectKeyFromObject(event.Object())}
+	var parents []types.UID
+	t.mu.Lock()
+	if watched := t.objects[ref]; watched != nil {
+		parents = watched.parents.UnsortedList()
+		if event.Rewound {
+			watched.rewinds.Add(1)
+		}
+	}
+	t.mu.Unlock()
+	for _, parent := range parents {
+		t.Wake(parent, ref, event)
+	}
+}
+
+func (t *Tracker) add(parent types.UID, ref Ref) *tracked {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.objects == nil {
+		t.objects, t.byParent = map[Ref]*tracked{}, map[types.UID]sets.Set[Ref]{}
+	}
+	if t.objects[ref] == nil {
+		t.objects[ref] = &tracked{parents: sets.New[types.UID](), lock: make(chan struct{}, 1), copies: map[reflect.Type]trackedCopy{}}
+	}
+	if t.byParent[parent] == nil {
+		t.byParent[parent] = sets.New[Ref]()
+	}
+	t.byParent[parent].Insert(ref)
+	t.objects[ref].parents.Insert(parent)
+	return t.objects[ref]
+}
+
+// Retain stops tracking for parent all but the given objects.
+func (t *Tracker) Retain(parent types.UID, keep sets.Set[Ref]) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	refs := t.byParent[parent]
+	for ref := range refs {
+		if keep.Has(ref) {
+			continue
+		}
+		delete(refs, ref)
+		if t.objects[ref].parents.Delete(parent).Len() == 0 {
+			delete(t.objects, ref)
+			t.Pool.Release(ref.String())
+		}
+	}
+	if len(refs) == 0 {
+		delete(t.byParent, parent)
+	}
+}

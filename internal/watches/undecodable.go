@@ -1,0 +1,176 @@
+package watches
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	utiljson "k8s.io/apimachinery/pkg/util/json"
+	toolscache "k8s.io/client-go/tools/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/ctrlkit/ctrlkit/internal/errkit"
+	"github.com/ctrlkit/ctrlkit/internal/object"
+)
+
+// Broken is an object that does not decode.
+type Broken struct {
+	// Type is what it does not decode into.
+	Type reflect.Type
+	Meta *metav1.PartialObjectMetadata
+	// Err names the field at fault, and not its value.
+	Err error
+}
+
+func newBroken(kind object.Kind, meta *metav1.PartialObjectMetadata, data []byte, failure error) Broken {
+	err := fmt.Errorf("%s %s does not decode into %s and gets no pass until it is corrected: %s: %s", meta.Kind,
+		object.Name(client.ObjectKeyFromObject(meta)), kind.Type, locate(kind, data), errkit.BlankQuotes(failure.Error()))
+	return Broken{Type: kind.Type, Meta: meta, Err: err}
+}
+
+// Broken returns the objects that are being kept out of the cache.
+func (i *Informers) Broken() (all []Broken) {
+	for _, s := range i.all() {
+		s.broken.mu.Lock()
+		all = slices.AppendSeq(all, maps.Values(s.broken.byKey))
+		s.broken.mu.Unlock()
+	}
+	return all
+}
+
+// DecodeError returns why the object under key is kept out of the cache of a Go type, or nil.
+func (i *Informers) DecodeError(goType reflect.Type, key client.ObjectKey) error {
+	for _, s := range i.all() {
+		if s.kind.Type != goType {
+			continue
+		}
+		if broken, ok := s.broken.get(key); ok {
+			return broken.Err
+		}
+		// A cache ignores the namespace in the key of a cluster-scoped object.
+		if broken, ok := s.broken.get(client.ObjectKey{Name: key.Name}); ok {
+			return broken.Err
+		}
+	}
+	return nil
+}
+
+// brokenSet holds the objects that one informer does not get.
+type brokenSet struct {
+	report func(Broken)
+	mu     sync.Mutex
+	byKey  map[client.ObjectKey]Broken
+}
+
+func (b *brokenSet) add(broken Broken) {
+	b.mu.Lock()
+	if b.byKey == nil {
+		b.byKey = map[client.ObjectKey]Broken{}
+	}
+	b.byKey[client.ObjectKeyFromObject(broken.Meta)] = broken
+	b.mu.Unlock()
+	b.report(broken)
+}
+
+func (b *brokenSet) get(key client.ObjectKey) (Broken, bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	broken, ok := b.byKey[key]
+	return broken, ok
+}
+
+func (b *brokenSet) remove(key client.ObjectKey) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	delete(b.byKey, key)
+}
+
+func (b *brokenSet) reset() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.byKey = nil
+}
+
+// placeholderMark never leaves the process.
+const placeholderMark = "ctrlkit.dev/undecodable"
+
+// IsPlaceholder reports whether obj, from a delete event, is only the metadata of
+// an object that does not decode.
+func IsPlaceholder(obj metav1.Object) bool {
+	_, marked := obj.GetAnnotations()[placeholderMark]
+	return marked
+}
+
+func placeholder(kind object.Kind, meta *metav1.PartialObjectMetadata) (client.Object, error) {
+	marked, obj := meta.DeepCopy(), kind.New()
+	metav1.SetMetaDataAnnotation(&marked.ObjectMeta, placeholderMark, "")
+	data, err := json.Marshal(marked)
+	if err != nil {
+		return nil, err
+	}
+	return obj, utiljson.Unmarshal(data, obj)
+}
+
+// shieldedInformer tells no handler but the kit's that an object has left the cache
+// because it does not decode. The others would take it for deleted.
+type shieldedInformer struct {
+	toolscache.SharedIndexInformer
+	broken *brokenSet
+}
+
+func (s shieldedInformer) shield(h toolscache.ResourceEventHandler) toolscache.ResourceEventHandler {
+	if _, ours := h.(*handler); ours {
+		return h
+	}
+	return toolscache.ResourceEventHandlerDetailedFuncs{AddFunc: h.OnAdd, UpdateFunc: h.OnUpdate, DeleteFunc: func(obj any) {
+		if last := lastState(obj); last != nil {
+			broken, ok := s.broken.get(client.ObjectKeyFromObject(last))
+			if IsPlaceholder(last) || ok && broken.Meta.UID == last.GetUID() {
+				return
+			}
+		}
+		h.OnDelete(obj)
+	}}
+}
+
+func (s shieldedInformer) AddEventHandler(h toolscache.ResourceEventHandler) (toolscache.ResourceEventHandlerRegistration, error) {
+	return s.SharedIndexInformer.AddEventHandler(s.shield(h))
+}
+
+func (s shieldedInformer) AddEventHandlerWithResyncPeriod(h toolscache.ResourceEventHandler, period time.Duration) (toolscache.ResourceEventHandlerRegistration, error) {
+	return s.SharedIndexInformer.AddEventHandlerWithResyncPeriod(s.shield(h), period)
+}
+
+func (s shieldedInformer) AddEventHandlerWithOptions(h toolscache.ResourceEventHandler, opts toolscache.HandlerOptions) (toolscache.ResourceEventHandlerRegistration, error) {
+	return s.SharedIndexInformer.AddEventHandlerWithOptions(s.shield(h), opts)
+}
+
+// locate finds the field that does not decode by trying each alone: a custom
+// decoder, such as that of a duration, does not say where it was called.
+func locate(kind object.Kind, data []byte) string {
+	var path []string
+	fails := func(path []string, value json.RawMessage) bool {
+		for _, key := range slices.Backward(path) {
+			value, _ = json.Marshal(map[string]json.RawMessage{key: value}) // value is valid JSON
+		}
+		return utiljson.Unmarshal(value, kind.New()) != nil
+	}
+	for {
+		var fields map[string]json.RawMessage
+		if json.Unmarshal(data, &fields) != nil || fails(path, json.RawMessage("{}")) {
+			return strings.Join(path, ".")
+		}
+		keys := slices.Sorted(maps.Keys(fields))
+		i := slices.IndexFunc(keys, func(key string) bool { return fails(append(path, key), fields[key]) })
+		if i < 0 {
+			return strings.Join(path, ".")
+		}
+		path, data = append(path, keys[i]), fields[keys[i]]
+	}
+}
