@@ -63,6 +63,24 @@ func widgetYAML(spec string) string {
 	return fmt.Sprintf("{apiVersion: test.ctrlkit.dev/v1, kind: Widget, metadata: {name: a}, spec: {%s}}", spec)
 }
 
+const validateDeletes = `
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata: {name: own}
+webhooks:
+- name: widgets.test.ctrlkit.dev
+  admissionReviewVersions: [v1]
+  sideEffects: None
+  clientConfig: {service: {namespace: system, name: webhook-service, path: /validate-test-ctrlkit-dev-v1-widget}}
+  rules: [{operations: [DELETE], apiGroups: [test.ctrlkit.dev], apiVersions: [v1], resources: [widgets]}]`
+
+func TestWithNoManagerAWebhookConfigurationRefusesNothing(t *testing.T) {
+	t.Parallel()
+	inMemory(t, func(t *testing.T, c *kittest.Cluster) {
+		expect.NoError(t, allOf(kittest.Apply(validateDeletes), createWidget, deleteWidget)(t.Context(), c.Client()))
+	})
+}
+
 func TestAManagersWebhooksAreInThePathWhileItIsUp(t *testing.T) {
 	t.Parallel()
 	inMemory(t, func(t *testing.T, c *kittest.Cluster) {
@@ -74,16 +92,7 @@ func TestAManagersWebhooksAreInThePathWhileItIsUp(t *testing.T) {
 		kittest.WaitFor(t, c, widget("default", "a"), func(w *testapi.Widget) bool { return w.Spec.Size == 3 && len(w.Status.Conditions) > 0 })
 
 		// The test's own rules replace the implied ones.
-		expect.NoError(t, take(kittest.Apply(`
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingWebhookConfiguration
-metadata: {name: own}
-webhooks:
-- name: widgets.test.ctrlkit.dev
-  admissionReviewVersions: [v1]
-  sideEffects: None
-  clientConfig: {service: {namespace: system, name: webhook-service, path: /validate-test-ctrlkit-dev-v1-widget}}
-  rules: [{operations: [DELETE], apiGroups: [test.ctrlkit.dev], apiVersions: [v1], resources: [widgets]}]`)))
+		expect.NoError(t, take(kittest.Apply(validateDeletes)))
 		expect.NoError(t, take(kittest.Patch(widgetYAML("value: huge"))))
 		expect.Error(t, take(kittest.Delete(widgetYAML(""))), "it is needed")
 

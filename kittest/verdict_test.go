@@ -219,3 +219,16 @@ func TestNobodyDeletesWhatBelongsToFinishedWork(t *testing.T) {
 		t.Errorf("got %q, want %q", faults, want)
 	}
 }
+
+func TestWhatTheClusterBeganWithIsNoAlarmWhenOnlyAFaultLeadsThere(t *testing.T) {
+	t.Parallel()
+	// After an error it tries to delete a namespace, and so brings the standard ones into view.
+	op := watching(func(ctx context.Context, c client.Client, w *testapi.Widget) error {
+		err := makeConfigMap(ctx, c, w)
+		if err != nil {
+			_ = c.Delete(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "scratch"}})
+		}
+		return err
+	})
+	wantSurvived(t, trialOf(op, createWidget), "refused")
+}
