@@ -1,9 +1,12 @@
 package memcluster
 
 import (
+	"fmt"
 	"net/http"
+	"strings"
 
 	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 
 	"github.com/ctrlkit/ctrlkit/memcluster/internal/rbac"
@@ -31,4 +34,20 @@ func (c *Cluster) authorizeGrant(r *request, obj, old *object) error {
 		return nil
 	}
 	return c.policy().CheckGrant(r.user, r.kind.typed(obj), r.name)
+}
+
+// authorizeSigner lets a user approve or sign a request only with that right on its signer.
+func (c *Cluster) authorizeSigner(r *request, obj, old *object) error {
+	if r.kind.resource() != signingRequests || r.internal() || r.subresource != "approval" && !differs(obj, old, "status") {
+		return nil
+	}
+	verb := map[string]string{"approval": "approve", "status": "sign"}[r.subresource]
+	signer, _ := valueAt(old, "spec.signerName").(string)
+	domain, _, _ := strings.Cut(signer, "/")
+	for _, name := range []string{signer, domain + "/*"} {
+		if allowed, _ := c.policy().Allows(authorizer.AttributesRecord{User: r.user, Verb: verb, ResourceRequest: true, APIGroup: signingRequests.Group, Resource: "signers", Name: name}); allowed {
+			return nil
+		}
+	}
+	return apierrors.NewForbidden(signingRequests, r.name, fmt.Errorf("user not permitted to %s requests with signerName %q", verb, signer))
 }

@@ -8,9 +8,6 @@ import (
 	"io"
 	"maps"
 	"net/http"
-	"regexp"
-	"slices"
-	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -60,10 +57,10 @@ func conform(t *testing.T, body func(*api)) {
 	for i := range min(len(onReal), len(inMemory)) {
 		if onReal[i].answer != inMemory[i].answer {
 			var before strings.Builder
-			for _, e := range onReal[max(0, i-4) : i+1] {
+			for _, e := range onReal[max(0, i-0) : i+1] {
 				fmt.Fprintln(&before, e.request)
 			}
-			t.Fatalf("answer %d differs (-real +memory) after\n%s%s", i, &before, diff.Diff(decoded(onReal[i].answer), decoded(inMemory[i].answer)))
+			t.Errorf("answer %d differs (-real +memory) after\n%s%s", i, &before, diff.Diff(decoded(onReal[i].answer), decoded(inMemory[i].answer)))
 		}
 	}
 }
@@ -79,11 +76,13 @@ type exchange struct{ request, answer string }
 type api struct {
 	*testing.T
 	client    *http.Client
+	config    *rest.Config
 	host      string
 	namespace string
 	accept    string
 	header    http.Header // further headers of each request
 	only      []string    // if set, the only fields of an object that are compared
+	blame     bool        // the fields that a refusal names are compared, and warnings are not
 
 	transcript []exchange
 	aliases    map[string]string // by UID
@@ -91,12 +90,17 @@ type api struct {
 }
 
 func connect(t *testing.T, cluster *rest.Config, namespace string) *api {
+	a := dial(t, cluster)
+	a.namespace = namespace
+	a.create(namespaces, `{metadata: {name: %s}}`, namespace).is(201)
+	return a
+}
+
+func dial(t *testing.T, cluster *rest.Config) *api {
 	cluster.UserAgent = "tester/1"
 	client, err := rest.HTTPClientFor(cluster)
 	expect.NoError(t, err)
-	a := &api{T: t, client: client, host: strings.TrimSuffix(cluster.Host, "/"), namespace: namespace, aliases: map[string]string{}, versions: map[string]uint64{}}
-	a.create(namespaces, `{metadata: {name: %s}}`, namespace).is(201)
-	return a
+	return &api{T: t, client: client, config: cluster, host: strings.TrimSuffix(cluster.Host, "/"), aliases: map[string]string{}, versions: map[string]uint64{}}
 }
 
 // resource is a collection. NS in its path stands for the test's namespace.
@@ -223,15 +227,20 @@ func (a *api) unrecorded(method, path, contentType, body string) answer {
 	defer resp.Body.Close()
 	data, err := io.ReadAll(resp.Body)
 	expect.NoError(a, err)
-	return answer{a, fmt.Sprintf("%s %s %s %.400s", method, path, contentType, body), resp.StatusCode, data, len(resp.Header.Values("Warning"))}
+	return answer{a, fmt.Sprintf("%s %s %s %.1500s", method, path, contentType, body), resp.StatusCode, data, len(resp.Header.Values("Warning"))}
 }
 
 // await reads until done, for what a real cluster does in the background, and records only the last answer.
 func (a *api) await(r resource, target string, done func(answer) bool) answer {
 	a.Helper()
+	return a.retry("GET", r.at(target), "", "", done)
+}
+
+func (a *api) retry(method, path, contentType, body string, done func(answer) bool) answer {
+	a.Helper()
 	var last answer
 	err := wait.PollUntilContextTimeout(a.Context(), 20*time.Millisecond, 2*time.Minute, true, func(context.Context) (bool, error) {
-		last = a.unrecorded("GET", r.at(target), "", "")
+		last = a.unrecorded(method, path, contentType, body)
 		return done(last), nil
 	})
 	if err != nil {
@@ -246,61 +255,4 @@ func found(got answer) bool { return got.code == http.StatusOK }
 
 func where(path, want string) func(answer) bool {
 	return func(got answer) bool { return found(got) && got.field(path) == want }
-}
-
-var (
-	uidPattern  = regexp.MustCompile(`[0-9a-f]{8}-[0-9a-f]{4}-4[0-9a-f]{3}-[0-9a-f]{4}-[0-9a-f]{12}`)
-	timePattern = regexp.MustCompile(`\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ`)
-)
-
-// record leaves out only what must differ: UIDs, times, version numbers and the wording of errors.
-func (a *api) record(got answer) {
-	text := uidPattern.ReplaceAllStringFunc(timePattern.ReplaceAllString(string(got.data), "TIME"), func(uid string) string {
-		a.aliases[uid] = cmp.Or(a.aliases[uid], fmt.Sprint("uid-", len(a.aliases)))
-		return a.aliases[uid]
-	})
-	if gone(got) && !json.Valid(got.data) {
-		text = `{"kind": "Status", "status": "Failure", "reason": "NotFound"}` // what client-go makes of a plain 404
-	}
-	data, err := json.Marshal(map[string]any{"code": got.code, "warned": got.warnings > 0 && got.code < 300 && a.only == nil, "body": a.comparable(decoded(text))})
-	expect.NoError(a, err)
-	a.transcript = append(a.transcript, exchange{fmt.Sprint(got.request, " => ", got.code), string(data)})
-}
-
-func (a *api) comparable(value any) any {
-	obj, ok := value.(map[string]any)
-	meta, _ := obj["metadata"].(map[string]any)
-	switch items, isList := obj["items"].([]any); {
-	case !ok:
-		return nil
-	case obj["kind"] == "Status" && obj["status"] == "Failure":
-		return obj["reason"]
-	case obj["kind"] == "Status":
-		return obj
-	case obj["object"] != nil:
-		return []any{obj["type"], a.comparable(obj["object"])}
-	case isList:
-		for i := range items {
-			items[i] = a.comparable(items[i])
-		}
-		obj["metadata"] = []any{meta["remainingItemCount"], cmp.Or(meta["continue"], "") != ""}
-		return obj
-	}
-	if version, err := strconv.ParseUint(fmt.Sprint(meta["resourceVersion"]), 10, 64); err == nil {
-		uid := fmt.Sprint(meta["uid"])
-		meta["resourceVersion"] = []string{"older", "same", "newer"}[1+cmp.Compare(version, a.versions[uid])]
-		a.versions[uid] = version
-	}
-	if entries, ok := meta["managedFields"].([]any); ok {
-		// A server orders them by their times, to the second.
-		slices.SortFunc(entries, func(x, y any) int { return cmp.Compare(fmt.Sprint(x), fmt.Sprint(y)) })
-	}
-	if a.only == nil {
-		return obj
-	}
-	chosen := map[string]any{}
-	for _, path := range a.only {
-		chosen[path] = lookup(obj, path)
-	}
-	return chosen
 }

@@ -1,6 +1,8 @@
 package memcluster_test
 
 import (
+	"cmp"
+	"net/http"
 	"os"
 	"slices"
 	"strings"
@@ -26,33 +28,34 @@ func served(t *testing.T) []*metav1.APIResourceList {
 func TestDiscoveryDescribesEachResourceAsARealServerDoes(t *testing.T) {
 	t.Parallel()
 	onReal := discovery.NewDiscoveryClientForConfigOrDie(realCluster(t))
-	for _, list := range served(t) {
+	unserved := strings.Fields("componentstatuses attach ephemeralcontainers exec log portforward proxy resize")
+	lists := served(t)
+	groups, err := onReal.ServerGroups()
+	expect.NoError(t, err)
+	for _, gv := range metav1.ExtractGroupVersions(groups) {
+		if !strings.Contains(gv, ".dev/") && !slices.ContainsFunc(lists, func(list *metav1.APIResourceList) bool { return list.GroupVersion == gv }) {
+			t.Errorf("%s is not served", gv)
+		}
+	}
+	for _, list := range lists {
 		want, err := onReal.ServerResourcesForGroupVersion(list.GroupVersion)
 		expect.NoError(t, err)
 		for _, w := range want.APIResources {
 			w.StorageVersionHash = ""
 			slices.Sort(w.Verbs)
-			find := func(name string) int {
-				return slices.IndexFunc(list.APIResources, func(r metav1.APIResource) bool { return r.Name == name })
-			}
 			parent, sub, _ := strings.Cut(w.Name, "/")
-			switch i := find(w.Name); {
+			switch i := slices.IndexFunc(list.APIResources, func(r metav1.APIResource) bool { return r.Name == w.Name }); {
 			case i >= 0:
 				if list.APIResources[i].String() != w.String() {
 					t.Errorf("%s %s (-real +memory):\n%s", list.GroupVersion, w.Name, diff.Diff(w, list.APIResources[i]))
 				}
 				list.APIResources = slices.Delete(list.APIResources, i, i+1)
-				if sub == "" {
-					list.APIResources = append(list.APIResources, metav1.APIResource{Name: parent + "/"})
-				}
-			case (sub == "status" || sub == "scale") && find(parent+"/") >= 0:
+			case !slices.Contains(unserved, cmp.Or(sub, parent)):
 				t.Errorf("%s lacks %s", list.GroupVersion, w.Name)
 			}
 		}
 		for _, r := range list.APIResources {
-			if !strings.HasSuffix(r.Name, "/") {
-				t.Errorf("a real server has no %s in %s", r.Name, list.GroupVersion)
-			}
+			t.Errorf("a real server has no %s in %s", r.Name, list.GroupVersion)
 		}
 	}
 }
@@ -62,9 +65,11 @@ func TestEveryBuiltInKindKeepsItsHabits(t *testing.T) {
 	t.Parallel()
 	data, err := os.ReadFile("testdata/builtin.yaml")
 	expect.NoError(t, err)
+	request, err := signingRequest()
+	expect.NoError(t, err)
 	var samples map[string]struct {
-		Object, Change, Status string
-		Refused                []string
+		Name, Object, Change, Status string
+		Refused                      []string
 	}
 	expect.NoError(t, yaml.UnmarshalStrict(data, &samples))
 	for _, list := range served(t) {
@@ -84,9 +89,11 @@ func TestEveryBuiltInKindKeepsItsHabits(t *testing.T) {
 			}
 			t.Run(id, func(t *testing.T) {
 				conform(t, func(a *api) {
-					a.only = []string{"kind", generation, "metadata.resourceVersion", "metadata.labels.by", "metadata.annotations.by", "status.phase"}
-					name := a.namespace + "-x"
-					object := strings.NewReplacer("WORKLOAD", workload, "NAMESPACE", a.namespace).Replace(sample.Object)
+					a.blame = true
+					// The administrator of a real server has a credential ID, which a signing request would record.
+					a.header = http.Header{"Impersonate-User": {"ann"}, "Impersonate-Group": {"system:masters"}}
+					name := cmp.Or(sample.Name, a.namespace+"-x")
+					object := strings.NewReplacer("WORKLOAD", workload, "NAMESPACE", a.namespace, "REQUEST", request).Replace(sample.Object)
 					post := func(query, name string) answer {
 						return a.do("POST", r.at(query), "application/json", a.manifest(r, name, "%s", object))
 					}
@@ -160,7 +167,6 @@ func TestBothEventAPIsShowTheSameObjects(t *testing.T) {
 func TestAPodOnANodeLingersForItsGracePeriod(t *testing.T) {
 	conform(t, func(a *api) {
 		const grace = "metadata.deletionGracePeriodSeconds"
-		a.only = []string{"kind", grace, generation}
 		from := a.create(pods, `{metadata: {name: idle}, spec: {containers: [{name: c, image: i}]}}`).is(201).version()
 		w := a.watch(pods, "resourceVersion=%s", from)
 		a.delete(pods, "idle").is(200).has(grace, "0")
@@ -178,21 +184,12 @@ func TestAPodOnANodeLingersForItsGracePeriod(t *testing.T) {
 
 func TestApplyToAWorkloadOwnsWhatItSends(t *testing.T) {
 	conform(t, func(a *api) {
-		a.only = []string{"metadata.managedFields", "metadata.resourceVersion", generation, "status"}
 		a.apply(deployments, "x", "us", `{spec: {replicas: 2, %s}, status: {replicas: 9}}`, workload).is(201).has("status.replicas", "")
 		a.apply(deployments, "x", "us", `{spec: {replicas: 2, %s}}`, workload).is(200).has(generation, "1")
 		a.merge(deployments, "x/status", `{spec: {replicas: 7}, status: {replicas: 2}}`).is(200).has("spec.replicas", "2")
 		a.merge(deployments, "x", `{spec: {replicas: 3}}`).is(200)
 		a.apply(deployments, "x", "us", `{spec: {replicas: 2, %s}}`, workload).is(409)
 		a.apply(deployments, "x", "us&force=true", `{spec: {replicas: 2, %s}}`, workload).is(200).has(generation, "3")
-	})
-}
-
-func TestEveryAccessIsAllowed(t *testing.T) {
-	conform(t, func(a *api) {
-		a.only = []string{"spec", "status.allowed"}
-		reviews := clusterScoped("authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews")
-		a.create(reviews, `{spec: {resourceAttributes: {verb: list, resource: pods}}}`).is(201).has("status.allowed", "true")
 	})
 }
 

@@ -30,6 +30,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 
+	"github.com/ctrlkit/ctrlkit/memcluster/internal/service"
 	"github.com/ctrlkit/ctrlkit/memcluster/internal/webhook"
 )
 
@@ -67,19 +68,24 @@ type Cluster struct {
 	tables     map[schema.GroupResource]*table
 	dependents map[types.UID]map[location]struct{} // by the UID of their owner
 	watchers   map[*watcher]struct{}
-	unsettled  []change                                 // writes that the built-in controllers have yet to see
-	issued     map[string]uint64                        // how many UIDs or names each seed has given
+	unsettled  []change          // writes that the built-in controllers have yet to see
+	issued     map[string]uint64 // how many UIDs or names each seed has given
+	pool       service.Pool
+	tokens     map[string]token
+	remains    map[string]*remains                      // by terminating namespace
 	variation  uint64                                   // see Vary
 	hooks      map[schema.GroupResource][]*webhook.Hook // read from the configurations, until they change
 }
 
 var errClosed = errors.New("memcluster: the cluster is closed")
 
-// New returns a cluster that holds the standard namespaces and opts.CRDs.
+// New returns a cluster that holds what a bare API server makes when it starts, and opts.CRDs.
 func New(opts Options) (*Cluster, error) {
 	c := &Cluster{
 		scheme:      opts.Scheme,
-		version:     1,
+		version:     firstVersion,
+		tokens:      map[string]token{},
+		remains:     map[string]*remains{},
 		kinds:       map[schema.GroupVersionResource]*kind{},
 		tables:      map[schema.GroupResource]*table{},
 		dependents:  map[types.UID]map[location]struct{}{},
@@ -94,6 +100,7 @@ func New(opts Options) (*Cluster, error) {
 	for _, k := range builtinKinds() {
 		c.serve(k)
 	}
+	c.addStandardObjects()
 	for _, name := range []string{metav1.NamespaceDefault, corev1.NamespaceNodeLease, metav1.NamespacePublic, metav1.NamespaceSystem} {
 		if err := c.seed(namespaces, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}); err != nil {
 			return nil, fmt.Errorf("memcluster: creating namespace %s: %w", name, err)
@@ -108,7 +115,9 @@ func New(opts Options) (*Cluster, error) {
 		if err := c.seed(definitions, crd); err != nil {
 			return nil, fmt.Errorf("memcluster: Options.CRDs[%d]: %w", i, err)
 		}
+		c.settle() // so that the next one can clash with it
 	}
+	c.settle()
 	return c, nil
 }
 
@@ -118,11 +127,8 @@ func (c *Cluster) seed(resource schema.GroupResource, typed runtime.Object) erro
 	if err != nil {
 		return err
 	}
-	if _, err := c.create(r, obj); err != nil {
-		return err
-	}
-	c.settle()
-	return nil
+	_, err = c.create(r, obj)
+	return err
 }
 
 // Config returns a new configuration for clients of the cluster, without a rate limit.

@@ -42,13 +42,12 @@ func TestWhatIsNotSupportedSaysSo(t *testing.T) {
 		t.Helper()
 		got.is(http.StatusNotImplemented).says("memcluster does not support").says(what)
 	}
-	a.create(pods, `{metadata: {name: x}}`).is(201)
+	a.create(pods, `{metadata: {name: x}, spec: {%s}}`, container).is(201)
 	refused(a.get(pods, "x/log"), "pods/log")
-	refused(a.do("POST", pods.at("x/eviction"), "application/json", `{}`), "pods/eviction")
+	refused(a.do("POST", pods.at("x/exec"), "application/json", `{}`), "pods/exec")
 	refused(a.get(resource{path: "/openapi/v3"}, ""), "/openapi/v3")
 	refused(a.get(resource{path: "/api/v1/watch/pods"}, ""), "/watch/")
-	refused(a.get(clusterScoped("storage.k8s.io/v1", "CSINode", "csinodes"), ""), "csinodes")
-	refused(a.create(clusterScoped("authentication.k8s.io/v1", "TokenReview", "tokenreviews"), `{}`), "tokenreviews")
+	refused(a.get(clusterScoped("v1", "ComponentStatus", "componentstatuses"), ""), "componentstatuses")
 	a.create(gadgets, `{metadata: {name: x}}`).is(201)
 	refused(a.create(definitions, `{metadata: {name: others.test.ctrlkit.dev}, spec: {group: test.ctrlkit.dev, scope: Cluster, names: {kind: Widget, plural: others},
 		versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]}}`), "clash")

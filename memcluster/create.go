@@ -48,6 +48,9 @@ func (c *Cluster) insert(r *request, obj *object) (*object, error) {
 	if err := c.admitToPlace(r, obj); err != nil {
 		return nil, err
 	}
+	if err := c.runPlugins(r, obj, nil); err != nil {
+		return nil, err
+	}
 	obj, err := c.callMutating(r, obj, nil)
 	if err != nil {
 		return nil, err
@@ -65,6 +68,9 @@ func (c *Cluster) insert(r *request, obj *object) (*object, error) {
 	obj.SetUID(uid)
 	obj.SetCreationTimestamp(metav1.Now())
 	if err := prepareCreate(k, obj); err != nil {
+		return nil, err
+	}
+	if err := c.setServerFields(r, obj, nil); err != nil {
 		return nil, err
 	}
 	if err := c.validate(r, obj, nil); err != nil {
@@ -87,7 +93,7 @@ func (c *Cluster) insert(r *request, obj *object) (*object, error) {
 		}
 		return nil, err
 	}
-	if !c.stillCurrent(r, at, nil) || uid != c.nextUID(at, r.dryRun) || c.admitToPlace(r, obj) != nil {
+	if !c.stillCurrent(r, at, nil) || uid != c.nextUID(at, r.dryRun) || c.admitToPlace(r, obj) != nil || !c.numbersFree(r, obj, nil) {
 		return nil, errStale
 	}
 	c.useUID(at, r.dryRun)

@@ -118,7 +118,6 @@ func TestADeletedDefinitionWaitsForItsObjects(t *testing.T) {
 
 func TestScaleReadsAndWritesReplicas(t *testing.T) {
 	conform(t, func(a *api) {
-		a.only = []string{"kind", "spec.replicas", "status.replicas", "status.selector", generation, "metadata.resourceVersion"}
 		a.create(gadgets, `{metadata: {name: x}, spec: {replicas: 2}}`).is(201)
 		a.merge(gadgets, "x/status", `{status: {selector: app=x}}`).is(200)
 		a.create(deployments, `{metadata: {name: x}, spec: {replicas: 2, %s}}`, workload).is(201)

@@ -108,7 +108,14 @@ func (c *Cluster) syncDefinition(name string) {
 	if t == nil || t.definition != current {
 		c.establish(resource, current)
 	}
-	if current.waitsFor(apiextensionsv1.CustomResourceCleanupFinalizer) && len(c.deleteAll(c.tables[resource], "")) == 0 {
+	if !current.waitsFor(apiextensionsv1.CustomResourceCleanupFinalizer) {
+		return
+	}
+	if t = c.tables[resource]; !t.emptied {
+		t.emptied = true
+		c.deleteAll(t, "")
+	}
+	if len(t.records) == 0 {
 		// The collector must see the objects go while it can still resolve their kind.
 		if slices.ContainsFunc(c.unsettled, func(ch change) bool { return ch.resource == resource && ch.after == nil }) {
 			return

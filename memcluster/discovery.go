@@ -9,14 +9,10 @@ import (
 	"slices"
 	"strings"
 
-	authorizationv1 "k8s.io/api/authorization/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/version"
-	kjson "sigs.k8s.io/json"
 )
-
-var accessReviews = authorizationv1.SchemeGroupVersion.WithResource("selfsubjectaccessreviews")
 
 // describe answers the paths that name no resource.
 func (c *Cluster) describe(segments []string) (any, error) {
@@ -48,7 +44,7 @@ func (c *Cluster) describe(segments []string) (any, error) {
 }
 
 func (c *Cluster) groups() []metav1.APIGroup {
-	versions := map[string][]string{accessReviews.Group: {accessReviews.Version}}
+	versions := map[string][]string{}
 	for gvr := range c.kinds {
 		if gvr.Group != "" && !slices.Contains(versions[gvr.Group], gvr.Version) {
 			versions[gvr.Group] = append(versions[gvr.Group], gvr.Version)
@@ -69,9 +65,6 @@ func (c *Cluster) groups() []metav1.APIGroup {
 
 func (c *Cluster) resources(gv schema.GroupVersion) (any, error) {
 	list := metav1.APIResourceList{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "APIResourceList"}, GroupVersion: gv.String()}
-	if gv == accessReviews.GroupVersion() {
-		list.APIResources = []metav1.APIResource{{Name: accessReviews.Resource, SingularName: "selfsubjectaccessreview", Kind: "SelfSubjectAccessReview", Verbs: []string{"create"}}}
-	}
 	for gvr, k := range c.kinds {
 		if gvr.GroupVersion() == gv {
 			list.APIResources = append(list.APIResources, k.describe()...)
@@ -89,14 +82,21 @@ func (k *kind) describe() []metav1.APIResource {
 	if k.resource() == namespaces {
 		verbs = slices.DeleteFunc(verbs, func(verb string) bool { return verb == "deletecollection" })
 	}
+	if k.action {
+		verbs = []string{"create"}
+	}
 	resources := []metav1.APIResource{{Name: k.plural, SingularName: k.singular, Namespaced: !k.clusterScoped, Kind: k.gvk.Kind,
 		Verbs: verbs, ShortNames: k.shortNames, Categories: k.categories}}
 	for _, name := range k.subresources() {
 		sub := metav1.APIResource{Name: k.plural + "/" + name, Namespaced: !k.clusterScoped, Kind: k.gvk.Kind, Verbs: []string{"get", "patch", "update"}}
-		switch name {
-		case "scale":
-			sub.Group, sub.Version, sub.Kind = scaleKind.Group, scaleKind.Version, scaleKind.Kind
-		case "finalize":
+		body := k.bodyKind(name)
+		if sub.Kind = body.gvk.Kind; body.gvk.Group != k.gvk.Group {
+			sub.Group, sub.Version = body.gvk.Group, body.gvk.Version
+		}
+		switch {
+		case body.action:
+			sub.Verbs = []string{"create"}
+		case name == "finalize":
 			sub.Verbs = []string{"update"}
 		}
 		resources = append(resources, sub)
@@ -134,24 +134,9 @@ func (c *Cluster) missingDefinition(gv schema.GroupVersion) error {
 
 func (c *Cluster) kindFor(gvk schema.GroupVersionKind) *kind {
 	for _, k := range c.kinds {
-		if k.gvk == gvk {
+		if k.gvk == gvk && !k.action {
 			return k
 		}
 	}
 	return nil
-}
-
-// reviewAccess allows everything, which is the truth about a server without authorization.
-func reviewAccess(r *request) (reply, error) {
-	data, err := r.jsonBody()
-	if err != nil {
-		return reply{}, err
-	}
-	var review authorizationv1.SelfSubjectAccessReview
-	if err := kjson.UnmarshalCaseSensitivePreserveInts(data, &review); err != nil {
-		return reply{}, badRequest(err)
-	}
-	review.SetGroupVersionKind(accessReviews.GroupVersion().WithKind("SelfSubjectAccessReview"))
-	review.Status = authorizationv1.SubjectAccessReviewStatus{Allowed: true}
-	return reply{http.StatusCreated, review}, nil
 }

@@ -3,8 +3,6 @@ package memcluster
 import (
 	corev1 "k8s.io/api/core/v1"
 	eventsv1 "k8s.io/api/events/v1"
-	"k8s.io/apimachinery/pkg/util/validation"
-	"k8s.io/apimachinery/pkg/util/validation/field"
 )
 
 // The two Event APIs show the same objects. These are the fields that they name differently.
@@ -54,35 +52,4 @@ func withReference(selectable map[string]string, reference string) map[string]st
 		selectable[reference+"."+name] = reference + "." + name
 	}
 	return selectable
-}
-
-// validateEvent holds the limits that make a real server drop a recorder's event.
-func validateEvent(obj, old *object) field.ErrorList {
-	if old != nil {
-		return nil
-	}
-	event := typedAs[eventsv1.Event](obj)
-	var errs field.ErrorList
-	if event.EventTime.IsZero() {
-		errs = append(errs, field.Required(field.NewPath("eventTime"), ""))
-	}
-	if event.Type != corev1.EventTypeNormal && event.Type != corev1.EventTypeWarning {
-		errs = append(errs, field.Invalid(field.NewPath("type"), event.Type, "must be Normal or Warning"))
-	}
-	for _, problem := range validation.IsQualifiedName(event.ReportingController) {
-		errs = append(errs, field.Invalid(field.NewPath("reportingController"), event.ReportingController, problem))
-	}
-	const maxWord, maxNote = 128, 1024
-	for _, name := range []string{"reportingInstance", "action", "reason"} {
-		switch value, _ := obj.Object[name].(string); {
-		case value == "":
-			errs = append(errs, field.Required(field.NewPath(name), ""))
-		case len(value) > maxWord:
-			errs = append(errs, field.TooLong(field.NewPath(name), "", maxWord))
-		}
-	}
-	if len(event.Note) > maxNote {
-		errs = append(errs, field.TooLong(field.NewPath("note"), "", maxNote))
-	}
-	return errs
 }

@@ -16,6 +16,8 @@ import (
 	"k8s.io/client-go/applyconfigurations"
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
 	"sigs.k8s.io/structured-merge-diff/v6/typed"
+
+	"github.com/ctrlkit/ctrlkit/memcluster/internal/apiservice"
 )
 
 // The field managers of the writes that the cluster makes itself.
@@ -67,6 +69,8 @@ func managedPath(path string) fieldpath.Path {
 func (k *kind) ignoredFields(subresource string) *fieldpath.Set {
 	var paths []string
 	switch {
+	case k.resource() == signingRequests:
+		paths = map[string][]string{"": {"spec", "status"}, "status": {"spec", "status.conditions"}, "approval": {"spec", "status.certificate"}}[subresource]
 	case subresource == "status":
 		paths = append([]string{"spec"}, k.keptByStatus...)
 	case k.hasStatus:
@@ -139,7 +143,7 @@ func (a adapter) ObjectToTyped(obj runtime.Object, opts ...typed.ValidationOptio
 		return nil, err
 	case k.custom != nil:
 		return k.custom.MergeType().FromUnstructured(obj.(*object).Object, opts...)
-	case k.gvk == scaleKind: // client-go has no schema for it, and only its replicas matter
+	case k.gvk == scaleKind || k.gvk.Group == apiservice.GroupVersion.Group: // client-go has no schema for these
 		return managedfields.NewDeducedTypeConverter().ObjectToTyped(obj, opts...)
 	case k.gvk.Group == apiextensionsv1.GroupName:
 		return crdapply.NewTypeConverter(builtinScheme()).ObjectToTyped(obj, opts...)

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"strings"
 
+	batchv1 "k8s.io/api/batch/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -45,8 +46,10 @@ type kind struct {
 	immutable       []string
 	keptByStatus    []string // what a status write cannot change, besides the spec
 	emptyStatus     map[string]any
-	validate        func(obj, old *object) field.ErrorList // old is nil on create
-	needsVersion    bool                                   // an update must carry a resourceVersion
+	plugins         bool // admission plugins change it
+	serverFields    bool // the server sets fields of it, beyond defaults
+	action          bool // it is only ever posted, and never stored
+	needsVersion    bool // an update must carry a resourceVersion
 	createsOnUpdate bool
 	createsStatus   bool // a create keeps the status that it was sent
 	returnsDeleted  bool // a delete answers with the object, not a Status
@@ -134,6 +137,8 @@ func (k *kind) mismatch(got schema.GroupVersionKind) error {
 
 // fromTyped consumes a built-in object.
 func (k *kind) fromTyped(typed runtime.Object) (*object, error) {
+	job, isJob := typed.(*batchv1.Job)
+	unlabelledJob := isJob && len(job.Labels) == 0
 	defaults.Set(typed)
 	content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(typed)
 	if err != nil {
@@ -141,6 +146,9 @@ func (k *kind) fromTyped(typed runtime.Object) (*object, error) {
 	}
 	obj := &object{Object: content}
 	obj.SetGroupVersionKind(k.gvk)
+	if unlabelledJob {
+		shareJobLabels(obj)
+	}
 	return obj, nil
 }
 

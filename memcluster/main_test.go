@@ -72,6 +72,14 @@ func memoryCluster(t testing.TB) *rest.Config {
 	return newCluster(t, memcluster.Options{Webhooks: &http.Transport{}}).Config()
 }
 
+func bareCluster(t testing.TB) *rest.Config {
+	t.Helper()
+	cluster, err := memcluster.New(memcluster.Options{})
+	expect.NoError(t, err)
+	t.Cleanup(cluster.Close)
+	return cluster.Config()
+}
+
 // newCluster adds the tests' CRDs to opts.
 func newCluster(t testing.TB, opts memcluster.Options) *memcluster.Cluster {
 	t.Helper()

@@ -44,22 +44,55 @@ func (c *Cluster) admitToNamespace(r *request, obj *object) error {
 	return err
 }
 
+// remains counts what is left in a terminating namespace. It follows each write, because
+// looking again whenever a finalizer comes off would take quadratic time.
+type remains struct {
+	resources, finalizers map[string]int
+	emptied               bool // all has been deleted, not only the Pods
+}
+
+func (r *remains) count(rec *record, by int) {
+	if rec == nil {
+		return
+	}
+	add := func(counts map[string]int, name string) {
+		if counts[name] += by; counts[name] == 0 {
+			delete(counts, name)
+		}
+	}
+	add(r.resources, rec.resource.Resource+"."+rec.resource.Group)
+	for _, name := range rec.obj.GetFinalizers() {
+		add(r.finalizers, name)
+	}
+}
+
 // emptyNamespace deletes what is in a terminating namespace, and releases it once nothing is left.
 func (c *Cluster) emptyNamespace(name string) {
 	at := location{resource: namespaces, name: name}
 	if namespace := c.lookup(at); c.noCollector || namespace == nil || !namespace.terminating() || !slices.Contains(namespaceFinalizers(namespace.obj), any(contentFinalizer)) {
+		delete(c.remains, name)
 		return
 	}
-	// Pods go first, so that none outlives what it depends on.
-	left := c.deleteAll(c.tables[pods], name)
-	if len(left) == 0 {
+	left := c.remains[name]
+	if left == nil {
+		left = &remains{resources: map[string]int{}, finalizers: map[string]int{}}
+		for _, t := range c.tables {
+			for _, rec := range t.at(c.version, name) {
+				left.count(rec, 1)
+			}
+		}
+		c.remains[name] = left
+		c.deleteAll(c.tables[pods], name) // Pods go first, so that none outlives what it depends on
+	}
+	if !left.emptied && left.resources["pods."] == 0 {
+		left.emptied = true
 		byName := func(a, b schema.GroupResource) int { return cmp.Compare(a.String(), b.String()) }
 		for _, resource := range slices.SortedFunc(maps.Keys(c.tables), byName) {
-			left = append(left, c.deleteAll(c.tables[resource], name)...)
+			c.deleteAll(c.tables[resource], name)
 		}
 	}
 	c.edit(at, controllerManager, "status", func(obj *object) { reportRemains(obj, left) })
-	if len(left) > 0 {
+	if len(left.resources) > 0 {
 		return
 	}
 	c.edit(at, controllerManager, "finalize", func(obj *object) {
@@ -72,14 +105,7 @@ func (c *Cluster) emptyNamespace(name string) {
 }
 
 // reportRemains sets the conditions that tell why a namespace is still there.
-func reportRemains(obj *object, left []*record) {
-	resources, finalizers := map[string]int{}, map[string]int{}
-	for _, rec := range left {
-		resources[rec.resource.Resource+"."+rec.resource.Group]++
-		for _, name := range rec.obj.GetFinalizers() {
-			finalizers[name]++
-		}
-	}
+func reportRemains(obj *object, left *remains) {
 	status := &typedAs[corev1.Namespace](obj).Status
 	set := func(conditionType corev1.NamespaceConditionType, counts map[string]int, format, reasonIfAny, reasonIfNone string) {
 		next := corev1.NamespaceCondition{Type: conditionType, Status: corev1.ConditionFalse, Reason: reasonIfNone, LastTransitionTime: metav1.Now()}
@@ -100,7 +126,7 @@ func reportRemains(obj *object, left []*record) {
 		}
 		status.Conditions[i] = next
 	}
-	set(corev1.NamespaceContentRemaining, resources, "%s has %d resource instances", "SomeResourcesRemain", "ContentRemoved")
-	set(corev1.NamespaceFinalizersRemaining, finalizers, "%s in %d resource instances", "SomeFinalizersRemain", "ContentHasNoFinalizers")
+	set(corev1.NamespaceContentRemaining, left.resources, "%s has %d resource instances", "SomeResourcesRemain", "ContentRemoved")
+	set(corev1.NamespaceFinalizersRemaining, left.finalizers, "%s in %d resource instances", "SomeFinalizersRemain", "ContentHasNoFinalizers")
 	obj.Object["status"] = untyped(status)
 }

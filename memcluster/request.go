@@ -141,7 +141,7 @@ func (r *request) jsonBody() ([]byte, error) {
 	case r.mediaType == runtime.ContentTypeYAML:
 		data, err := yaml.YAMLToJSON(r.body)
 		return data, badRequest(err)
-	case r.mediaType == runtime.ContentTypeProtobuf && (r.kind == nil || r.bodyKind().custom == nil):
+	case r.mediaType == runtime.ContentTypeProtobuf && r.bodyKind().custom == nil:
 		typed, gvk, err := protobuf.NewSerializer(builtinScheme(), builtinScheme()).Decode(r.body, nil, nil)
 		if err != nil {
 			return nil, badRequest(err)

@@ -8,8 +8,6 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-
-	"github.com/ctrlkit/ctrlkit/memcluster/internal/rbac"
 )
 
 func (c *Cluster) handle(req *http.Request, r *request) (answer reply, err error) {
@@ -23,7 +21,7 @@ func (c *Cluster) handle(req *http.Request, r *request) (answer reply, err error
 	if len(r.body) > maxBodyBytes {
 		return reply{}, apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("limit is %d", maxBodyBytes))
 	}
-	if r.user, err = rbac.Identify(req.Header); err != nil {
+	if r.user, err = c.identify(req.Header); err != nil {
 		return reply{}, err
 	}
 	if err := c.policy().CheckRequest(r.user, req); err != nil {
@@ -44,9 +42,6 @@ func (c *Cluster) handle(req *http.Request, r *request) (answer reply, err error
 	}
 	if err := r.negotiate(req.Header.Get("Accept")); err != nil {
 		return reply{}, err
-	}
-	if gv.WithResource(segments[0]) == accessReviews && req.Method == http.MethodPost {
-		return reviewAccess(r)
 	}
 	if err := c.route(r, gv, segments); err != nil {
 		return reply{}, err
@@ -102,6 +97,10 @@ func (c *Cluster) dispatch(r *request) (reply, error) {
 	switch {
 	case !placed && method != http.MethodGet && r.kind.custom != nil:
 		return reply{}, errNoSuchPath
+	case r.bodyKind().action && placed:
+		return c.serveAction(r)
+	case r.kind.action:
+		return reply{}, errNoSuchMethod
 	case r.subresource == "scale":
 		return c.serveScale(r)
 	case r.subresource == "finalize" && method != http.MethodPut:

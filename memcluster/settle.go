@@ -15,6 +15,10 @@ func (c *Cluster) settle() {
 		var dueNamespaces, dueDefinitions []string
 		for _, ch := range changes {
 			c.collect(ch)
+			c.releaseStorage(ch)
+			if ch.resource == services {
+				c.publishAddress(ch)
+			}
 			switch {
 			case ch.resource == namespaces:
 				dueNamespaces = append(dueNamespaces, ch.name)
@@ -57,17 +61,11 @@ func (c *Cluster) dropFinalizer(at location, manager, finalizer string) {
 	})
 }
 
-// deleteAll deletes the objects of a table in a namespace, or in all, and returns those that linger.
-func (c *Cluster) deleteAll(t *table, namespace string) []*record {
-	var left []*record
+// deleteAll deletes the objects of a table in a namespace, or in all.
+func (c *Cluster) deleteAll(t *table, namespace string) {
 	for _, rec := range t.at(c.version, namespace) {
 		if !rec.terminating() {
-			var gone bool
-			if rec, gone = c.delete(rec, &metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationBackground)}); gone {
-				continue
-			}
+			c.delete(rec, &metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationBackground)})
 		}
-		left = append(left, rec)
 	}
-	return left
 }

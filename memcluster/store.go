@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"sync"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -17,6 +18,9 @@ import (
 
 // historyLength is how many changes of one resource a watch or a paged list can always go back.
 const historyLength = 1000
+
+// firstVersion is that of the standard objects.
+const firstVersion = 1
 
 type object = unstructured.Unstructured
 
@@ -40,7 +44,9 @@ type record struct {
 	written   *object // obj before it was read back: a write that equals this one is dropped
 	writtenAs *kind
 	owners    []metav1.OwnerReference
-	decoded   runtime.Object // see typed; guarded by the cluster's lock
+
+	decode  sync.Once // see typed
+	decoded runtime.Object
 }
 
 func (r *record) terminating() bool { return r.obj.GetDeletionTimestamp() != nil }
@@ -65,6 +71,7 @@ type table struct {
 	oldest  uint64 // history holds every change after this version
 
 	definition *record // the CRD as last acted on; nil for a built-in resource
+	emptied    bool    // its CRD is terminating, and each of its objects has been deleted
 }
 
 // serve makes k reachable, and gives it a table if it is a stored version.
@@ -72,7 +79,7 @@ func (c *Cluster) serve(k *kind) {
 	if !k.hidden {
 		c.kinds[k.gvk.GroupVersion().WithResource(k.plural)] = k
 	}
-	if k.stored != k {
+	if k.stored != k || k.action {
 		return
 	}
 	if t := c.tables[k.resource()]; t != nil {
@@ -116,6 +123,13 @@ func (c *Cluster) announce(ch change) {
 	}
 	delete(c.hooks, ch.resource)
 	c.indexOwners(ch)
+	if ch.resource == services {
+		c.pool.Record(serviceIn(ch.before), serviceIn(ch.after))
+	}
+	if left := c.remains[ch.namespace]; left != nil {
+		left.count(ch.before, -1)
+		left.count(ch.after, 1)
+	}
 	c.unsettled = append(c.unsettled, ch)
 	for w := range c.watchers {
 		w.offer(ch)

@@ -79,8 +79,6 @@ func (t typedReader) List(resource schema.GroupResource, namespace string) []run
 
 // typed returns a record of a built-in kind as its Go type, which must not be changed.
 func (r *record) typed() runtime.Object {
-	if r.decoded == nil {
-		r.decoded = r.writtenAs.typed(r.obj)
-	}
+	r.decode.Do(func() { r.decoded = r.writtenAs.typed(r.obj) })
 	return r.decoded
 }

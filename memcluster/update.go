@@ -72,6 +72,9 @@ func (c *Cluster) update(r *request, current *record, obj *object) (*object, err
 // replace stores the next version of an object, whose managed fields are final. old is the request's view of current.
 func (c *Cluster) replace(r *request, current *record, old, obj *object) (*object, error) {
 	k := r.kind
+	if err := c.runPlugins(r, obj, old); err != nil {
+		return nil, err
+	}
 	obj, err := c.callMutating(r, obj, old)
 	if err != nil {
 		return nil, err
@@ -84,7 +87,16 @@ func (c *Cluster) replace(r *request, current *record, old, obj *object) (*objec
 	}
 	dropRepeatedOwners(r, obj)
 	obj = prepareUpdate(r, obj, old)
+	if err := c.setServerFields(r, obj, old); err != nil {
+		return nil, err
+	}
+	if r.subresource != "status" && k.raisesGeneration(obj, old) {
+		obj.SetGeneration(old.GetGeneration() + 1)
+	}
 	if err := c.validate(r, obj, old); err != nil {
+		return nil, err
+	}
+	if err := c.authorizeSigner(r, obj, old); err != nil {
 		return nil, err
 	}
 	if err := c.callValidating(r, obj, old); err != nil {
@@ -101,7 +113,7 @@ func (c *Cluster) replace(r *request, current *record, old, obj *object) (*objec
 	switch {
 	case err != nil:
 		return nil, err
-	case !c.stillCurrent(r, current.location, current):
+	case !c.stillCurrent(r, current.location, current) || !c.numbersFree(r, obj, current):
 		return nil, errStale
 	case released(k, obj, old):
 		// The write is never stored: the reply keeps the old version, and watchers see the old state go.
@@ -134,7 +146,7 @@ func (r *request) checkVersion(obj, old *object) error {
 	return nil
 }
 
-// prepareUpdate undoes the changes that this request may not make, and sets the generation.
+// prepareUpdate undoes the changes that this request may not make.
 func prepareUpdate(r *request, obj, old *object) *object {
 	k := r.kind
 	keep := func(paths ...string) {
@@ -152,6 +164,8 @@ func prepareUpdate(r *request, obj, old *object) *object {
 			obj.Object["status"] = status // even a null, which is invalid
 		}
 		setValue(obj, "metadata.managedFields", valueAt(sent, "metadata.managedFields"))
+	case r.subresource == "approval":
+		keep("status.certificate")
 	case r.subresource == "status":
 		keep("spec")
 		keep(k.keptByStatus...)
@@ -164,9 +178,6 @@ func prepareUpdate(r *request, obj, old *object) *object {
 		}
 		if k.resource() == definitions {
 			recordStoredVersion(obj)
-		}
-		if k.raisesGeneration(obj, old) {
-			obj.SetGeneration(old.GetGeneration() + 1)
 		}
 	}
 	if obj.GetUID() == "" {

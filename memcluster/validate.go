@@ -1,21 +1,18 @@
 package memcluster
 
 import (
-	"maps"
 	"reflect"
 	"slices"
 	"strings"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/ctrlkit/ctrlkit/memcluster/internal/prepare"
+	"github.com/ctrlkit/ctrlkit/memcluster/internal/validate"
 )
 
 // validate judges obj as it would be stored. old is nil on create.
@@ -26,7 +23,7 @@ func (c *Cluster) validate(r *request, obj, old *object) error {
 	case obj.GetKind() != k.gvk.Kind:
 		errs = field.ErrorList{field.Invalid(field.NewPath("kind"), obj.GetKind(), "must be "+k.gvk.Kind)}
 	case k.custom == nil:
-		errs = append(errs, validateBuiltin(k, obj, old)...)
+		errs = append(errs, validateBuiltin(r, obj, old)...)
 	case old == nil:
 		errs = append(errs, k.custom.ValidateCreate(obj.Object)...)
 	case r.subresource == "status":
@@ -44,6 +41,11 @@ func (c *Cluster) validate(r *request, obj, old *object) error {
 	}
 	if k.resource() == definitions {
 		return c.validateDefinition(obj)
+	}
+	if k.resource() == claims && old != nil {
+		if err := prepare.CheckResize(typedAs[corev1.PersistentVolumeClaim](obj), typedAs[corev1.PersistentVolumeClaim](old), typedReader{c}); err != nil {
+			return apierrors.NewForbidden(claims, obj.GetName(), err)
+		}
 	}
 	return nil
 }
@@ -69,119 +71,24 @@ func validateMetadata(r *request, obj, old *object) field.ErrorList {
 	return errs
 }
 
-func validateBuiltin(k *kind, obj, old *object) field.ErrorList {
-	errs := unchanged(obj, old, k.immutable...)
-	if k.validate != nil {
-		errs = append(errs, k.validate(obj, old)...)
-	}
-	return errs
-}
-
-func unchanged(obj, old *object, paths ...string) field.ErrorList {
+func validateBuiltin(r *request, obj, old *object) field.ErrorList {
+	k := r.kind
 	var errs field.ErrorList
-	for _, path := range paths {
+	for _, path := range k.immutable {
 		if old != nil && differs(obj, old, path) {
-			errs = append(errs, field.Invalid(fieldPath(path), field.OmitValueType{}, apivalidation.FieldImmutableErrorMsg))
+			errs = append(errs, field.Invalid(fieldPath(path), valueAt(obj, path), apivalidation.FieldImmutableErrorMsg))
 		}
+	}
+	switch {
+	case k.resource() == definitions: // it has its own validation, and is costly to convert
+	case r.subresource == "status" || r.subresource == "approval":
+		errs = append(errs, validate.Status(k.typed(obj), k.typed(old))...)
+	default:
+		errs = append(errs, validate.Object(k.typed(obj), k.typed(old))...)
 	}
 	return errs
 }
 
 func differs(a, b *object, paths ...string) bool {
 	return slices.ContainsFunc(paths, func(path string) bool { return !reflect.DeepEqual(valueAt(a, path), valueAt(b, path)) })
-}
-
-// validateData is for ConfigMaps and Secrets.
-func validateData(obj, old *object) field.ErrorList {
-	var errs field.ErrorList
-	size := 0
-	for _, name := range []string{"data", "binaryData"} {
-		data, _ := obj.Object[name].(map[string]any)
-		for _, key := range slices.Sorted(maps.Keys(data)) {
-			for _, problem := range validation.IsConfigMapKey(key) {
-				errs = append(errs, field.Invalid(field.NewPath(name).Key(key), key, problem))
-			}
-			value, _ := data[key].(string)
-			if name == "binaryData" || obj.GetKind() == "Secret" {
-				size += len(strings.TrimRight(value, "=")) * 3 / 4 // base64
-			} else {
-				size += len(value)
-			}
-		}
-	}
-	if size > corev1.MaxSecretSize {
-		errs = append(errs, field.TooLong(field.NewPath("data"), "", corev1.MaxSecretSize))
-	}
-	if old != nil && old.Object["immutable"] == true {
-		for _, name := range []string{"immutable", "data", "binaryData"} {
-			if differs(obj, old, name) {
-				errs = append(errs, field.Forbidden(field.NewPath(name), "field is immutable when `immutable` is set"))
-			}
-		}
-	}
-	return errs
-}
-
-func validateWorkload(obj, _ *object) field.ErrorList {
-	content, ok := valueAt(obj, "spec.selector").(map[string]any)
-	if !ok {
-		return field.ErrorList{field.Required(fieldPath("spec.selector"), "")}
-	}
-	selector, err := metav1.LabelSelectorAsSelector(typedAs[metav1.LabelSelector](&object{Object: content}))
-	if err != nil || selector.Empty() {
-		return field.ErrorList{field.Invalid(fieldPath("spec.selector"), content, "must be a valid selector that is not empty")}
-	}
-	podLabels, _, _ := unstructured.NestedStringMap(obj.Object, "spec", "template", "metadata", "labels")
-	if !selector.Matches(labels.Set(podLabels)) {
-		return field.ErrorList{field.Invalid(fieldPath("spec.template.metadata.labels"), podLabels, "`selector` does not match template `labels`")}
-	}
-	return nil
-}
-
-// validateStatefulSet compares claim templates by name and spec, since a real server defaults the rest.
-func validateStatefulSet(obj, old *object) field.ErrorList {
-	errs := validateWorkload(obj, old)
-	if old == nil {
-		return errs
-	}
-	claims := func(set *object) []corev1.PersistentVolumeClaim {
-		return typedAs[appsv1.StatefulSet](set).Spec.VolumeClaimTemplates
-	}
-	if !slices.EqualFunc(claims(obj), claims(old), func(a, b corev1.PersistentVolumeClaim) bool {
-		return a.Name == b.Name && equality.Semantic.DeepEqual(a.Spec, b.Spec)
-	}) {
-		errs = append(errs, field.Forbidden(fieldPath("spec.volumeClaimTemplates"), apivalidation.FieldImmutableErrorMsg))
-	}
-	return errs
-}
-
-func validatePod(obj, old *object) field.ErrorList {
-	if old == nil {
-		return nil
-	}
-	fixed := func(pod *object) corev1.PodSpec {
-		spec := typedAs[corev1.Pod](pod).Spec
-		for _, containers := range [][]corev1.Container{spec.InitContainers, spec.Containers} {
-			for i := range containers {
-				containers[i].Image = ""
-			}
-		}
-		if valueAt(old, "spec.schedulingGates") != nil {
-			spec.NodeSelector, spec.Affinity = nil, nil
-		}
-		spec.ActiveDeadlineSeconds, spec.TerminationGracePeriodSeconds, spec.Tolerations, spec.SchedulingGates = nil, nil, nil, nil
-		return spec
-	}
-	if !equality.Semantic.DeepEqual(fixed(obj), fixed(old)) {
-		return field.ErrorList{field.Forbidden(field.NewPath("spec"), "pod updates may not change fields other than images, deadlines, tolerations and scheduling gates")}
-	}
-	return nil
-}
-
-func validateJob(obj, old *object) field.ErrorList {
-	if old != nil && valueAt(old, "spec.suspend") == true {
-		// A suspended Job may still be told where to run.
-		return unchanged(obj, old, "spec.template.spec.containers")
-	}
-	return unchanged(obj, old, "spec.template")
 }

@@ -144,10 +144,10 @@ func TestApplyTracksOwnersAndReportsConflicts(t *testing.T) {
 
 func TestAStrategicPatchMergesListsByKey(t *testing.T) {
 	conform(t, func(a *api) {
-		a.only = []string{"spec.template.spec.containers.image", generation}
+		const images = "spec.template.spec.containers.image"
 		a.create(deployments, `{metadata: {name: x}, spec: {%s}}`, workload).is(201)
-		a.patch(deployments, "x", strategicPatch, `{spec: {template: {spec: {containers: [{name: d, image: j}]}}}}`).is(200).has(a.only[0], "[j i]")
-		a.patch(deployments, "x", strategicPatch, `{spec: {template: {spec: {containers: [{name: c, $patch: delete}]}}}}`).is(200).has(a.only[0], "[j]")
+		a.patch(deployments, "x", strategicPatch, `{spec: {template: {spec: {containers: [{name: d, image: j}]}}}}`).is(200).has(images, "[j i]")
+		a.patch(deployments, "x", strategicPatch, `{spec: {template: {spec: {containers: [{name: c, $patch: delete}]}}}}`).is(200).has(images, "[j]")
 	})
 }
 

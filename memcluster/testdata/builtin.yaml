@@ -179,3 +179,62 @@ storage.k8s.io/v1 StorageClass:
   refused:
     - '{provisioner: a.dev/them}'
     - '{parameters: {a: b}}'
+storage.k8s.io/v1 CSIDriver:
+  object: '{}'
+  change: '{spec: {requiresRepublish: true}}'
+  refused:
+    - '{spec: {attachRequired: false}}'
+storage.k8s.io/v1 CSINode:
+  object: '{spec: {drivers: []}}'
+  change: '{spec: {drivers: [{name: a.dev, nodeID: a}]}}'
+storage.k8s.io/v1 CSIStorageCapacity:
+  object: '{storageClassName: a}'
+  change: '{capacity: 1Gi}'
+  refused:
+    - '{storageClassName: b}'
+storage.k8s.io/v1 VolumeAttachment:
+  object: '{spec: {attacher: a.dev, nodeName: a, source: {persistentVolumeName: v}}}'
+  status: '{attached: true}'
+  refused:
+    - '{spec: {nodeName: b}}'
+storage.k8s.io/v1 VolumeAttributesClass:
+  object: '{driverName: a.dev, parameters: {a: b}}'
+  refused:
+    - '{parameters: {a: c}}'
+networking.k8s.io/v1 IPAddress:
+  name: 192.0.2.7
+  object: '{spec: {parentRef: {resource: things, name: a}}}'
+  refused:
+    - '{spec: {parentRef: {name: b}}}'
+networking.k8s.io/v1 ServiceCIDR:
+  object: '{spec: {cidrs: [198.51.100.0/24]}}'
+  status: '{conditions: [{type: Ready, status: "False", reason: R, message: m, lastTransitionTime: "2030-01-01T00:00:00Z"}]}'
+resource.k8s.io/v1 DeviceClass:
+  object: '{}'
+  change: '{spec: {selectors: [{cel: {expression: "true"}}]}}'
+resource.k8s.io/v1 ResourceClaim:
+  object: '{spec: {devices: {requests: [{name: a, exactly: {deviceClassName: a}}]}}}'
+  status: '{allocation: {}}'
+  refused:
+    - '{spec: {devices: {requests: []}}}'
+resource.k8s.io/v1 ResourceClaimTemplate:
+  object: '{spec: {spec: {devices: {requests: [{name: a, exactly: {deviceClassName: a}}]}}}}'
+  refused:
+    - '{spec: {spec: {devices: {requests: []}}}}'
+resource.k8s.io/v1 ResourceSlice:
+  object: '{spec: {driver: a.dev, nodeName: a, pool: {name: a, resourceSliceCount: 1}}}'
+  change: '{spec: {pool: {generation: 2}}}'
+  refused:
+    - '{spec: {driver: b.dev}}'
+certificates.k8s.io/v1 CertificateSigningRequest:
+  object: '{spec: {request: REQUEST, signerName: a.dev/us, usages: [client auth]}}'
+  change: '{spec: {signerName: a.dev/them}}'
+  status: '{conditions: [{type: Failed, status: "True"}]}'
+apiregistration.k8s.io/v1 APIService:
+  name: v1.none.dev
+  object: '{spec: {group: none.dev, version: v1, groupPriorityMinimum: 1, versionPriority: 1}}'
+  change: '{spec: {versionPriority: 2}}'
+autoscaling/v1 HorizontalPodAutoscaler:
+  object: '{spec: {maxReplicas: 2, targetCPUUtilizationPercentage: 50, scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: x}}}'
+  change: '{spec: {maxReplicas: 3}}'
+  status: '{desiredReplicas: 1}'

@@ -4,6 +4,7 @@ package defaults
 import (
 	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
+	authenticationv1 "k8s.io/api/authentication/v1"
 	autoscalingv1 "k8s.io/api/autoscaling/v1"
 	autoscalingv2 "k8s.io/api/autoscaling/v2"
 	batchv1 "k8s.io/api/batch/v1"
@@ -17,6 +18,8 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/ctrlkit/ctrlkit/memcluster/internal/apiservice"
 )
 
 // Set fills in the defaults of obj. A second call changes nothing.
@@ -106,6 +109,12 @@ func Set(obj runtime.Object) {
 		matchResources(o.Spec.MatchConstraints)
 	case *admissionregistrationv1.ValidatingAdmissionPolicyBinding:
 		matchResources(o.Spec.MatchResources)
+	case *apiservice.APIService:
+		if o.Spec.Service != nil {
+			pointer(&o.Spec.Service.Port, 443)
+		}
+	case *authenticationv1.TokenRequest:
+		pointer(&o.Spec.ExpirationSeconds, 3600)
 	case *apiextensionsv1.CustomResourceDefinition:
 		apiextensionsv1.SetObjectDefaults_CustomResourceDefinition(o)
 	}

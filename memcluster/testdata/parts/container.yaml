@@ -1,0 +1,74 @@
+# Parts of a container. Each valid part may be combined with any other.
+base: {name: c, image: "i:1"}
+valid:
+  - {image: nginx}
+  - {image: "example.dev:5000/a/b:latest"}
+  - {image: "example.dev:5000/a/b"}
+  - {image: "a@sha256:0123456789012345678901234567890123456789012345678901234567890123"}
+  - {image: Upper}
+  - {imagePullPolicy: Never, terminationMessagePolicy: FallbackToLogsOnError}
+  - {command: [sh], args: [-c, "true"], workingDir: /w}
+  - {ports: [{containerPort: 80, name: http}]}
+  - {ports: [{containerPort: 53, hostPort: 53, protocol: UDP}]}
+  - {env: [{name: A, value: b}, {name: "1 odd"}]}
+  - {env: [{name: NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}, {name: L, valueFrom: {fieldRef: {fieldPath: "metadata.labels['a']"}}}]}
+  - {env: [{name: CPU, valueFrom: {resourceFieldRef: {resource: limits.cpu}}}, {name: S, valueFrom: {secretKeyRef: {name: s, key: k}}}]}
+  - {envFrom: [{configMapRef: {name: c}, prefix: P_}]}
+  - {resources: {limits: {cpu: "1", memory: 1Gi}}}
+  - {resources: {requests: {cpu: "0.0001", memory: "1024Ki"}}}
+  - {resources: {limits: {a.dev/gpu: 1}}}
+  - {livenessProbe: {httpGet: {port: 80}}}
+  - {readinessProbe: {grpc: {port: 81}, successThreshold: 2}}
+  - {startupProbe: {tcpSocket: {port: http}, periodSeconds: 1}}
+  - {lifecycle: {preStop: {httpGet: {port: 80}}, postStart: {exec: {command: [a]}}}}
+  - {securityContext: {runAsUser: 1, allowPrivilegeEscalation: false, seccompProfile: {type: RuntimeDefault}}}
+  - {volumeMounts: [{name: data, mountPath: /data, subPath: a/b}]}
+invalid:
+  - {name: ""}
+  - {name: Not_A_Label}
+  - {image: ""}
+  - {imagePullPolicy: Sometimes}
+  - {terminationMessagePolicy: Mail}
+  - {restartPolicy: Always}
+  - {ports: [{name: nameless}]}
+  - {ports: [{containerPort: 70000}]}
+  - {ports: [{containerPort: 1, name: far-too-long-a-name}]}
+  - {ports: [{containerPort: 1, name: a}, {containerPort: 2, name: a}]}
+  - {ports: [{containerPort: 1, protocol: HTTP}]}
+  - {ports: [{containerPort: 1, hostPort: 1}, {containerPort: 2, hostPort: 1}]}
+  - {env: [{name: ""}]}
+  - {env: [{name: a=b}]}
+  - {env: [{name: B, valueFrom: {}}]}
+  - {env: [{name: B, value: b, valueFrom: {secretKeyRef: {name: s, key: k}}}]}
+  - {env: [{name: B, valueFrom: {secretKeyRef: {key: k}}}]}
+  - {env: [{name: B, valueFrom: {configMapKeyRef: {name: c}}}]}
+  - {env: [{name: B, valueFrom: {fieldRef: {fieldPath: spec.hostname}}}]}
+  - {env: [{name: B, valueFrom: {resourceFieldRef: {resource: cpu}}}]}
+  - {envFrom: [{}]}
+  - {envFrom: [{secretRef: {}}]}
+  - {resources: {limits: {ephemeral-storage: 1}, requests: {ephemeral-storage: 2}}}
+  - {resources: {requests: {ephemeral-storage: "-1"}}}
+  - {resources: {limits: {gpu: 1}}}
+  - {resources: {requests: {b.dev/gpu: 1}}}
+  - {resources: {limits: {b.dev/gpu: 500m}}}
+  - {resources: {claims: [{name: absent}]}}
+  - {livenessProbe: {httpGet: null}}
+  - {livenessProbe: {httpGet: {port: 80}, successThreshold: 2}}
+  - {livenessProbe: {httpGet: {port: 0}}}
+  - {livenessProbe: {httpGet: {port: "80"}}}
+  - {livenessProbe: {httpGet: {port: 80, scheme: FTP}}}
+  - {readinessProbe: {exec: {command: [a]}, tcpSocket: {port: 1}}}
+  - {readinessProbe: {grpc: {port: 1}, periodSeconds: -1}}
+  - {readinessProbe: {grpc: {port: 1}, terminationGracePeriodSeconds: 1}}
+  - {startupProbe: {exec: {}}}
+  - {lifecycle: {preStop: {sleep: {seconds: 1000}}}}
+  - {securityContext: {runAsUser: -1}}
+  - {securityContext: {privileged: true, allowPrivilegeEscalation: false}}
+  - {securityContext: {seccompProfile: {type: Localhost}}}
+  - {volumeMounts: [{name: absent, mountPath: /a}]}
+  - {volumeMounts: [{name: data}]}
+  - {volumeMounts: [{name: data, mountPath: /a}, {name: data, mountPath: /a}]}
+  - {volumeMounts: [{name: data, mountPath: /a, subPath: ../a}]}
+  - {volumeMounts: [{name: data, mountPath: /a, subPath: a, subPathExpr: b}]}
+  - {volumeMounts: [{name: data, mountPath: /a, mountPropagation: Bidirectional}]}
+  - {volumeDevices: [{name: absent, devicePath: /dev/a}]}

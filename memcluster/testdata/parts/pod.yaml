@@ -1,0 +1,60 @@
+# Parts of a Pod's spec, in a Pod or in a template.
+base: {volumes: [{name: data}]}
+valid:
+  - {serviceAccountName: a}
+  - {serviceAccount: older}
+  - {hostNetwork: true, dnsPolicy: ClusterFirstWithHostNet}
+  - {terminationGracePeriodSeconds: 5, hostname: h, subdomain: s}
+  - {nodeSelector: {a: b}, priorityClassName: system-node-critical}
+  - {securityContext: {fsGroup: 1, fsGroupChangePolicy: OnRootMismatch}}
+  - {tolerations: [{operator: Exists}]}
+  - {tolerations: [{key: a, value: b, effect: NoExecute, tolerationSeconds: 1}]}
+  - {schedulingGates: [{name: a.dev/wait}]}
+  - {initContainers: [{name: init, image: i, resources: {limits: {cpu: 1, memory: 1Gi}}}]}
+  - {initContainers: [{name: side, image: i, restartPolicy: Always, readinessProbe: {exec: {command: [a]}}}]}
+  - {volumes: [{name: s, secret: {secretName: s, items: [{key: k, path: p}]}}, {name: m, configMap: {name: m}}]}
+  - {volumes: [{name: h, hostPath: {path: /h}}, {name: p, persistentVolumeClaim: {claimName: p}}]}
+  - {volumes: [{name: d, downwardAPI: {items: [{path: l, fieldRef: {fieldPath: metadata.labels}}]}}]}
+  - {volumes: [{name: j, projected: {sources: [{serviceAccountToken: {path: t}}, {downwardAPI: {items: [{path: name, fieldRef: {fieldPath: metadata.name}}]}}]}}]}
+  - {volumes: [{name: e, ephemeral: {volumeClaimTemplate: {spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}}}]}
+  - {affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [{key: a, operator: Exists}]}]}}}}
+  - {affinity: {podAntiAffinity: {preferredDuringSchedulingIgnoredDuringExecution: [{weight: 1, podAffinityTerm: {topologyKey: z, labelSelector: {}, matchLabelKeys: [app]}}]}}}
+  - {topologySpreadConstraints: [{maxSkew: 1, topologyKey: z, whenUnsatisfiable: ScheduleAnyway, labelSelector: {matchLabels: {a: b}}, matchLabelKeys: [app]}]}
+invalid:
+  - {containers: null}
+  - {containers: [{name: c, image: j}]}
+  - {initContainers: [{name: c, image: j}]}
+  - {initContainers: [{name: probed, image: j, livenessProbe: {exec: {command: [a]}}}]}
+  - {restartPolicy: Seldom}
+  - {dnsPolicy: None}
+  - {dnsPolicy: Guess}
+  - {serviceAccountName: Not_A_Name}
+  - {hostname: a.b, nodeSelector: {a: "b c"}}
+  - {activeDeadlineSeconds: 0}
+  - {hostPID: true, shareProcessNamespace: true}
+  - {hostNetwork: true, containers: [{name: d, image: i, ports: [{containerPort: 1, hostPort: 2}]}]}
+  - {hostAliases: [{ip: nowhere}]}
+  - {securityContext: {fsGroup: -1}}
+  - {schedulingGates: [{name: a}, {name: a}]}
+  - {tolerations: [{value: a}]}
+  - {tolerations: [{key: k, operator: Exists, value: a}]}
+  - {tolerations: [{key: k, tolerationSeconds: 1}]}
+  - {tolerations: [{key: k, effect: Never}]}
+  - {volumes: [{name: data}]}
+  - {volumes: [{name: a.b}]}
+  - {volumes: [{name: v, emptyDir: {}, hostPath: {path: /a}}]}
+  - {volumes: [{name: v, secret: {secretName: a}, configMap: {name: a}}]}
+  - {volumes: [{name: v, secret: {}}]}
+  - {volumes: [{name: v, configMap: {name: a, defaultMode: 644}}]}
+  - {volumes: [{name: v, configMap: {name: a, items: [{key: k, path: /p}]}}]}
+  - {volumes: [{name: v, hostPath: {path: /a/../b}}]}
+  - {volumes: [{name: v, persistentVolumeClaim: {}}]}
+  - {volumes: [{name: v, downwardAPI: {items: [{path: p}]}}]}
+  - {volumes: [{name: v, projected: {sources: [{serviceAccountToken: {path: t, expirationSeconds: 5}}]}}]}
+  - {volumes: [{name: v, projected: {sources: [{secret: {name: a, items: [{key: k, path: p}]}}, {configMap: {name: a, items: [{key: k, path: p}]}}]}}]}
+  - {volumes: [{name: v, ephemeral: {volumeClaimTemplate: {spec: {}}}}]}
+  - {affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: null}}}}
+  - {affinity: {nodeAffinity: {preferredDuringSchedulingIgnoredDuringExecution: [{weight: 0, preference: {matchExpressions: [{key: a, operator: In}]}}]}}}
+  - {affinity: {podAffinity: {requiredDuringSchedulingIgnoredDuringExecution: [{labelSelector: {}}]}}}
+  - {topologySpreadConstraints: [{topologyKey: r}]}
+  - {topologySpreadConstraints: [{maxSkew: 1, topologyKey: r, whenUnsatisfiable: DoNotSchedule}, {maxSkew: 2, topologyKey: r, whenUnsatisfiable: DoNotSchedule}]}
