@@ -73,7 +73,7 @@ func TestAccessReviewsAgreeWithTheRoles(t *testing.T) {
 		a.actWith(`{verbs: [get], apiGroups: [""], resources: [pods]}`)
 		a.create(ownAccess, `{spec: {`+asked+`}}`, a.namespace, "get").is(201).has("status.allowed", "true")
 		a.create(ownAccess, `{spec: {`+asked+`}}`, a.namespace, "delete").is(201).has("status.allowed", "false")
-		a.create(ownAccess, `{spec: {nonResourceAttributes: {verb: get, path: /healthz}}}`).is(201).has("status.allowed", "true")
+		a.create(ownAccess, `{spec: {nonResourceAttributes: {verb: get, path: /apis}}}`).is(201).has("status.allowed", "true")
 		a.create(ownAccess, `{}`).is(422)
 		a.create(clusterScoped("authentication.k8s.io/v1", "SelfSubjectReview", "selfsubjectreviews"), `{}`).is(201).has("status.userInfo.username", a.accountName())
 		rules := a.create(clusterScoped("authorization.k8s.io/v1", "SelfSubjectRulesReview", "selfsubjectrulesreviews"), `{spec: {namespace: %s}}`, a.namespace).is(201)

@@ -28,6 +28,10 @@ func TestAServiceKeepsItsNumbersUntilItGoes(t *testing.T) {
 		const sameIP, samePort = `{metadata: {name: ip}, spec: {clusterIP: %s, ports: [{port: 80}]}}`, `{metadata: {name: port}, spec: {type: NodePort, ports: [{port: 80, nodePort: %s}]}}`
 		a.create(services, sameIP, ip).is(422)
 		a.create(services, samePort, port).is(422)
+		a.create(services, samePort, "80").is(422)
+		a.post(services, "?dryRun=All", sameIP, ip).is(201)
+		a.post(services, "?dryRun=All", samePort, port).is(422)
+		a.post(services, "?dryRun=All", samePort, "80").is(201)
 		a.merge(services, "x", `{spec: {type: ExternalName, externalName: a.dev}}`).is(200).has("spec.clusterIP", "")
 		a.get(addresses, ip).is(404)
 		a.create(services, sameIP, ip).is(201)

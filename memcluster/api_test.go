@@ -57,10 +57,10 @@ func conform(t *testing.T, body func(*api)) {
 	for i := range min(len(onReal), len(inMemory)) {
 		if onReal[i].answer != inMemory[i].answer {
 			var before strings.Builder
-			for _, e := range onReal[max(0, i-0) : i+1] {
+			for _, e := range onReal[max(0, i-4) : i+1] {
 				fmt.Fprintln(&before, e.request)
 			}
-			t.Errorf("answer %d differs (-real +memory) after\n%s%s", i, &before, diff.Diff(decoded(onReal[i].answer), decoded(inMemory[i].answer)))
+			t.Fatalf("answer %d differs (-real +memory) after\n%s%s", i, &before, diff.Diff(decoded(onReal[i].answer), decoded(inMemory[i].answer)))
 		}
 	}
 }
@@ -217,7 +217,9 @@ func (a *api) send(ctx context.Context, method, path, contentType, body string) 
 	req.Header.Set("Content-Type", contentType)
 	req.Header.Set("Accept", cmp.Or(a.accept, "application/json"))
 	resp, err := a.client.Do(req)
-	expect.NoError(a, err)
+	if err != nil {
+		a.Fatalf("%v, with the body %.1500s", err, body)
+	}
 	return resp
 }
 

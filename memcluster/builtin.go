@@ -68,8 +68,8 @@ var builtinKinds = sync.OnceValue(func() []*kind {
 	add("v1", "Pod", kind{shortNames: list("po"), categories: all, hasStatus: true, returnsDeleted: true, generation: spec, emptyStatus: pending,
 		keptByStatus: list("metadata.ownerReferences"), plugins: true, serverFields: true, further: list("binding eviction"),
 		selectable: paths("spec.nodeName spec.restartPolicy spec.schedulerName spec.serviceAccountName spec.hostNetwork status.phase status.podIP status.nominatedNodeName")})
-	add("v1", "PodTemplate", kind{returnsDeleted: true, generation: list("template")})
-	add("v1", "ReplicationController", kind{shortNames: list("rc"), categories: all, hasStatus: true, scale: replicas, generation: spec, orphans: true, selectable: paths("status.replicas")})
+	add("v1", "PodTemplate", kind{serverFields: true, returnsDeleted: true, generation: list("template")})
+	add("v1", "ReplicationController", kind{shortNames: list("rc"), serverFields: true, categories: all, hasStatus: true, scale: replicas, generation: spec, orphans: true, selectable: paths("status.replicas")})
 	add("v1", "ResourceQuota", kind{shortNames: list("quota"), hasStatus: true, returnsDeleted: true, unenforced: true})
 	add("v1", "Secret", kind{immutable: list("type"), selectable: paths("type")})
 	add("v1", "Service", kind{shortNames: list("svc"), serverFields: true, categories: all, hasStatus: true, returnsDeleted: true, createsOnUpdate: true,
@@ -78,19 +78,19 @@ var builtinKinds = sync.OnceValue(func() []*kind {
 
 	coreEvent := add("v1", "Event", kind{shortNames: list("ev"), createsOnUpdate: true, uncollected: true, anyFinalizer: true, validName: isPathSegment, selectable: coreEventFields()})
 	event := add("events.k8s.io/v1", "Event", kind{shortNames: list("ev"), createsOnUpdate: true, uncollected: true, selectable: eventFields(),
-		immutable: list("regarding related reason note action type eventTime reportingController reportingInstance")})
+		immutable: list("regarding=involvedObject related reason note=message action type eventTime reportingController reportingInstance")})
 	pair(coreEvent, event, toCoreEvent, fromCoreEvent)
 
 	selector := list("spec.selector")
 	add("apps/v1", "ControllerRevision", kind{immutable: list("data")})
 	add("apps/v1", "DaemonSet", kind{shortNames: list("ds"), serverFields: true, categories: all, hasStatus: true, generation: spec, immutable: selector})
-	add("apps/v1", "Deployment", kind{shortNames: list("deploy"), categories: all, hasStatus: true, scale: replicas, immutable: selector,
+	add("apps/v1", "Deployment", kind{shortNames: list("deploy"), serverFields: true, categories: all, hasStatus: true, scale: replicas, immutable: selector,
 		generation: list("spec metadata.annotations"), keptByStatus: list("metadata.labels")})
-	add("apps/v1", "ReplicaSet", kind{shortNames: list("rs"), categories: all, hasStatus: true, scale: replicas, generation: spec, immutable: selector,
+	add("apps/v1", "ReplicaSet", kind{shortNames: list("rs"), serverFields: true, categories: all, hasStatus: true, scale: replicas, generation: spec, immutable: selector,
 		selectable: paths("status.replicas")})
 	add("apps/v1", "StatefulSet", kind{shortNames: list("sts"), serverFields: true, categories: all, hasStatus: true, scale: replicas, generation: spec,
 		validName: apivalidation.NameIsDNSLabel})
-	add("batch/v1", "CronJob", kind{shortNames: list("cj"), categories: all, hasStatus: true, generation: spec})
+	add("batch/v1", "CronJob", kind{shortNames: list("cj"), serverFields: true, categories: all, hasStatus: true, generation: spec})
 	add("batch/v1", "Job", kind{serverFields: true, categories: all, hasStatus: true, generation: spec, orphans: true,
 		selectable: map[string]string{"status.successful": "status.succeeded"}})
 	autoscaler := kind{shortNames: list("hpa"), categories: all, hasStatus: true}
@@ -105,20 +105,21 @@ var builtinKinds = sync.OnceValue(func() []*kind {
 	add("node.k8s.io/v1", "RuntimeClass", kind{clusterScoped: true, needsVersion: true, createsOnUpdate: true, anyFinalizer: true, immutable: list("handler")})
 	add("scheduling.k8s.io/v1", "PriorityClass", kind{shortNames: list("pc"), clusterScoped: true, generation: list("value"), immutable: list("value preemptionPolicy")})
 	add("storage.k8s.io/v1", "StorageClass", kind{shortNames: list("sc"), clusterScoped: true, returnsDeleted: true, immutable: list("provisioner parameters reclaimPolicy volumeBindingMode")})
-	add("storage.k8s.io/v1", "CSIDriver", kind{clusterScoped: true, returnsDeleted: true, immutable: list("spec.attachRequired spec.volumeLifecycleModes")})
+	add("storage.k8s.io/v1", "CSIDriver", kind{clusterScoped: true, returnsDeleted: true, needsVersion: true, generation: spec, lateGeneration: true,
+		immutable: list("spec.attachRequired=spec.attachedRequired spec.volumeLifecycleModes")})
 	add("storage.k8s.io/v1", "CSINode", kind{clusterScoped: true, returnsDeleted: true, needsVersion: true})
-	add("storage.k8s.io/v1", "CSIStorageCapacity", kind{needsVersion: true, anyFinalizer: true, immutable: list("nodeTopology storageClassName")})
+	add("storage.k8s.io/v1", "CSIStorageCapacity", kind{needsVersion: true, immutable: list("nodeTopology storageClassName")})
 	add("storage.k8s.io/v1", "VolumeAttachment", kind{clusterScoped: true, hasStatus: true, returnsDeleted: true, needsVersion: true, keptByStatus: metadata, immutable: spec})
 	add("storage.k8s.io/v1", "VolumeAttributesClass", kind{shortNames: list("vac"), clusterScoped: true, returnsDeleted: true, plugins: true, immutable: list("driverName parameters")})
 	add("networking.k8s.io/v1", "IPAddress", kind{shortNames: list("ip"), clusterScoped: true, validName: isIPAddress, immutable: list("spec.parentRef")})
-	add("networking.k8s.io/v1", "ServiceCIDR", kind{clusterScoped: true, hasStatus: true, keptByStatus: metadata, unenforced: true})
+	add("networking.k8s.io/v1", "ServiceCIDR", kind{ownsKept: true, clusterScoped: true, hasStatus: true, keptByStatus: metadata, unenforced: true})
 	add("resource.k8s.io/v1", "DeviceClass", kind{clusterScoped: true, returnsDeleted: true, generation: spec})
-	add("resource.k8s.io/v1", "ResourceClaim", kind{hasStatus: true, returnsDeleted: true, keptByStatus: metadata, immutable: spec})
+	add("resource.k8s.io/v1", "ResourceClaim", kind{ownsKept: true, hasStatus: true, returnsDeleted: true, keptByStatus: metadata, immutable: spec})
 	add("resource.k8s.io/v1", "ResourceClaimTemplate", kind{returnsDeleted: true, immutable: spec})
 	add("resource.k8s.io/v1", "ResourceSlice", kind{clusterScoped: true, returnsDeleted: true, generation: spec, immutable: list("spec.driver spec.nodeName spec.pool.name"), selectable: paths("spec.driver spec.nodeName")})
 	add("certificates.k8s.io/v1", "CertificateSigningRequest", kind{shortNames: list("csr"), clusterScoped: true, hasStatus: true, further: list("approval"), serverFields: true,
 		validName: isPathSegment, selectable: paths("spec.signerName")})
-	add("apiregistration.k8s.io/v1", "APIService", kind{categories: extensions, clusterScoped: true, hasStatus: true, needsVersion: true, anyFinalizer: true, keptByStatus: metadata, unenforced: true})
+	add("apiregistration.k8s.io/v1", "APIService", kind{serverFields: true, categories: extensions, clusterScoped: true, hasStatus: true, needsVersion: true, anyFinalizer: true, keptByStatus: metadata, unenforced: true})
 
 	add("v1", "Binding", kind{action: true})
 	add("authorization.k8s.io/v1", "LocalSubjectAccessReview", kind{action: true})

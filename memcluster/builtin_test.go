@@ -69,7 +69,7 @@ func TestEveryBuiltInKindKeepsItsHabits(t *testing.T) {
 	expect.NoError(t, err)
 	var samples map[string]struct {
 		Name, Object, Change, Status string
-		Refused                      []string
+		Refused, Only                []string
 	}
 	expect.NoError(t, yaml.UnmarshalStrict(data, &samples))
 	for _, list := range served(t) {
@@ -89,7 +89,7 @@ func TestEveryBuiltInKindKeepsItsHabits(t *testing.T) {
 			}
 			t.Run(id, func(t *testing.T) {
 				conform(t, func(a *api) {
-					a.blame = true
+					a.blame, a.only = true, sample.Only
 					// The administrator of a real server has a credential ID, which a signing request would record.
 					a.header = http.Header{"Impersonate-User": {"ann"}, "Impersonate-Group": {"system:masters"}}
 					name := cmp.Or(sample.Name, a.namespace+"-x")

@@ -45,7 +45,7 @@ func TestWhatIsNotSupportedSaysSo(t *testing.T) {
 	a.create(pods, `{metadata: {name: x}, spec: {%s}}`, container).is(201)
 	refused(a.get(pods, "x/log"), "pods/log")
 	refused(a.do("POST", pods.at("x/exec"), "application/json", `{}`), "pods/exec")
-	refused(a.get(resource{path: "/openapi/v3"}, ""), "/openapi/v3")
+	refused(a.get(resource{path: "/openapi/v2"}, ""), "/openapi/v2")
 	refused(a.get(resource{path: "/api/v1/watch/pods"}, ""), "/watch/")
 	refused(a.get(clusterScoped("v1", "ComponentStatus", "componentstatuses"), ""), "componentstatuses")
 	a.create(gadgets, `{metadata: {name: x}}`).is(201)

@@ -39,6 +39,10 @@ func (k *kind) view(r *record) *object {
 // readBack returns what a reader gets of an object stored in this version. A server prunes
 // and defaults a custom resource when it reads it, and stores the result of an apply as it is.
 func (k *kind) readBack(stored *object) *object {
+	if k.resource() == jobs && valueAt(stored, "metadata.labels") == nil {
+		stored = stored.DeepCopy() // the one built-in default that can be due again by now
+		shareJobLabels(stored)
+	}
 	if k.custom == nil {
 		return stored
 	}

@@ -107,7 +107,7 @@ func (c *Cluster) insert(r *request, obj *object) (*object, error) {
 }
 
 func prepareCreate(k *kind, obj *object) error {
-	if k.custom != nil || len(k.generation) > 0 {
+	if k.custom != nil || len(k.generation) > 0 && !k.lateGeneration {
 		obj.SetGeneration(1)
 	}
 	if k.hasStatus && !k.createsStatus {

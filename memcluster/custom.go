@@ -79,6 +79,7 @@ func customKind(spec *apiextensionsv1.CustomResourceDefinitionSpec, version apie
 	if version.Schema == nil || version.Schema.OpenAPIV3Schema == nil {
 		return k, field.ErrorList{field.Required(path, "every version needs a schema")}
 	}
+	k.declared, k.columns = version.Schema.OpenAPIV3Schema, version.AdditionalPrinterColumns
 	var errs field.ErrorList
 	k.custom, errs = memschema.Compile(version.Schema.OpenAPIV3Schema, path)
 	return k, errs

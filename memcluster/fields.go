@@ -71,6 +71,8 @@ func (k *kind) ignoredFields(subresource string) *fieldpath.Set {
 	switch {
 	case k.resource() == signingRequests:
 		paths = map[string][]string{"": {"spec", "status"}, "status": {"spec", "status.conditions"}, "approval": {"spec", "status.certificate"}}[subresource]
+	case subresource == "status" && k.ownsKept:
+		paths = []string{"spec"}
 	case subresource == "status":
 		paths = append([]string{"spec"}, k.keptByStatus...)
 	case k.hasStatus:

@@ -38,13 +38,17 @@ type kind struct {
 	conversion *apiextensionsv1.WebhookConversion // nil unless converting between versions takes a webhook
 	translate  func(*object)                      // turns another version of a built-in kind into this one
 
-	custom *memschema.Schema // nil for a built-in kind
+	custom   *memschema.Schema                // nil for a built-in kind
+	declared *apiextensionsv1.JSONSchemaProps // what custom was compiled from
+	columns  []apiextensionsv1.CustomResourceColumnDefinition
 
 	// The rest are the habits in which built-in kinds differ from one another.
 	validName       apivalidation.ValidateNameFunc
 	generation      []string // the paths whose change raises it; none: the kind has no generation
-	immutable       []string
+	immutable       []string // paths, each with "=" and another if the server blames that one
 	keptByStatus    []string // what a status write cannot change, besides the spec
+	ownsKept        bool     // and yet it comes to own what it sent of those
+	lateGeneration  bool     // it has none until its first change
 	emptyStatus     map[string]any
 	plugins         bool // admission plugins change it
 	serverFields    bool // the server sets fields of it, beyond defaults
@@ -146,6 +150,9 @@ func (k *kind) fromTyped(typed runtime.Object) (*object, error) {
 	}
 	obj := &object{Object: content}
 	obj.SetGroupVersionKind(k.gvk)
+	if k.gvk.Kind == "CSINode" {
+		delete(content, "status") // which only later releases have
+	}
 	if unlabelledJob {
 		shareJobLabels(obj)
 	}

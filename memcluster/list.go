@@ -178,15 +178,19 @@ func (c *Cluster) listStart(opts *internalversion.ListOptions) (version uint64, 
 	return version, "", nil
 }
 
-func (r *request) presentList(objects []*object, meta metav1.ListMeta) map[string]any {
-	items := make([]map[string]any, len(objects))
+func (r *request) presentList(objects []*object, meta metav1.ListMeta) any {
+	if r.asTable {
+		return r.table(objects, meta)
+	}
+	items := make([]any, len(objects))
 	for i, obj := range objects {
 		items[i] = r.present(obj)
 		if r.kind.custom == nil && !r.metadataOnly {
 			// Items of built-in kinds come without their type, which code under test must not count on.
-			items[i] = maps.Clone(items[i])
-			delete(items[i], "apiVersion")
-			delete(items[i], "kind")
+			item := maps.Clone(obj.Object)
+			delete(item, "apiVersion")
+			delete(item, "kind")
+			items[i] = item
 		}
 	}
 	list := map[string]any{"apiVersion": r.kind.gvk.GroupVersion().String(), "kind": r.kind.listKind, "metadata": meta, "items": items}

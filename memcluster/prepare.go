@@ -33,10 +33,10 @@ func (c *Cluster) setServerFields(r *request, obj, old *object) error {
 		generateSelector(obj)
 	}
 	typed, before := k.typed(obj), k.typed(old)
-	prepare.Store(typed, before, r.subresource, r.user)
+	prepare.Store(typed, before, r.user)
 	if service, ok := typed.(*corev1.Service); ok && r.subresource == "" {
 		was, _ := before.(*corev1.Service)
-		if errs := c.pool.Allocate(service, was); len(errs) > 0 {
+		if errs := c.pool.Allocate(service, was, r.dryRun); len(errs) > 0 {
 			return apierrors.NewInvalid(k.gvk.GroupKind(), obj.GetName(), errs)
 		}
 	}

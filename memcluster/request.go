@@ -22,6 +22,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"sigs.k8s.io/yaml"
+
+	"github.com/ctrlkit/ctrlkit/memcluster/internal/columns"
 )
 
 // request is a call on a resource, by a client or by one of the built-in controllers.
@@ -36,6 +38,7 @@ type request struct {
 	body         []byte
 	mediaType    string
 	metadataOnly bool // the client asked for PartialObjectMetadata
+	asTable      bool
 
 	manager       string
 	dryRun        bool
@@ -87,6 +90,11 @@ func (r *request) negotiate(accept string) error {
 		case "PartialObjectMetadata", "PartialObjectMetadataList":
 			r.metadataOnly = true
 			return nil
+		case "Table":
+			// The columns of built-in kinds are not known here. kubectl then prints names and ages.
+			if r.asTable = params["v"] == "v1" && r.bodyKind().custom != nil; r.asTable {
+				return nil
+			}
 		}
 	}
 	return failure(http.StatusNotAcceptable, metav1.StatusReasonNotAcceptable, "memcluster does not support answers in %q; accept application/json", accept)
@@ -201,9 +209,18 @@ func (r *request) place(obj *object) error {
 }
 
 // present returns obj in the form that the client asked for.
-func (r *request) present(obj *object) map[string]any {
+func (r *request) present(obj *object) any {
+	if r.asTable {
+		return r.table([]*object{obj}, metav1.ListMeta{ResourceVersion: obj.GetResourceVersion()})
+	}
 	if !r.metadataOnly {
 		return obj.Object
 	}
 	return map[string]any{"apiVersion": metav1.SchemeGroupVersion.String(), "kind": "PartialObjectMetadata", "metadata": obj.Object["metadata"]}
+}
+
+func (r *request) table(objects []*object, meta metav1.ListMeta) *metav1.Table {
+	t := columns.Table(r.kind.columns, objects, metav1.IncludeObjectPolicy(r.query.Get("includeObject")))
+	t.ListMeta = meta
+	return t
 }

@@ -34,16 +34,19 @@ func (c *Cluster) handle(req *http.Request, r *request) (answer reply, err error
 		gv, segments = schema.GroupVersion{Version: segments[1]}, segments[2:]
 	case segments[0] == "apis" && len(segments) > 3:
 		gv, segments = schema.GroupVersion{Group: segments[1], Version: segments[2]}, segments[3:]
+	case req.Method == http.MethodGet && segments[0] == "openapi":
+		body, err := c.describeSchemas(strings.Join(segments[1:], "/"), req.Header.Get("Accept"))
+		return reply{http.StatusOK, body}, err
 	case req.Method == http.MethodGet:
 		body, err := c.describe(segments)
 		return reply{http.StatusOK, body}, err
 	default:
 		return reply{}, errNoSuchMethod
 	}
-	if err := r.negotiate(req.Header.Get("Accept")); err != nil {
+	if err := c.route(r, gv, segments); err != nil {
 		return reply{}, err
 	}
-	if err := c.route(r, gv, segments); err != nil {
+	if err := r.negotiate(req.Header.Get("Accept")); err != nil {
 		return reply{}, err
 	}
 	return c.dispatch(r)

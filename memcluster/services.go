@@ -19,7 +19,7 @@ func serviceIn(rec *record) *corev1.Service {
 
 // numbersFree reports whether no other Service took this one's address or ports while a webhook was called.
 func (c *Cluster) numbersFree(r *request, obj *object, current *record) bool {
-	return r.kind.resource() != services || c.pool.Free(r.kind.typed(obj).(*corev1.Service), serviceIn(current))
+	return r.kind.resource() != services || r.dryRun || c.pool.Free(r.kind.typed(obj).(*corev1.Service), serviceIn(current))
 }
 
 // publishAddress keeps an IPAddress for each Service that has a cluster IP.

@@ -68,7 +68,7 @@ func TestASigningRequestIsDecidedOnlyThroughApproval(t *testing.T) {
 		name := a.namespace
 		a.create(requests, `{metadata: {name: %s}, spec: {request: YQ==, signerName: a.dev/us, usages: [client auth]}}`, name).is(422)
 		a.create(requests, `{metadata: {name: %s}, spec: {request: %s, signerName: a.dev/us, usages: [client auth], username: other}}`, name, request).is(201).has("spec.username", "ann")
-		a.merge(requests, name+"/status", decision, "Approved").is(200).has("status.conditions", "")
+		a.merge(requests, name+"/status", decision, "Approved").is(422)
 		a.merge(requests, name+"/approval", decision, "Approved").is(200).has("status.conditions.type", "[Approved]")
 		a.merge(requests, name+"/approval", decision, "Denied").is(422)
 		a.merge(requests, name+"/status", `{status: {certificate: YQ==}}`).is(422)

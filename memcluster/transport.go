@@ -17,7 +17,7 @@ import (
 
 const maxBodyBytes = 3 << 20
 
-// reply is the answer to a request. Its body is a *watcher, plain text in a string, or a value to send as JSON.
+// reply is the answer to a request. Its body is a *watcher, plain text in a string, bytes, or a value to send as JSON.
 type reply struct {
 	code int
 	body any
@@ -110,6 +110,9 @@ func respond(req *http.Request, answer reply, warnings []string) (*http.Response
 	case string:
 		resp.Header.Set("Content-Type", "text/plain; charset=utf-8")
 		resp.Body, resp.ContentLength = io.NopCloser(strings.NewReader(body)), int64(len(body))
+	case []byte:
+		resp.Header.Set("Content-Type", "application/octet-stream")
+		resp.Body, resp.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
 	default:
 		data, err := marshal(body)
 		if err != nil {

@@ -1,6 +1,7 @@
 package memcluster
 
 import (
+	"cmp"
 	"reflect"
 	"slices"
 	"strings"
@@ -75,14 +76,14 @@ func validateBuiltin(r *request, obj, old *object) field.ErrorList {
 	k := r.kind
 	var errs field.ErrorList
 	for _, path := range k.immutable {
-		if old != nil && differs(obj, old, path) {
-			errs = append(errs, field.Invalid(fieldPath(path), valueAt(obj, path), apivalidation.FieldImmutableErrorMsg))
+		if path, blamed, _ := strings.Cut(path, "="); old != nil && differs(obj, old, path) {
+			errs = append(errs, field.Invalid(fieldPath(cmp.Or(blamed, path)), valueAt(obj, path), apivalidation.FieldImmutableErrorMsg))
 		}
 	}
 	switch {
 	case k.resource() == definitions: // it has its own validation, and is costly to convert
 	case r.subresource == "status" || r.subresource == "approval":
-		errs = append(errs, validate.Status(k.typed(obj), k.typed(old))...)
+		errs = append(errs, validate.Status(k.typed(obj), k.typed(old), r.subresource)...)
 	default:
 		errs = append(errs, validate.Object(k.typed(obj), k.typed(old))...)
 	}

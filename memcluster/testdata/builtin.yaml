@@ -1,4 +1,5 @@
 # For each built-in kind: a valid object, and merge patches that change it, set its status, or are refused.
+# Answers are compared whole, unless only names some fields.
 v1 ConfigMap:
   object: '{}'
   change: '{data: {a: b}}'
@@ -130,6 +131,7 @@ events.k8s.io/v1 Event:
   refused:
     - '{note: other}'
 flowcontrol.apiserver.k8s.io/v1 FlowSchema:
+  only: [spec, metadata.generation, metadata.labels] # the server writes a status at a moment of its own
   object: '{spec: {priorityLevelConfiguration: {name: catch-all}}}'
   change: '{spec: {matchingPrecedence: 900}}'
 flowcontrol.apiserver.k8s.io/v1 PriorityLevelConfiguration:
@@ -185,8 +187,8 @@ storage.k8s.io/v1 CSIDriver:
   refused:
     - '{spec: {attachRequired: false}}'
 storage.k8s.io/v1 CSINode:
-  object: '{spec: {drivers: []}}'
-  change: '{spec: {drivers: [{name: a.dev, nodeID: a}]}}'
+  object: '{spec: {drivers: [{name: a.dev, nodeID: a}]}}'
+  change: '{spec: {drivers: [{name: b.dev, nodeID: b}]}}'
 storage.k8s.io/v1 CSIStorageCapacity:
   object: '{storageClassName: a}'
   change: '{capacity: 1Gi}'
@@ -222,7 +224,7 @@ resource.k8s.io/v1 ResourceClaimTemplate:
   refused:
     - '{spec: {spec: {devices: {requests: []}}}}'
 resource.k8s.io/v1 ResourceSlice:
-  object: '{spec: {driver: a.dev, nodeName: a, pool: {name: a, resourceSliceCount: 1}}}'
+  object: '{spec: {driver: a.dev, nodeName: a, devices: [{name: a}], pool: {name: a, resourceSliceCount: 1}}}'
   change: '{spec: {pool: {generation: 2}}}'
   refused:
     - '{spec: {driver: b.dev}}'
@@ -231,6 +233,7 @@ certificates.k8s.io/v1 CertificateSigningRequest:
   change: '{spec: {signerName: a.dev/them}}'
   status: '{conditions: [{type: Failed, status: "True"}]}'
 apiregistration.k8s.io/v1 APIService:
+  only: [spec, status, metadata.labels, metadata.resourceVersion] # in memory its lists are owned whole
   name: v1.none.dev
   object: '{spec: {group: none.dev, version: v1, groupPriorityMinimum: 1, versionPriority: 1}}'
   change: '{spec: {versionPriority: 2}}'

@@ -49,6 +49,13 @@ type condition struct {
 	Message            string      `json:"message,omitempty"`
 }
 
+// MarkIfLocal makes an APIService available if the API server itself answers for it.
+func (s *APIService) MarkIfLocal() {
+	if s.Spec.Service == nil {
+		s.Status.Conditions = []condition{{Type: "Available", Status: "True", LastTransitionTime: metav1.Now(), Reason: "Local", Message: "Local APIServices are always available"}}
+	}
+}
+
 // DeepCopyObject implements runtime.Object.
 func (s *APIService) DeepCopyObject() runtime.Object {
 	out := *s

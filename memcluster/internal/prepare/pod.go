@@ -4,9 +4,51 @@ import (
 	"cmp"
 	"slices"
 
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 )
+
+// podSpecOf returns the Pod's spec in obj, or an empty one.
+func podSpecOf(obj runtime.Object) *corev1.PodSpec {
+	switch o := obj.(type) {
+	case *corev1.Pod:
+		return &o.Spec
+	case *corev1.PodTemplate:
+		return &o.Template.Spec
+	case *corev1.ReplicationController:
+		if o.Spec.Template != nil {
+			return &o.Spec.Template.Spec
+		}
+	case *appsv1.ReplicaSet:
+		return &o.Spec.Template.Spec
+	case *appsv1.Deployment:
+		return &o.Spec.Template.Spec
+	case *appsv1.DaemonSet:
+		return &o.Spec.Template.Spec
+	case *appsv1.StatefulSet:
+		return &o.Spec.Template.Spec
+	case *batchv1.Job:
+		return &o.Spec.Template.Spec
+	case *batchv1.CronJob:
+		return &o.Spec.JobTemplate.Spec.Template.Spec
+	}
+	return &corev1.PodSpec{}
+}
+
+// dropGatedFields removes fields whose feature gates are off by default.
+func dropGatedFields(spec *corev1.PodSpec) {
+	spec.HostnameOverride = nil
+	for i := range spec.Containers {
+		c := &spec.Containers[i]
+		c.RestartPolicy, c.RestartPolicyRules = nil, nil
+		if c.Lifecycle != nil {
+			c.Lifecycle.StopSignal = nil
+		}
+	}
+}
 
 func pod(p, old *corev1.Pod) {
 	if old != nil {

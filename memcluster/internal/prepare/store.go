@@ -1,21 +1,22 @@
 package prepare
 
 import (
-	"slices"
 	"strconv"
 
 	appsv1 "k8s.io/api/apps/v1"
-	batchv1 "k8s.io/api/batch/v1"
 	certificatesv1 "k8s.io/api/certificates/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/authentication/user"
+
+	"github.com/ctrlkit/ctrlkit/memcluster/internal/apiservice"
 )
 
 // Store sets the fields that the server owns. old is nil on create, and writer for the cluster's own writes.
-func Store(obj, old runtime.Object, subresource string, writer user.Info) {
+func Store(obj, old runtime.Object, writer user.Info) {
+	dropGatedFields(podSpecOf(obj))
 	switch o := obj.(type) {
 	case *corev1.Pod:
 		before, _ := old.(*corev1.Pod)
@@ -35,13 +36,13 @@ func Store(obj, old runtime.Object, subresource string, writer user.Info) {
 	case *appsv1.DaemonSet:
 		before, _ := old.(*appsv1.DaemonSet)
 		countTemplates(o, before)
-	case *batchv1.Job:
-		if len(o.Labels) == 0 { // the default, applied to the labels that were just generated
-			o.Labels = o.Spec.Template.Labels
-		}
 	case *certificatesv1.CertificateSigningRequest:
 		before, _ := old.(*certificatesv1.CertificateSigningRequest)
-		signingRequest(o, before, subresource, writer)
+		signingRequest(o, before, writer)
+	case *apiservice.APIService:
+		if old == nil {
+			o.MarkIfLocal()
+		}
 	}
 }
 
@@ -68,7 +69,7 @@ func countTemplates(d, old *appsv1.DaemonSet) {
 	metav1.SetMetaDataAnnotation(&d.ObjectMeta, appsv1.DeprecatedTemplateGeneration, strconv.Itoa(n))
 }
 
-func signingRequest(r, old *certificatesv1.CertificateSigningRequest, subresource string, writer user.Info) {
+func signingRequest(r, old *certificatesv1.CertificateSigningRequest, writer user.Info) {
 	if old == nil {
 		r.Spec.Username, r.Spec.UID, r.Spec.Groups, r.Spec.Extra = writer.GetName(), writer.GetUID(), writer.GetGroups(), map[string]certificatesv1.ExtraValue{}
 		for key, values := range writer.GetExtra() {
@@ -77,13 +78,6 @@ func signingRequest(r, old *certificatesv1.CertificateSigningRequest, subresourc
 		return
 	}
 	r.Spec = old.Spec
-	decides := func(c certificatesv1.CertificateSigningRequestCondition) bool {
-		return c.Type == certificatesv1.CertificateApproved || c.Type == certificatesv1.CertificateDenied
-	}
-	if subresource == "status" { // only the approval subresource decides
-		decisions := slices.DeleteFunc(slices.Clone(old.Status.Conditions), func(c certificatesv1.CertificateSigningRequestCondition) bool { return !decides(c) })
-		r.Status.Conditions = append(decisions, slices.DeleteFunc(r.Status.Conditions, decides)...)
-	}
 	for i := range r.Status.Conditions {
 		c := &r.Status.Conditions[i]
 		if c.LastUpdateTime.IsZero() {

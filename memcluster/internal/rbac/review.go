@@ -54,6 +54,7 @@ func (p Policy) Review(asker user.Info, review runtime.Object) error {
 				r.Status.NonResourceRules = append(r.Status.NonResourceRules, authorizationv1.NonResourceRule{Verbs: rule.Verbs, NonResourceURLs: rule.NonResourceURLs})
 			}
 		}
+		r.Spec.Namespace = "" // the server does not repeat the question
 		return nil
 	case *authenticationv1.SelfSubjectReview:
 		r.Status.UserInfo = UserInfo(asker)

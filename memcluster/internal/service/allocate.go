@@ -26,6 +26,7 @@ var (
 type Pool struct {
 	addresses map[string]bool
 	ports     map[int32]bool
+	anyPort   bool
 }
 
 func allPorts(spec *corev1.ServiceSpec) []int32 {
@@ -74,14 +75,20 @@ func (p *Pool) Free(s, old *corev1.Service) bool {
 }
 
 // Allocate completes s, and takes nothing until Record. The numbers follow from the UID, so that
-// they do not depend on the order in which Services are made. old is nil on create.
-func (p *Pool) Allocate(s, old *corev1.Service) field.ErrorList {
+// they do not depend on the order in which Services are made. old is nil on create. A dry run
+// is granted an address that is taken and a port that is out of range, as on the server.
+func (p *Pool) Allocate(s, old *corev1.Service, dryRun bool) field.ErrorList {
+	if dryRun {
+		p = &Pool{ports: p.ports, anyPort: true}
+	}
 	spec, was := &s.Spec, &corev1.ServiceSpec{}
 	if old != nil {
 		was = &old.Spec
 		carryOver(spec, was)
 	}
-	if spec.ClusterIP != "" && len(spec.ClusterIPs) == 0 {
+	// The server overlooks a new clusterIP in a Service that is just giving up its old one.
+	overlooked := !hasAddress(spec) && was.ClusterIP != "" && spec.ClusterIP != was.ClusterIP
+	if spec.ClusterIP != "" && len(spec.ClusterIPs) == 0 && !overlooked {
 		spec.ClusterIPs = []string{spec.ClusterIP}
 	}
 	if old != nil {
@@ -172,7 +179,7 @@ func (p *Pool) allocatePorts(spec *corev1.ServiceSpec, own []int32, seed int) *f
 			if *port = int32(n); !ok {
 				return field.Invalid(path, 0, "failed to allocate a nodePort: range is full")
 			}
-		case *port < lowestPort || *port >= beyondLastPort:
+		case !p.anyPort && (*port < lowestPort || *port >= beyondLastPort):
 			return field.Invalid(path, *port, fmt.Sprintf("provided port is not in the valid range. The range of valid ports is %d-%d", lowestPort, beyondLastPort-1))
 		case p.ports[*port] && !slices.Contains(own, *port):
 			return field.Invalid(path, *port, "provided port is already allocated")

@@ -21,7 +21,6 @@ func containers(a at, spec *corev1.PodSpec, volumes seen[string]) {
 		a := a.child("containers").index(i)
 		container(a, &c, spec, volumes)
 		names.once(a.child("name"), c.Name)
-		a.child("restartPolicy").forbiddenIf(c.RestartPolicy != nil, "may not be set for non-init containers")
 		probesAndHooks(a, &c, spec)
 		for j, port := range c.Ports {
 			a := a.child("ports").index(j)

@@ -38,7 +38,7 @@ func podSpec(a at, spec *corev1.PodSpec) {
 		a.child("runtimeClassName").matches(*spec.RuntimeClassName, dnsSubdomain)
 	}
 	between(a.child("activeDeadlineSeconds"), spec.ActiveDeadlineSeconds, 1, math.MaxInt32)
-	a.child("shareProcessNamespace").invalidIf(spec.HostPID && ptr.Deref(spec.ShareProcessNamespace, false), true, "ShareProcessNamespace and HostPID cannot both be enabled")
+	a.child("securityContext", "shareProcessNamespace").invalidIf(spec.HostPID && ptr.Deref(spec.ShareProcessNamespace, false), true, "ShareProcessNamespace and HostPID cannot both be enabled")
 	for i, alias := range spec.HostAliases {
 		a.child("hostAliases").index(i).child("ip").ip(alias.IP)
 	}
@@ -63,13 +63,19 @@ func podSecurity(a at, s *corev1.PodSecurityContext) {
 }
 
 func pod(a at, p, old *corev1.Pod) {
+	podSpec(a, &p.Spec)
+	for i, v := range p.Spec.Volumes {
+		for j, source := range ptr.Deref(v.Projected, corev1.ProjectedVolumeSource{}).Sources {
+			a.child("volumes").index(i).child("projected", "sources").index(j).child("serviceAccountToken").
+				forbiddenIf(source.ServiceAccountToken != nil && p.Spec.ServiceAccountName == "", "must not be specified when serviceAccountName is not set")
+		}
+	}
+	for i, c := range p.Spec.Containers {
+		a.child("containers").index(i).child("image").invalidIf(c.Image != strings.TrimSpace(c.Image), c.Image, "must not have leading or trailing whitespace")
+	}
 	if old != nil {
 		podUpdate(a, &p.Spec, &old.Spec)
 		return
-	}
-	podSpec(a, &p.Spec)
-	for i, c := range p.Spec.Containers {
-		a.child("containers").index(i).child("image").invalidIf(c.Image != strings.TrimSpace(c.Image), c.Image, "must not have leading or trailing whitespace")
 	}
 	a.child("ephemeralContainers").forbiddenIf(len(p.Spec.EphemeralContainers) > 0, "cannot be set on create; use the ephemeralcontainers subresource")
 	a.child("nodeName").forbiddenIf(p.Spec.NodeName != "" && len(p.Spec.SchedulingGates) > 0, "cannot be set until all schedulingGates have been cleared")
@@ -83,7 +89,6 @@ func podUpdate(a at, spec, old *corev1.PodSpec) {
 			return false
 		}
 		for i := range list {
-			a.index(i).child("image").required(list[i].Image)
 			list[i].Image = old[i].Image
 		}
 		return true
@@ -92,11 +97,9 @@ func podUpdate(a at, spec, old *corev1.PodSpec) {
 		return
 	}
 	deadline := spec.ActiveDeadlineSeconds
-	between(a.child("activeDeadlineSeconds"), deadline, 1, math.MaxInt32)
 	if a.child("activeDeadlineSeconds").invalidIf(ptr.Deref(deadline, math.MaxInt64) > ptr.Deref(old.ActiveDeadlineSeconds, math.MaxInt64), deadline, "must be less than or equal to previous value") && deadline != nil {
 		return
 	}
-	tolerations(a.child("tolerations"), spec.Tolerations)
 	a.child("tolerations").forbiddenIf(slices.ContainsFunc(old.Tolerations, func(had corev1.Toleration) bool {
 		return !slices.ContainsFunc(spec.Tolerations, func(t corev1.Toleration) bool { return had.MatchToleration(&t) })
 	}), "existing toleration can not be modified except its tolerationSeconds")

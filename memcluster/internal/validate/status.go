@@ -14,7 +14,7 @@ import (
 )
 
 // Status judges a write to the status, such as a test makes when it stands in for a controller.
-func Status(obj, old runtime.Object) field.ErrorList {
+func Status(obj, old runtime.Object, subresource string) field.ErrorList {
 	var errs field.ErrorList
 	a := at{field.NewPath("status"), &errs}
 	switch o := obj.(type) {
@@ -38,7 +38,7 @@ func Status(obj, old runtime.Object) field.ErrorList {
 	case *corev1.Service:
 		a.child("loadBalancer", "ingress").forbiddenIf(o.Spec.Type != corev1.ServiceTypeLoadBalancer && len(o.Status.LoadBalancer.Ingress) > 0, "may only be used when `spec.type` is 'LoadBalancer'")
 	case *certificatesv1.CertificateSigningRequest:
-		signingStatus(a, &o.Status, &as(o, old).Status)
+		signingStatus(a, &o.Status, &as(o, old).Status, subresource == "approval")
 	}
 	return errs
 }
@@ -91,7 +91,7 @@ func jobStatus(a at, j *batchv1.Job, old *batchv1.JobStatus) {
 	}
 }
 
-func signingStatus(a at, status, old *certificatesv1.CertificateSigningRequestStatus) {
+func signingStatus(a at, status, old *certificatesv1.CertificateSigningRequestStatus, mayDecide bool) {
 	has := func(s *certificatesv1.CertificateSigningRequestStatus, condition certificatesv1.RequestConditionType) bool {
 		return slices.ContainsFunc(s.Conditions, func(c certificatesv1.CertificateSigningRequestCondition) bool { return c.Type == condition })
 	}
@@ -104,6 +104,7 @@ func signingStatus(a at, status, old *certificatesv1.CertificateSigningRequestSt
 		if c.Type == certificatesv1.CertificateApproved || c.Type == certificatesv1.CertificateDenied {
 			oneOf(conditions.index(i).child("status"), &c.Status, corev1.ConditionTrue)
 			conditions.index(i).child("type").invalidIf(decided, c.Type, "Approved and Denied conditions are mutually exclusive")
+			conditions.forbiddenIf(!mayDecide && !has(old, c.Type), "only the approval subresource may add a condition of type "+string(c.Type))
 			decided = true
 		}
 	}

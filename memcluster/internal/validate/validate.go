@@ -21,6 +21,8 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/ctrlkit/ctrlkit/memcluster/internal/apiservice"
 )
 
 // Object judges a defaulted object, apart from its metadata and status. old is nil on create.
@@ -80,6 +82,8 @@ func Object(obj, old runtime.Object) field.ErrorList {
 		if old == nil {
 			newEvent(root, o)
 		}
+	case *apiservice.APIService:
+		root.child("metadata", "name").invalidIf(o.Name != o.Spec.Version+"."+o.Spec.Group, o.Name, `must be spec.version+"."+spec.group`)
 	case *corev1.Node:
 		node(root, o, as(o, old))
 	case *coordinationv1.Lease:

@@ -61,8 +61,9 @@ func clientConfig(a at, c v1.WebhookClientConfig) {
 		u, err := url.Parse(*c.URL)
 		a.child("url").invalidIf(err != nil || u.Scheme != "https" || u.Host == "" || u.User != nil || u.RawQuery+u.Fragment != "", *c.URL, "must be of the form https://host[/path]")
 	default:
-		a.child("service", "name").required(c.Service.Name)
-		a.child("service", "namespace").required(c.Service.Namespace)
+		// The server blames each of the two for the other.
+		a.child("service", "namespace").requiredIf(c.Service.Name == "", "service name is required")
+		a.child("service", "name").requiredIf(c.Service.Namespace == "", "service namespace is required")
 		a.child("service", "port").port(*c.Service.Port)
 	}
 }

@@ -23,13 +23,13 @@ valid:
   - {lifecycle: {preStop: {httpGet: {port: 80}}, postStart: {exec: {command: [a]}}}}
   - {securityContext: {runAsUser: 1, allowPrivilegeEscalation: false, seccompProfile: {type: RuntimeDefault}}}
   - {volumeMounts: [{name: data, mountPath: /data, subPath: a/b}]}
+  - {restartPolicy: Always}
 invalid:
   - {name: ""}
   - {name: Not_A_Label}
   - {image: ""}
   - {imagePullPolicy: Sometimes}
   - {terminationMessagePolicy: Mail}
-  - {restartPolicy: Always}
   - {ports: [{name: nameless}]}
   - {ports: [{containerPort: 70000}]}
   - {ports: [{containerPort: 1, name: far-too-long-a-name}]}

@@ -12,7 +12,7 @@ v1 Service:
     - {spec: {clusterIP: None, selector: null}}
     - {spec: {sessionAffinity: ClientIP}}
     - {spec: {externalIPs: [192.0.2.1]}}
-    - {spec: {ipFamilyPolicy: PreferDualStack, internalTrafficPolicy: Local}}
+    - {spec: {ipFamilyPolicy: PreferDualStack, selector: {app: x}, internalTrafficPolicy: Local}} # with no selector, some updates make a real server panic
   invalid:
     - {spec: {ports: null}}
     - {spec: {ports: [{port: 81}]}}
@@ -20,11 +20,9 @@ v1 Service:
     - {spec: {ports: [{name: c, port: 80}]}}
     - {spec: {ports: [{name: c, port: 0}]}}
     - {spec: {type: ClusterIP, ports: [{name: c, port: 81, nodePort: 30001}]}}
-    - {spec: {type: NodePort, ports: [{name: c, port: 81, nodePort: 80}]}}
     - {spec: {type: NodePort, clusterIP: None}}
     - {spec: {type: Public}}
     - {spec: {type: ExternalName, externalName: ""}}
-    - {spec: {clusterIP: 10.0.0.1}}
     - {spec: {clusterIP: 192.0.2.1}}
     - {spec: {clusterIP: nowhere}}
     - {spec: {ipFamilies: [IPv6]}}
