@@ -30,6 +30,10 @@ type Options struct {
 	// the test then writes stays until the next change to the spec, if it has the
 	// current observedGeneration or, for a Job, a final condition.
 	Workloads bool
+	// StatefulSetPods is Workloads, except that a StatefulSet gets its Pods, its
+	// claims, which are bound at once, and its revisions. Pods are replaced as its
+	// update strategy says, and its status follows them.
+	StatefulSetPods bool
 	// Timeout bounds each wait, and each step and Check of a Trial. The default
 	// is one minute, or two hours on a fake clock.
 	Timeout time.Duration
@@ -130,8 +134,8 @@ func newCluster(server, forWorkloads *rest.Config, opts Options) (*Cluster, erro
 	if c.dynamic, err = dynamic.NewForConfig(server); err != nil {
 		return nil, err
 	}
-	if opts.Workloads {
-		if c.close, err = startWorkloads(forWorkloads); err != nil {
+	if opts.Workloads || opts.StatefulSetPods {
+		if c.close, err = startWorkloads(forWorkloads, opts.StatefulSetPods); err != nil {
 			return nil, err
 		}
 	}

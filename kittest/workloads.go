@@ -1,6 +1,7 @@
 package kittest
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -20,7 +21,7 @@ import (
 )
 
 // startWorkloads stands in for the workload controllers and the kubelet.
-func startWorkloads(server *rest.Config) (stop func(), err error) {
+func startWorkloads(server *rest.Config, statefulSetPods bool) (stop func(), err error) {
 	c, err := client.NewWithWatch(server, client.Options{Mapper: workloadKinds()})
 	if err != nil {
 		return nil, err
@@ -28,7 +29,13 @@ func startWorkloads(server *rest.Config) (stop func(), err error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var wg sync.WaitGroup
 	wg.Go(func() { keepReady(ctx, c, &appsv1.DeploymentList{}, readyDeployment) })
-	wg.Go(func() { keepReady(ctx, c, &appsv1.StatefulSetList{}, readyStatefulSet) })
+	if statefulSetPods {
+		sets := statefulSets{client: c, turn: make(chan struct{}, 1)}
+		wg.Go(func() { follow(ctx, c, &appsv1.StatefulSetList{}, sets.handle) })
+		wg.Go(func() { follow(ctx, c, &corev1.PodList{}, sets.handle) })
+	} else {
+		wg.Go(func() { keepReady(ctx, c, &appsv1.StatefulSetList{}, readyStatefulSet) })
+	}
 	wg.Go(func() { keepReady(ctx, c, &appsv1.DaemonSetList{}, readyDaemonSet) })
 	wg.Go(func() { keepReady(ctx, c, &corev1.PodList{}, readyPod) })
 	wg.Go(func() { keepReady(ctx, c, &batchv1.JobList{}, completeJob) })
@@ -41,17 +48,18 @@ func startWorkloads(server *rest.Config) (stop func(), err error) {
 // workloadKinds spares each of Explore's runs a round of discovery.
 func workloadKinds() meta.RESTMapper {
 	mapper := meta.NewDefaultRESTMapper(nil)
-	for _, kind := range []string{"Deployment", "StatefulSet", "DaemonSet"} {
+	for _, kind := range []string{"Deployment", "StatefulSet", "DaemonSet", "ControllerRevision"} {
 		mapper.Add(appsv1.SchemeGroupVersion.WithKind(kind), meta.RESTScopeNamespace)
 	}
 	mapper.Add(corev1.SchemeGroupVersion.WithKind("Pod"), meta.RESTScopeNamespace)
+	mapper.Add(corev1.SchemeGroupVersion.WithKind("PersistentVolumeClaim"), meta.RESTScopeNamespace)
 	mapper.Add(batchv1.SchemeGroupVersion.WithKind("Job"), meta.RESTScopeNamespace)
 	return mapper
 }
 
-// keepReady saves the status of each object for which ready returns true.
-func keepReady[T client.Object](ctx context.Context, c client.WithWatch, kind client.ObjectList, ready func(T) bool) {
-	follow := func() {
+// follow hands over every event of a kind, until the context ends.
+func follow(ctx context.Context, c client.WithWatch, kind client.ObjectList, handle func(context.Context, watch.EventType, client.Object) error) {
+	once := func() {
 		// This starts with all that exists, so a new watch makes up for any error. With no
 		// version at all, a server on an older etcd can time out waiting for its own cache.
 		events, err := c.Watch(ctx, kind, &client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: "0"}})
@@ -60,24 +68,32 @@ func keepReady[T client.Object](ctx context.Context, c client.WithWatch, kind cl
 		}
 		defer events.Stop()
 		for event := range events.ResultChan() {
-			obj, ok := event.Object.(T)
-			if !ok || event.Type == watch.Deleted || event.Type == watch.Bookmark {
+			obj, ok := event.Object.(client.Object)
+			if !ok || event.Type == watch.Bookmark {
 				continue
 			}
-			var err error
-			if ptr.Deref(obj.GetDeletionGracePeriodSeconds(), 0) > 0 { // a Pod that waits for its kubelet
-				err = c.Delete(ctx, obj, client.GracePeriodSeconds(0), client.Preconditions{UID: new(obj.GetUID())})
-			} else if obj.GetDeletionTimestamp() == nil && ready(obj) {
-				err = c.Status().Update(ctx, obj)
-			}
-			if err != nil && !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) {
+			if err := handle(ctx, event.Type, obj); err != nil && !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) {
 				return
 			}
 		}
 	}
-	for follow(); sleep(ctx, time.Second) == nil; {
-		follow()
+	for once(); sleep(ctx, time.Second) == nil; {
+		once()
 	}
+}
+
+// keepReady saves the status of each object for which ready returns true.
+func keepReady[T client.Object](ctx context.Context, c client.WithWatch, kind client.ObjectList, ready func(T) bool) {
+	follow(ctx, c, kind, func(ctx context.Context, event watch.EventType, obj client.Object) error {
+		switch {
+		case event == watch.Deleted:
+		case ptr.Deref(obj.GetDeletionGracePeriodSeconds(), 0) > 0: // a Pod that waits for its kubelet
+			return c.Delete(ctx, obj, client.GracePeriodSeconds(0), client.Preconditions{UID: new(obj.GetUID())})
+		case obj.GetDeletionTimestamp() == nil && ready(obj.(T)):
+			return c.Status().Update(ctx, obj)
+		}
+		return nil
+	})
 }
 
 func readyDeployment(d *appsv1.Deployment) bool {
@@ -145,7 +161,8 @@ func completeJob(j *batchv1.Job) bool {
 		return false
 	}
 	n, now := ptr.Deref(j.Spec.Completions, 1), metav1.Now()
-	j.Status = batchv1.JobStatus{StartTime: &now, CompletionTime: &now, Succeeded: n}
+	// The server lets neither the start time change nor a counter fall.
+	j.Status = batchv1.JobStatus{StartTime: cmp.Or(j.Status.StartTime, &now), CompletionTime: &now, Succeeded: n, Failed: j.Status.Failed}
 	if ptr.Deref(j.Spec.CompletionMode, "") == batchv1.IndexedCompletion && n > 0 {
 		j.Status.CompletedIndexes = "0"
 		if n > 1 {

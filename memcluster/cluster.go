@@ -48,8 +48,8 @@ type Options struct {
 	// copied to trust each webhook's caBundle. A webhook may itself call the cluster.
 	Webhooks http.RoundTripper
 
-	// NoCollector leaves out what envtest lacks: no garbage is collected, and a deleted
-	// namespace stays, with all that is in it.
+	// NoCollector leaves out what envtest lacks: no garbage is collected, a deleted namespace
+	// stays with all that is in it, and so does a deleted claim or volume.
 	NoCollector bool
 }
 

@@ -56,7 +56,7 @@ func (t transport) RoundTrip(req *http.Request) (*http.Response, error) {
 }
 
 // ServeHTTP answers a request to the Kubernetes API, for a program in another process, such
-// as kubectl. Every caller is the administrator, so serve it on loopback only. A watch lasts
+// as kubectl. It asks for no credentials, so serve it on loopback only. A watch lasts
 // until its client leaves or the cluster is closed; after Close, the answer is status 503.
 func (c *Cluster) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	resp, err := transport{c}.RoundTrip(r)

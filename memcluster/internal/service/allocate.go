@@ -81,13 +81,13 @@ func (p *Pool) Allocate(s, old *corev1.Service, dryRun bool) field.ErrorList {
 	if dryRun {
 		p = &Pool{ports: p.ports, anyPort: true}
 	}
-	spec, was := &s.Spec, &corev1.ServiceSpec{}
+	spec, was, overlooked := &s.Spec, &corev1.ServiceSpec{}, false
 	if old != nil {
 		was = &old.Spec
+		// The server overlooks a new clusterIP, sent without clusterIPs, in a Service that is giving up its old one.
+		overlooked = !hasAddress(spec) && len(spec.ClusterIPs) == 0 && was.ClusterIP != "" && spec.ClusterIP != was.ClusterIP
 		carryOver(spec, was)
 	}
-	// The server overlooks a new clusterIP in a Service that is just giving up its old one.
-	overlooked := !hasAddress(spec) && was.ClusterIP != "" && spec.ClusterIP != was.ClusterIP
 	if spec.ClusterIP != "" && len(spec.ClusterIPs) == 0 && !overlooked {
 		spec.ClusterIPs = []string{spec.ClusterIP}
 	}
