@@ -21,7 +21,9 @@ var (
 
 // record leaves out only what must differ: UIDs, times, version numbers, allocated numbers and the wording of errors.
 func (a *api) record(got answer) {
-	text := uidPattern.ReplaceAllStringFunc(timePattern.ReplaceAllString(string(got.data), "TIME"), func(uid string) string {
+	sorted, err := json.Marshal(decoded(string(got.data))) // so that both clusters show their UIDs in one order
+	expect.NoError(a, err)
+	text := uidPattern.ReplaceAllStringFunc(timePattern.ReplaceAllString(string(sorted), "TIME"), func(uid string) string {
 		a.aliases[uid] = cmp.Or(a.aliases[uid], fmt.Sprint("uid-", len(a.aliases)))
 		return a.aliases[uid]
 	})
