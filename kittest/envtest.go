@@ -31,12 +31,26 @@ func Envtest(env *envtest.Environment) *envtest.Environment {
 	webhooks := &http.Transport{DialContext: dialLoopback, IdleConnTimeout: time.Second}
 	cluster, err := memcluster.New(memcluster.Options{Scheme: env.Scheme, Webhooks: webhooks, NoCollector: true})
 	utilruntime.Must(err) // only a CRD can be wrong, and env installs those
-	env.UseExistingCluster, env.Config = new(true), cluster.Config()
+	memory := cluster.Config()
+	memory.Transport = unhurried{memory.Transport}
+	env.UseExistingCluster, env.Config = new(true), rest.CopyConfig(memory)
 
 	serving := &env.ControlPlane.GetAPIServer().SecureServing
-	serving.Authn, serving.CA = impersonator{cluster}, unusedCA()
+	serving.Authn, serving.CA = impersonator{memory}, unusedCA()
 	serving.Address, serving.Port = "memcluster.invalid", "443"
 	return env
+}
+
+// unhurried holds back the answer to a write for about as long as a real server takes. Suites
+// count on that, unawares, for a manager's cache to have seen the write before their next step.
+type unhurried struct{ next http.RoundTripper }
+
+func (u unhurried) RoundTrip(req *http.Request) (*http.Response, error) {
+	resp, err := u.next.RoundTrip(req)
+	if err == nil && req.Method != http.MethodGet {
+		time.Sleep(5 * time.Millisecond)
+	}
+	return resp, err
 }
 
 // dialLoopback looks up no name, so that a manifest's webhook cannot send a test's objects off the machine.
@@ -52,14 +66,14 @@ func dialLoopback(ctx context.Context, network, address string) (net.Conn, error
 }
 
 // impersonator makes the users of Environment.AddUser.
-type impersonator struct{ cluster *memcluster.Cluster }
+type impersonator struct{ memory *rest.Config }
 
 func (impersonator) Configure(string, *envtest.Arguments) error { return nil }
 func (impersonator) Start() error                               { return nil }
 func (impersonator) Stop() error                                { return nil }
 
 func (i impersonator) AddUser(user envtest.User, base *rest.Config) (*rest.Config, error) {
-	cfg, memory := rest.CopyConfig(base), i.cluster.Config()
+	cfg, memory := rest.CopyConfig(base), i.memory
 	cfg.Impersonate = rest.ImpersonationConfig{UserName: user.Name, Groups: user.Groups}
 	// envtest adds a CA to the config, and client-go refuses a Transport beside one.
 	cfg.Dial, cfg.WrapTransport = memory.Dial, func(http.RoundTripper) http.RoundTripper { return memory.Transport }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/http"
 	"testing"
+	"testing/synctest"
 
 	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -106,4 +107,22 @@ func TestAnEnvtestUserIsHeldToItsRoles(t *testing.T) {
 	expect.NoError(t, c.Create(t.Context(), &rbacv1.Role{ObjectMeta: meta, Rules: []rbacv1.PolicyRule{{Verbs: []string{"list"}, APIGroups: []string{""}, Resources: []string{"secrets"}}}}))
 	expect.NoError(t, c.Create(t.Context(), &rbacv1.RoleBinding{ObjectMeta: meta, RoleRef: rbacv1.RoleRef{Kind: "Role", Name: meta.Name}, Subjects: []rbacv1.Subject{{Kind: rbacv1.UserKind, Name: "ann"}}}))
 	expect.NoError(t, list())
+}
+
+func TestUnderEnvtestAWatcherSeesAWriteBeforeItsWriterGoesOn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		api := kubernetes.NewForConfigOrDie(kittest.Envtest(&envtest.Environment{}).Config).CoreV1().Secrets(corev1.NamespaceDefault)
+		w, err := api.Watch(t.Context(), metav1.ListOptions{})
+		expect.NoError(t, err)
+		defer w.Stop()
+		for range 20 {
+			_, err := api.Create(t.Context(), &corev1.Secret{ObjectMeta: metav1.ObjectMeta{GenerateName: "a"}}, metav1.CreateOptions{})
+			expect.NoError(t, err)
+			select {
+			case <-w.ResultChan():
+			default:
+				t.Fatal("the write returned before its event was ready")
+			}
+		}
+	})
 }
