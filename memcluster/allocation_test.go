@@ -39,6 +39,13 @@ func TestAServiceKeepsItsNumbersUntilItGoes(t *testing.T) {
 	})
 }
 
+// This is not among the random parts, because an update to such a Service can make a real server panic.
+func TestAHeadlessServiceWithNoSelectorHasBothFamilies(t *testing.T) {
+	conform(t, func(a *api) {
+		a.create(services, `{metadata: {name: x}, spec: {clusterIP: None}}`).is(201).has("spec.ipFamilies", "[IPv4 IPv6]")
+	})
+}
+
 func TestServicesNeverShareANodePort(t *testing.T) {
 	t.Parallel()
 	a, taken := inMemory(t), map[string]bool{}

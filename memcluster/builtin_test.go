@@ -2,6 +2,7 @@ package memcluster_test
 
 import (
 	"cmp"
+	"fmt"
 	"net/http"
 	"os"
 	"slices"
@@ -202,5 +203,27 @@ func TestSpellingOutTheGroupOfARoleRefChangesNothing(t *testing.T) {
 			a.merge(r, name, `{roleRef: {apiGroup: %s}}`, rbac).is(200)
 			a.delete(r, name).is(200)
 		}
+	})
+}
+
+func TestAGatedPodMayOnlyNarrowItsNodes(t *testing.T) {
+	conform(t, func(a *api) {
+		a.blame = true
+		const affinity, term = `affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [%s]}}}`, `{matchExpressions: [{key: a, operator: Exists}%s]}`
+		first := fmt.Sprintf(term, "")
+		a.create(pods, `{metadata: {name: x}, spec: {schedulingGates: [{name: a}], %s, `+affinity+`}}`, container, first).is(201)
+		a.merge(pods, "x", `{spec: {`+affinity+`}}`, first+","+first).is(422)
+		a.merge(pods, "x", `{spec: {nodeSelector: {a: b}, `+affinity+`}}`, fmt.Sprintf(term, ", {key: b, operator: Exists}")).is(200)
+		a.merge(pods, "x", `{spec: {`+affinity+`}}`, first).is(422)
+		a.merge(pods, "x", `{spec: {nodeSelector: null}}`).is(422)
+	})
+}
+
+func TestAJobCannotGiveUpItsManualSelector(t *testing.T) {
+	conform(t, func(a *api) {
+		a.blame = true
+		jobs := namespaced("batch/v1", "Job", "jobs")
+		a.create(jobs, `{metadata: {name: x}, spec: {manualSelector: true, selector: {matchLabels: {a: b}}, template: {metadata: {labels: {a: b}}, spec: {restartPolicy: Never, %s}}}}`, container).is(201)
+		a.merge(jobs, "x", `{spec: {manualSelector: false}}`).is(422)
 	})
 }

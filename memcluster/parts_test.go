@@ -138,7 +138,7 @@ func TestEachPartAloneIsStoredOrRefusedAlike(t *testing.T) {
 // TestRandomObjectsAreStoredOrRefusedAlike also replaces and applies, which finds the immutable fields.
 func TestRandomObjectsAreStoredOrRefusedAlike(t *testing.T) {
 	forEachKind(t, func(a *api, r resource, l levels) {
-		random := rand.New(rand.NewPCG(uint64(*seeds), uint64(len(r.path))))
+		random := rand.New(rand.NewPCG(uint64(*seeds), uint64(len(r.path)))) // -seeds also picks the series
 		choose := func(level int) (chosen []part) {
 			for _, valid := range l[level].Valid {
 				if random.IntN(5) == 0 {

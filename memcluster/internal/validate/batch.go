@@ -2,6 +2,7 @@ package validate
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -67,13 +68,16 @@ func job(a at, j, old *batchv1.Job) {
 	selects(a, spec.Selector, &spec.Template)
 	if old != nil {
 		jobUpdate(a, spec, old)
-		return
 	}
-	if *spec.ManualSelector {
+	if *spec.ManualSelector || spec.Selector == nil {
 		return
 	}
 	generated := JobLabels(j)
-	for _, key := range []string{"controller-uid", "job-name", batchv1.ControllerUidLabel, batchv1.JobNameLabel} {
+	if old != nil && old.Spec.Template.Labels[batchv1.ControllerUidLabel] == "" { // a Job cannot be asked to gain these
+		delete(generated, batchv1.ControllerUidLabel)
+		delete(generated, batchv1.JobNameLabel)
+	}
+	for _, key := range slices.Sorted(maps.Keys(generated)) {
 		a.child("template", "metadata", "labels").key(key).invalidIf(spec.Template.Labels[key] != generated[key], spec.Template.Labels, fmt.Sprintf("must be '%s'", generated[key]))
 	}
 	if selector, err := metav1.LabelSelectorAsSelector(spec.Selector); err == nil {

@@ -111,10 +111,31 @@ func podUpdate(a at, spec, old *corev1.PodSpec) {
 		for key, value := range old.NodeSelector {
 			a.child("nodeSelector").invalidIf(spec.NodeSelector[key] != value, spec.NodeSelector, "only additions to spec.nodeSelector are allowed")
 		}
+		narrowedTerms(a.child("affinity", "nodeAffinity", requiredTerms, "nodeSelectorTerms"), nodeTermsOf(spec), nodeTermsOf(old))
 		rest.NodeSelector, rest.Affinity = old.NodeSelector, withNodeAffinityOf(rest.Affinity, old.Affinity)
 	}
 	a.forbiddenIf(!equality.Semantic.DeepEqual(rest, old), "pod updates may not change fields other than `spec.containers[*].image`,`spec.initContainers[*].image`,"+
 		"`spec.activeDeadlineSeconds`,`spec.tolerations` (only additions to existing tolerations),`spec.terminationGracePeriodSeconds` (allow it to be set to 1 if it was previously negative)")
+}
+
+func nodeTermsOf(spec *corev1.PodSpec) []corev1.NodeSelectorTerm {
+	if spec.Affinity == nil || spec.Affinity.NodeAffinity == nil {
+		return nil
+	}
+	return ptr.Deref(spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution, corev1.NodeSelector{}).NodeSelectorTerms
+}
+
+// narrowedTerms lets a Pod that waits at a gate rule out nodes, but not gain any.
+func narrowedTerms(a at, terms, old []corev1.NodeSelectorTerm) {
+	if len(old) == 0 || a.invalidIf(len(terms) != len(old), terms, "no additions/deletions to non-empty NodeSelectorTerms list are allowed") {
+		return
+	}
+	extends := func(list, had []corev1.NodeSelectorRequirement) bool {
+		return len(list) >= len(had) && equality.Semantic.DeepEqual(list[:len(had)], had)
+	}
+	for i, term := range terms {
+		a.index(i).invalidIf(!extends(term.MatchExpressions, old[i].MatchExpressions) || !extends(term.MatchFields, old[i].MatchFields), term, "only additions are allowed")
+	}
 }
 
 // withNodeAffinityOf returns affinity as it would be had its node affinity not changed since old.

@@ -59,11 +59,12 @@ func persistentVolume(a at, v, old *corev1.PersistentVolume) {
 	accessModes(a.child("accessModes"), spec.AccessModes)
 	_, sized := spec.Capacity[corev1.ResourceStorage]
 	a.child("capacity").requiredIf(!sized || len(spec.Capacity) > 1, "must hold storage and nothing else")
-	a.exactlyOne("volume type", chosen(spec.PersistentVolumeSource))
+	types := chosen(spec.PersistentVolumeSource)
+	a.exactlyOne("volume type", types)
 	a.child("storageClassName").optional(spec.StorageClassName, dnsSubdomain)
 	oneOf(a.child("persistentVolumeReclaimPolicy"), &spec.PersistentVolumeReclaimPolicy, corev1.PersistentVolumeReclaimDelete, corev1.PersistentVolumeReclaimRecycle, corev1.PersistentVolumeReclaimRetain)
 	oneOf(a.child("volumeMode"), spec.VolumeMode, corev1.PersistentVolumeBlock, corev1.PersistentVolumeFilesystem)
-	a.child("nodeAffinity").requiredIf(spec.Local != nil && spec.NodeAffinity == nil, "Local volume requires node affinity")
+	a.child("nodeAffinity").requiredIf(slices.Index(types, "local") == 0 && spec.NodeAffinity == nil, "Local volume requires node affinity")
 	if spec.NodeAffinity != nil && !a.child("nodeAffinity", "required").requiredIf(spec.NodeAffinity.Required == nil, "") {
 		nodeSelector(a.child("nodeAffinity", "required"), spec.NodeAffinity.Required)
 	}

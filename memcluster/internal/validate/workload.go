@@ -109,7 +109,6 @@ func statefulSet(a at, set, old *appsv1.StatefulSet) {
 	t.Spec.Hostname, t.Spec.Subdomain = "", "" // the controller sets them
 	replicated(a, spec.Selector, &t, spec.MinReadySeconds)
 
-	a.child("serviceName").optional(spec.ServiceName, dnsLabel)
 	oneOf(a.child("podManagementPolicy"), &spec.PodManagementPolicy, appsv1.OrderedReadyPodManagement, appsv1.ParallelPodManagement)
 	oneOf(a.child("updateStrategy"), &spec.UpdateStrategy.Type, appsv1.RollingUpdateStatefulSetStrategyType, appsv1.OnDeleteStatefulSetStrategyType)
 	if a, rolling := a.child("updateStrategy", "rollingUpdate"), spec.UpdateStrategy.RollingUpdate; rolling != nil {
@@ -123,6 +122,7 @@ func statefulSet(a at, set, old *appsv1.StatefulSet) {
 		nonNegative(a.child("ordinals", "start"), &spec.Ordinals.Start)
 	}
 	if old == nil {
+		a.child("serviceName").optional(spec.ServiceName, dnsLabel)
 		return
 	}
 	fixed := func(s *appsv1.StatefulSetSpec) appsv1.StatefulSetSpec {

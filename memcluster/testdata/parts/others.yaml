@@ -9,10 +9,9 @@ v1 Service:
     - {spec: {type: LoadBalancer, allocateLoadBalancerNodePorts: false, loadBalancerClass: a.dev/us}}
     - {spec: {type: ExternalName, externalName: a.dev}}
     - {spec: {clusterIP: None}}
-    - {spec: {clusterIP: None, selector: null}}
     - {spec: {sessionAffinity: ClientIP}}
     - {spec: {externalIPs: [192.0.2.1]}}
-    - {spec: {ipFamilyPolicy: PreferDualStack, selector: {app: x}, internalTrafficPolicy: Local}} # with no selector, some updates make a real server panic
+    - {spec: {ipFamilyPolicy: PreferDualStack, internalTrafficPolicy: Local}}
   invalid:
     - {spec: {ports: null}}
     - {spec: {ports: [{port: 81}]}}
