@@ -78,6 +78,7 @@ func Explore(t *testing.T, opts Options, newTrial func() Trial) {
 	}
 	for _, first := range e.firstOfTwo {
 		found.group(t, "after_"+first.name(), func(t *testing.T) {
+			t.Helper()
 			for _, second := range e.secondFaults(t, first) {
 				found.subtest(t, second.name(), func(t *testing.T) verdict { return e.tryBoth(t, first, second) })
 			}

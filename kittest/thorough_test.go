@@ -10,6 +10,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -132,11 +133,13 @@ func restarter(faulty bool) func() kittest.Trial {
 
 // resizer grows a claim, and replaces its StatefulSet, whose templates cannot be edited.
 func resizer(faulty bool) func() kittest.Trial {
+	class := &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: "elastic"}, Provisioner: "example.com/disks", AllowVolumeExpansion: new(true)}
 	claim := func(value string) *corev1.PersistentVolumeClaim {
 		size := resource.MustParse(map[string]string{"small": "1Gi", "large": "2Gi"}[value])
 		return &corev1.PersistentVolumeClaim{ObjectMeta: namedA, Spec: corev1.PersistentVolumeClaimSpec{
-			AccessModes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
-			Resources:   corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceStorage: size}},
+			StorageClassName: &class.Name,
+			AccessModes:      []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
+			Resources:        corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceStorage: size}},
 		}}
 	}
 	set := func(value string) *appsv1.StatefulSet {
@@ -169,7 +172,7 @@ func resizer(faulty bool) func() kittest.Trial {
 			return err
 		}
 		return second()
-	}, &appsv1.StatefulSet{}), allOf(given(claim("small"), set("small")), bound), editWidget)
+	}, &appsv1.StatefulSet{}), allOf(given(class, claim("small"), set("small")), bound), editWidget)
 }
 
 // cleaner deletes a ConfigMap before it lets its Widget go. The faulty one does not look at the error.
