@@ -51,7 +51,7 @@ func Set(obj runtime.Object) {
 
 	case *corev1.Service:
 		serviceDefaults(o)
-	case *corev1.Endpoints:
+	case *corev1.Endpoints: //nolint:staticcheck // deprecated, but still served
 		endpoints(o)
 	case *discoveryv1.EndpointSlice:
 		endpointSlice(o)

@@ -42,7 +42,7 @@ func serviceDefaults(s *corev1.Service) {
 	}
 }
 
-func endpoints(e *corev1.Endpoints) {
+func endpoints(e *corev1.Endpoints) { //nolint:staticcheck // deprecated, but still served
 	for _, subset := range e.Subsets {
 		each(subset.Ports, func(port *corev1.EndpointPort) { value(&port.Protocol, corev1.ProtocolTCP) })
 	}

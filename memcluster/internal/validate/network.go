@@ -17,7 +17,7 @@ func endpointIP(a at, text string) {
 	a.invalidIf(err == nil && (ip.IsUnspecified() || ip.IsLoopback() || ip.IsLinkLocalUnicast()), text, "may not be unspecified, loopback or link-local")
 }
 
-func endpoints(a at, e *corev1.Endpoints) {
+func endpoints(a at, e *corev1.Endpoints) { //nolint:staticcheck // deprecated, but still served
 	for i, subset := range e.Subsets {
 		a := a.child("subsets").index(i)
 		a.requiredIf(len(subset.Addresses)+len(subset.NotReadyAddresses) == 0, "must specify `addresses` or `notReadyAddresses`")

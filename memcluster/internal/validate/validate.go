@@ -58,7 +58,7 @@ func Object(obj, old runtime.Object) field.ErrorList {
 
 	case *corev1.Service:
 		serviceSpec(spec, o, as(o, old))
-	case *corev1.Endpoints:
+	case *corev1.Endpoints: //nolint:staticcheck // deprecated, but still served
 		endpoints(root, o)
 	case *discoveryv1.EndpointSlice:
 		endpointSlice(root, o)
