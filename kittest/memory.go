@@ -10,7 +10,7 @@ import (
 // tuning is what Explore asks of an in-memory cluster.
 type tuning struct {
 	variation  int  // above 0, it gives other UIDs, generated names and versions
-	repeatable bool // see wire.Tap.Repeatable
+	repeatable bool // see wire.Tap, for Repeatable and Staggered
 }
 
 // A memoryTransport lets Manager find, from a config alone, where to serve its webhooks.
@@ -37,7 +37,8 @@ func newInMemory(opts Options, tune tuning) (*Cluster, error) {
 		server.Close()
 		return nil, err
 	}
-	c.tap.Repeatable, webhooks.cluster = tune.repeatable, c.dynamic
+	c.tap.Repeatable, c.tap.Staggered = tune.repeatable, tune.repeatable
+	webhooks.cluster = c.dynamic
 	disconnect := c.close
 	c.close = func() {
 		disconnect()

@@ -54,7 +54,7 @@ func role(pg server) ctrlkit.Funcs[object] {
 			}
 			return ctrlkit.RequeueAfter(recheck), pg.EnsureRole(ctx, claim(req.Object), string(login.Data[passwordKey]))
 		},
-		OnDelete: unlessRetained(pg.DropRole),
+		OnDelete: unlessRetained(pg, server.DropRole),
 	}
 }
 
@@ -67,16 +67,16 @@ func database(pg server) ctrlkit.Funcs[object] {
 			}
 			return ctrlkit.RequeueAfter(recheck), err
 		},
-		OnDelete: unlessRetained(pg.DropDatabase),
+		OnDelete: unlessRetained(pg, server.DropDatabase),
 	}
 }
 
-func unlessRetained(drop func(context.Context, postgres.Claim) error) func(context.Context, *request) (ctrlkit.Action, error) {
+func unlessRetained(pg server, drop func(server, context.Context, postgres.Claim) error) func(context.Context, *request) (ctrlkit.Action, error) {
 	return func(ctx context.Context, req *request) (ctrlkit.Action, error) {
 		if req.Object.Spec.DeletionPolicy == v1alpha1.Retain {
 			return ctrlkit.Done(), nil
 		}
-		return ctrlkit.Done(), drop(ctx, claim(req.Object))
+		return ctrlkit.Done(), drop(pg, ctx, claim(req.Object))
 	}
 }
 

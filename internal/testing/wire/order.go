@@ -22,7 +22,7 @@ func stagger(name string) {
 	time.Sleep(least + time.Duration(crc32.ChecksumIEEE([]byte(name))%slots)*slot)
 }
 
-// Staggered returns a copy of cfg whose writes take their turns as those on a Repeatable tap do.
+// Staggered returns a copy of cfg whose writes take their turns as those on a Staggered tap do.
 func Staggered(cfg *rest.Config) *rest.Config {
 	cfg = rest.CopyConfig(cfg)
 	cfg.Wrap(func(next http.RoundTripper) http.RoundTripper { return staggered{next} })

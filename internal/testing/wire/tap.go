@@ -24,9 +24,10 @@ var (
 type Tap struct {
 	// Repeatable is for a fake clock, and is set before use. Events that reach
 	// several watches at one instant are then delivered in the order of their
-	// commits, writes that are sent at one instant land in a fixed order, and no
-	// watch ends at the random timeout that its client asked for.
+	// commits, and no watch ends at the random timeout that its client asked for.
 	Repeatable bool
+	// Staggered is for a fake clock too. Writes that are sent at one instant then land in a fixed order.
+	Staggered bool
 
 	mu       sync.Mutex
 	requests []Request
@@ -109,7 +110,7 @@ func (l *line) RoundTrip(req *http.Request) (*http.Response, error) {
 // exchange records r and calls send, as far as the faults and life allow. It
 // returns the status with which a fault has refused r, if one has.
 func (t *Tap) exchange(life context.Context, r Request, send func() (code int, err error)) (refusal int, err error) {
-	if t.Repeatable && r.IsWrite() {
+	if t.Staggered && r.IsWrite() {
 		stagger(r.Target() + r.GenerateName())
 	}
 	if life.Err() != nil {
