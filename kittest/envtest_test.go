@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"net/http/httptest"
+	"strings"
 	"testing"
 	"testing/synctest"
 
@@ -79,8 +81,11 @@ func TestEnvtestInstallsCRDsAndCallsWebhooksWithNoBinaries(t *testing.T) {
 func TestEnvtestCallsNoWebhookBeyondLoopback(t *testing.T) {
 	_, c := startEnvtest(t, envtest.WebhookInstallOptions{})
 	configuration := widgetWebhook()
-	// Were the guard gone, the unspecified address would still lead only to this machine.
-	configuration.Webhooks[0].ClientConfig = admissionregistrationv1.WebhookClientConfig{URL: new("https://0.0.0.0:0/validate")}
+	// Were the guard gone, the unspecified address would still lead only to this server.
+	own := httptest.NewTLSServer(http.NotFoundHandler())
+	defer own.Close()
+	address := strings.Replace(own.URL, "127.0.0.1", "0.0.0.0", 1)
+	configuration.Webhooks[0].ClientConfig = admissionregistrationv1.WebhookClientConfig{URL: new(address + "/validate")}
 	expect.NoError(t, c.Create(t.Context(), configuration))
 	expect.Error(t, c.Create(t.Context(), namedWidget("a")), "loopback only", "WebhookInstallOptions")
 }
