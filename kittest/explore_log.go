@@ -11,6 +11,8 @@ import (
 
 	"github.com/go-logr/logr"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+
+	"github.com/ctrlkit/ctrlkit/internal/testing/wire"
 )
 
 // playing holds the runs in progress, by the marks of their bubbles.
@@ -45,6 +47,7 @@ func (r *run) panicked(l *life, value, stack string) {
 type errorNotes struct {
 	run  *run
 	life *life
+	pass string // the controller and the object, as far as the logger's values name them
 }
 
 func (errorNotes) Init(logr.RuntimeInfo)          {}
@@ -52,12 +55,27 @@ func (errorNotes) Enabled(int) bool               { return false }
 func (errorNotes) Info(int, string, ...any)       {}
 func (n errorNotes) WithName(string) logr.LogSink { return n }
 
-// WithValues is the only sign of a pass that reads nothing but its cache.
+// WithValues is the only sign that a pass begins: controller-runtime then adds
+// a reconcileID to a logger that already names the controller and the object.
 func (n errorNotes) WithValues(pairs ...any) logr.LogSink {
-	if len(pairs) > 0 && pairs[0] == "reconcileID" {
-		n.run.rhythm.note("a pass")
+	for i := 0; i+1 < len(pairs); i += 2 {
+		switch pairs[i] {
+		case "controller", "namespace", "name":
+			n.pass += fmt.Sprint(" ", pairs[i+1])
+		case "reconcileID":
+			n.run.beginPass(n.pass)
+		}
 	}
 	return n
+}
+
+// beginPass makes passes that are due at one instant, as all are after a start,
+// take turns. The scheduler would otherwise decide what they find in memory that they share.
+func (r *run) beginPass(name string) {
+	r.rhythm.note("a pass")
+	if !r.instant {
+		wire.Stagger(name)
+	}
 }
 
 func (n errorNotes) Error(err error, message string, pairs ...any) {

@@ -21,6 +21,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
@@ -198,6 +199,39 @@ func TestWritesOfOneInstantLandInTheSameOrderInEveryRun(t *testing.T) {
 	}, "reply-lost")
 	if len(slices.Compact(orders)) != 1 {
 		t.Errorf("the runs gave these versions: %q", orders)
+	}
+}
+
+func TestPassesOfOneInstantBeginInTheSameOrderInEveryRun(t *testing.T) {
+	t.Parallel()
+	var orders []string
+	wantSurvived(t, func() kittest.Trial {
+		begun := make(chan string, 100)
+		setUp := func(mgr manager.Manager) (err error) {
+			for _, name := range strings.Fields("one two three four five six") {
+				pass := func(context.Context, reconcile.Request) (reconcile.Result, error) {
+					begun <- name
+					return reconcile.Result{}, nil
+				}
+				err = errors.Join(err, builder.ControllerManagedBy(mgr).Named(name).For(&testapi.Widget{}).Complete(reconcile.Func(pass)))
+			}
+			return err
+		}
+		return kittest.Trial{
+			Operator: kittest.Manager(scheme, setUp),
+			Steps:    []step{createWidget},
+			Check: func(context.Context, client.Client) error {
+				order := ""
+				for len(begun) > 0 {
+					order += " " + <-begun
+				}
+				orders = append(orders, order)
+				return nil
+			},
+		}
+	}, "downtime")
+	if len(slices.Compact(orders)) != 1 || len(strings.Fields(orders[0])) != 6 {
+		t.Errorf("the runs gave these orders: %q", orders)
 	}
 }
 

@@ -15,9 +15,9 @@ import (
 	"k8s.io/client-go/rest"
 )
 
-// stagger delays a write by under half a fake millisecond, by its name. Writes
-// that are sent at one instant then land in the same order in every run.
-func stagger(name string) {
+// Stagger delays its caller by under half a fake millisecond, by name. Writes or
+// passes that are due at one instant then come in the same order in every run.
+func Stagger(name string) {
 	const least, slots, slot = 20 * time.Microsecond, 4096, 100 * time.Nanosecond
 	time.Sleep(least + time.Duration(crc32.ChecksumIEEE([]byte(name))%slots)*slot)
 }
@@ -33,7 +33,7 @@ type staggered struct{ next http.RoundTripper }
 
 func (s staggered) RoundTrip(req *http.Request) (*http.Response, error) {
 	if req.Method != http.MethodGet {
-		stagger(req.URL.Path)
+		Stagger(req.URL.Path)
 	}
 	return s.next.RoundTrip(req)
 }

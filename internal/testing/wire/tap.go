@@ -111,7 +111,7 @@ func (l *line) RoundTrip(req *http.Request) (*http.Response, error) {
 // returns the status with which a fault has refused r, if one has.
 func (t *Tap) exchange(life context.Context, r Request, send func() (code int, err error)) (refusal int, err error) {
 	if t.Staggered && r.IsWrite() {
-		stagger(r.Target() + r.GenerateName())
+		Stagger(r.Target() + r.GenerateName())
 	}
 	if life.Err() != nil {
 		return 0, ErrCut
