@@ -3,6 +3,7 @@ package kittest_test
 import (
 	"fmt"
 	"runtime"
+	"runtime/debug"
 	"strings"
 	"sync"
 	"testing"
@@ -16,7 +17,10 @@ import (
 	"github.com/ctrlkit/ctrlkit/kittest"
 )
 
-func TestMain(m *testing.M) { testenv.Main(m) }
+func TestMain(m *testing.M) {
+	debug.SetGCPercent(400) // the heap is small, and collecting it under -race is slow
+	testenv.Main(m)
+}
 
 var (
 	scheme  = testapi.Scheme()

@@ -8,7 +8,6 @@ import (
 	"io"
 	"maps"
 	"net/http"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -158,9 +157,15 @@ func (s *stream) pump(upstream io.Reader) {
 	}
 }
 
-// Events are searched and not decoded, which would slow Explore down. A false
-// match in an object's data costs no more than an event's turn or its count.
-var resourceVersion = regexp.MustCompile(`"resourceVersion":"(\d{1,5})"`)
+// resourceVersionIn searches an event and does not decode it, which would slow
+// Explore down. A false match in an object's data costs no more than the event's turn.
+func resourceVersionIn(event []byte) (version int, found bool) {
+	const most = 99999 // nanoseconds of delay, well within the pause after a write
+	_, rest, _ := bytes.Cut(event, []byte(`"resourceVersion":"`))
+	digits, _, _ := bytes.Cut(rest, []byte(`"`))
+	version, err := strconv.Atoi(string(digits))
+	return version, err == nil && version <= most
+}
 
 func isPlainBookmark(event []byte) bool {
 	return bytes.Contains(event, []byte(`"type":"BOOKMARK"`)) && !bytes.Contains(event, []byte(metav1.InitialEventsAnnotationKey))
@@ -168,11 +173,10 @@ func isPlainBookmark(event []byte) bool {
 
 // awaitTurn delays an event by a nanosecond for each commit before it, counted from the start of its burst.
 func (s *stream) awaitTurn(event []byte) {
-	match := resourceVersion.FindSubmatch(event)
-	if match == nil {
+	commits, found := resourceVersionIn(event)
+	if !found {
 		return
 	}
-	commits, _ := strconv.Atoi(string(match[1])) // digits only
 	if now := time.Now(); now.After(s.lastTurn) {
 		s.burst = now
 	}
