@@ -9,6 +9,7 @@ import (
 	"time"
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/dynamic"
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
@@ -92,7 +93,7 @@ func Real(t testing.TB, opts Options) *Cluster {
 	if !plane.Collecting() {
 		t.Log("kittest: without kube-controller-manager, no garbage is collected and no namespace goes")
 	}
-	c, err := newCluster(plane.Config(), plane.Config(), opts)
+	c, err := newCluster(plane.Config(), plane.Config(), nil, opts)
 	if err != nil {
 		t.Fatalf("kittest: %v", err)
 	}
@@ -111,7 +112,7 @@ func Connect(t testing.TB, server *rest.Config, opts Options) *Cluster {
 	if err := controlplane.InstallCRDs(t.Context(), server, opts.CRDs...); err != nil {
 		t.Fatalf("kittest: %v", err)
 	}
-	c, err := newCluster(server, server, opts)
+	c, err := newCluster(server, server, nil, opts)
 	if err != nil {
 		t.Fatalf("kittest: %v", err)
 	}
@@ -120,15 +121,15 @@ func Connect(t testing.TB, server *rest.Config, opts Options) *Cluster {
 	return c
 }
 
-// newCluster gives the stand-ins for workload controllers a config of their own.
-func newCluster(server, forWorkloads *rest.Config, opts Options) (*Cluster, error) {
+// newCluster gives the stand-ins for workload controllers a config of their own. The mapper may be nil.
+func newCluster(server, forWorkloads *rest.Config, mapper meta.RESTMapper, opts Options) (*Cluster, error) {
 	c := &Cluster{timeout: cmp.Or(opts.Timeout, time.Minute), close: func() {}}
 	if bubble() != "" {
 		c.timeout = cmp.Or(opts.Timeout, 2*time.Hour)
 	}
 	c.direct = c.footprint.Wrap(server)
 	var err error
-	if c.client, err = client.NewWithWatch(c.direct, client.Options{Scheme: cmp.Or(opts.Scheme, clientgoscheme.Scheme)}); err != nil {
+	if c.client, err = client.NewWithWatch(c.direct, client.Options{Scheme: cmp.Or(opts.Scheme, clientgoscheme.Scheme), Mapper: mapper}); err != nil {
 		return nil, err
 	}
 	if c.dynamic, err = dynamic.NewForConfig(server); err != nil {

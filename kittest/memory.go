@@ -32,7 +32,11 @@ func newInMemory(opts Options, tune tuning) (*Cluster, error) {
 	if tune.repeatable {
 		forWorkloads = wire.Staggered(config)
 	}
-	c, err := newCluster(config, forWorkloads, opts)
+	var c *Cluster
+	mapper, err := newMemoryMapper(config, opts.CRDs)
+	if err == nil {
+		c, err = newCluster(config, forWorkloads, mapper, opts)
+	}
 	if err != nil {
 		server.Close()
 		return nil, err
