@@ -8,9 +8,12 @@ import (
 	"sync"
 
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/config"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
@@ -101,12 +104,18 @@ func plain(setUp func(client.Client, *builder.Builder) reconcile.Func) operator 
 		if err != nil {
 			return err
 		}
-		b := builder.ControllerManagedBy(mgr).For(&testapi.Widget{})
+		b := builder.ControllerManagedBy(mgr).For(&testapi.Widget{}).WithOptions(controller.Options{NewQueue: unmeasuredQueue})
 		if err := b.Complete(setUp(mgr.GetClient(), b)); err != nil {
 			return err
 		}
 		return mgr.Start(ctx)
 	}
+}
+
+// unmeasuredQueue is the default queue without a name, and so without metrics.
+// Their ticker fires twice a fake second, thousands of times in each of Explore's runs.
+func unmeasuredQueue(_ string, limiter workqueue.TypedRateLimiter[reconcile.Request]) workqueue.TypedRateLimitingInterface[reconcile.Request] {
+	return priorityqueue.New("", func(o *priorityqueue.Opts[reconcile.Request]) { o.RateLimiter = limiter })
 }
 
 // eachWidget is plain, for a reconciler that acts only on Widgets that exist.

@@ -12,7 +12,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/ctrlkit/ctrlkit/internal/testing/expect"
@@ -21,8 +23,9 @@ import (
 )
 
 // polling sends all its writes in every pass, and asks for the next after a time, unless that is 0.
+// It has controller-runtime's own queue, so that the benchmarks pay what a user does.
 func polling(every time.Duration, passes *atomic.Int64) operator {
-	return eachWidget(func(ctx context.Context, c client.Client, w *testapi.Widget) (reconcile.Result, error) {
+	pass := func(ctx context.Context, c client.Client, w *testapi.Widget) (reconcile.Result, error) {
 		passes.Add(1)
 		for _, name := range []string{"one", "two", "three"} {
 			apply := kittest.Apply(fmt.Sprintf("{apiVersion: v1, kind: ConfigMap, metadata: {name: %s}, data: {size: %s}}", name, w.Spec.Value))
@@ -32,6 +35,10 @@ func polling(every time.Duration, passes *atomic.Int64) operator {
 		}
 		w.Status.Value = w.Spec.Value
 		return reconcile.Result{RequeueAfter: every}, c.Status().Update(ctx, w)
+	}
+	return kittest.Manager(scheme, func(mgr manager.Manager) error {
+		c := mgr.GetClient()
+		return builder.ControllerManagedBy(mgr).For(&testapi.Widget{}).Complete(reconcile.AsReconciler(c, widgetReconciler{c, pass}))
 	})
 }
 
