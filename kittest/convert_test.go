@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/conversion"
@@ -48,6 +49,8 @@ func (g *gadgetV2) ConvertFrom(hub conversion.Hub) error {
 }
 
 func TestAManagerConvertsForACRDThatNamesNoWebhook(t *testing.T) {
+	// Many suites add their kinds to client-go's scheme, which must not make them count as built in.
+	clientgoscheme.Scheme.AddKnownTypeWithName(schema.GroupVersionKind{Group: "example.com", Version: "v1", Kind: "Gadget"}, &gadgetV1{})
 	t.Parallel()
 	gadgets, crd := runtime.NewScheme(), testapi.CRD("example.com", "Gadget")
 	gadgets.AddKnownTypeWithName(schema.GroupVersionKind{Group: "example.com", Version: "v1", Kind: "Gadget"}, &gadgetV1{})

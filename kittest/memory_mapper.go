@@ -2,7 +2,6 @@ package kittest
 
 import (
 	"slices"
-	"strings"
 	"sync"
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
@@ -16,7 +15,7 @@ import (
 var builtinMappings sync.Map
 
 // A memoryMapper spares the test's client a round of discovery in each of Explore's
-// runs. It knows the CRDs that the cluster began with, and asks once for the common built-in kinds.
+// runs. It knows the CRDs that the cluster began with, and asks for a built-in kind once.
 type memoryMapper struct {
 	meta.RESTMapper
 	crds []*apiextensionsv1.CustomResourceDefinition
@@ -45,7 +44,7 @@ func (m memoryMapper) RESTMapping(kind schema.GroupKind, versions ...string) (*m
 		return new(known.(meta.RESTMapping)), nil
 	}
 	mapping, err := m.RESTMapper.RESTMapping(kind, versions...)
-	if err == nil && !strings.Contains(gvk.Group, ".") { // the group of a CRD has a dot
+	if err == nil && builtinScheme().Recognizes(gvk) {
 		builtinMappings.Store(gvk, *mapping)
 	}
 	return mapping, err

@@ -11,6 +11,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 
 	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
@@ -18,8 +19,10 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/client-go/dynamic"
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -33,6 +36,13 @@ const impliedHost = "webhooks.kittest.invalid"
 
 // configurationKinds has the kind of configuration for each prefix of controller-runtime's paths.
 var configurationKinds = map[string]string{"/mutate-": "MutatingWebhookConfiguration", "/validate-": "ValidatingWebhookConfiguration"}
+
+// builtinScheme is not client-go's own Scheme, to which many projects add their kinds.
+var builtinScheme = sync.OnceValue(func() *runtime.Scheme {
+	scheme := runtime.NewScheme()
+	utilruntime.Must(clientgoscheme.AddToScheme(scheme))
+	return scheme
+})
 
 func configurations(kind string) schema.GroupVersionResource {
 	return admissionregistrationv1.SchemeGroupVersion.WithResource(strings.ToLower(kind) + "s")
@@ -114,7 +124,7 @@ func (r *webhookRouter) configure(ctx context.Context, server *webhookServer, mg
 	for gvk := range mgr.GetScheme().AllKnownTypes() {
 		suffix := strings.ReplaceAll(gvk.Group, ".", "-") + "-" + gvk.Version + "-" + strings.ToLower(gvk.Kind)
 		admits, converts := server.serves("/mutate-"+suffix) || server.serves("/validate-"+suffix), server.serves("/convert") && isHub(mgr, gvk)
-		if (!admits && !converts) || clientgoscheme.Scheme.IsGroupRegistered(gvk.Group) {
+		if (!admits && !converts) || builtinScheme().IsGroupRegistered(gvk.Group) {
 			continue
 		}
 		mapping, err := mgr.GetRESTMapper().RESTMapping(gvk.GroupKind(), gvk.Version)
