@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/go-logr/logr"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
@@ -73,6 +74,10 @@ func (n errorNotes) WithValues(pairs ...any) logr.LogSink {
 // take turns. The scheduler would otherwise decide what they find in memory that they share.
 func (r *run) beginPass(name string) {
 	r.rhythm.note("a pass")
+	// A controller may rely on its handlers having seen the initial lists before its first pass.
+	for r.unlisted.Load() > 0 && sleep(r.ctx, time.Millisecond) == nil {
+		continue
+	}
 	if !r.instant {
 		wire.Stagger(name)
 	}

@@ -55,6 +55,7 @@ type run struct {
 	rhythm     rhythm
 	upsets     upsets
 	slow       atomic.Bool
+	unlisted   atomic.Int64 // objects of initial lists that an orderedHandler has yet to hand over
 
 	acted       []chan struct{}                         // by step: closed once the user has taken it
 	interrupt   atomic.Pointer[context.CancelCauseFunc] // ends the wait after a step, during that wait

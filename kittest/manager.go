@@ -39,7 +39,7 @@ func Manager(scheme *runtime.Scheme, setup func(manager.Manager) error) func(con
 			WebhookServer: hooks,
 			NewCache: func(cluster *rest.Config, opts cache.Options) (cache.Cache, error) {
 				c, err := cache.New(cluster, opts)
-				return stoppableCache{Cache: c, operator: ctx}, err
+				return stoppableCache{Cache: inOrder(ctx, c), operator: ctx}, err
 			},
 		})
 		if err != nil {

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -232,6 +233,37 @@ func TestPassesOfOneInstantBeginInTheSameOrderInEveryRun(t *testing.T) {
 	}, "downtime")
 	if len(slices.Compact(orders)) != 1 || len(strings.Fields(orders[0])) != 6 {
 		t.Errorf("the runs gave these orders: %q", orders)
+	}
+}
+
+func TestAManagerMeetsExistingObjectsInTheSameOrderAtEveryStart(t *testing.T) {
+	t.Parallel()
+	var orders []string
+	wantSurvived(t, func() kittest.Trial {
+		var handled atomic.Int64
+		begun := make(chan string, 100)
+		setUp := func(mgr manager.Manager) error {
+			handled.Store(0)
+			count := predicate.NewPredicateFuncs(func(client.Object) bool { return handled.Add(1) > 0 })
+			return builder.ControllerManagedBy(mgr).For(&corev1.Namespace{}).WithEventFilter(count).
+				Complete(reconcile.Func(func(_ context.Context, req reconcile.Request) (reconcile.Result, error) {
+					begun <- fmt.Sprintf("%s, after %d events", req.Name, handled.Load())
+					return reconcile.Result{}, nil
+				}))
+		}
+		return kittest.Trial{
+			Operator: kittest.Manager(scheme, setUp),
+			Steps:    []step{createWidget, editWidget, deleteWidget},
+			Check: func(context.Context, client.Client) error {
+				for len(begun) >= 4 { // the standard namespaces
+					orders = append(orders, strings.Join([]string{<-begun, <-begun, <-begun, <-begun}, "; "))
+				}
+				return nil
+			},
+		}
+	}, "downtime")
+	if len(slices.Compact(orders)) != 1 || strings.Count(orders[0], "after 4 events") != 4 {
+		t.Errorf("the starts gave these orders: %q", orders)
 	}
 }
 
