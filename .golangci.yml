@@ -22,11 +22,17 @@ linters:
           deny:
             - {pkg: github.com/ctrlkit/ctrlkit, desc: see docs/architecture.md}
         reconcilers:
-          files: ["${base-path}/dag/*.go", "${base-path}/children/*.go", "${base-path}/observe/*.go", "!$test"]
+          files: ["${base-path}/dag/*.go", "${base-path}/children/*.go", "${base-path}/observe/*.go", "${base-path}/external/*.go", "!$test"]
           list-mode: lax
           allow: [github.com/ctrlkit/ctrlkit$, github.com/ctrlkit/ctrlkit/internal]
           deny:
             - {pkg: github.com/ctrlkit/ctrlkit, desc: see docs/architecture.md}
+        inspect:
+          files: ["${base-path}/inspect/*.go", "!$test"]
+          list-mode: lax
+          allow: [github.com/ctrlkit/ctrlkit/internal/telemetry, github.com/ctrlkit/ctrlkit/internal/errkit]
+          deny:
+            - {pkg: github.com/ctrlkit/ctrlkit, desc: it reads spans and nothing else}
         kittest:
           files: ["${base-path}/kittest/*.go", "!$test"]
           list-mode: lax
@@ -46,10 +52,16 @@ linters:
           allow: [github.com/ctrlkit/ctrlkit/internal/errkit, github.com/ctrlkit/ctrlkit/internal/object]
           deny:
             - {pkg: github.com/ctrlkit/ctrlkit, desc: see docs/architecture.md}
-        users:
+        writers:
           files: ["${base-path}/internal/status/*.go", "${base-path}/internal/apply/*.go", "${base-path}/internal/link/*.go", "${base-path}/internal/host/*.go", "!$test"]
           list-mode: lax
           allow: [github.com/ctrlkit/ctrlkit/internal/errkit, github.com/ctrlkit/ctrlkit/internal/object, github.com/ctrlkit/ctrlkit/internal/fights, github.com/ctrlkit/ctrlkit/internal/queue, github.com/ctrlkit/ctrlkit/internal/telemetry, github.com/ctrlkit/ctrlkit/internal/watches]
+          deny:
+            - {pkg: github.com/ctrlkit/ctrlkit, desc: see docs/architecture.md}
+        uses:
+          files: ["${base-path}/internal/uses/*.go", "!$test"]
+          list-mode: lax
+          allow: [github.com/ctrlkit/ctrlkit/internal]
           deny:
             - {pkg: github.com/ctrlkit/ctrlkit, desc: see docs/architecture.md}
         no-test-code:

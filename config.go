@@ -41,6 +41,16 @@ type Config[T client.Object] struct {
 	// when its opt-in label goes. It is also the filter: an object for which it is
 	// true from the start gets no finalizer and no call, though it is cached.
 	TearDownIf func(T) bool
+	// PauseIf, while true, keeps both functions from being called and the finalizer from
+	// being added or removed, so a paused object that is deleted waits. The condition stays
+	// as it was, and with Condition set a Paused one is added.
+	PauseIf func(T) bool
+	// WakeIf, if set, is asked whether an update to an object needs a pass, for kinds that
+	// change all the time. It cannot suppress one for a deletion, a lost finalizer, or a
+	// new answer from TearDownIf, PauseIf or the Keys of Uses.
+	WakeIf func(before, after T) bool
+	// Uses names other objects that an object needs, and that must outlive it.
+	Uses []Use[T]
 	// Condition is the condition type that reports each outcome; empty for none.
 	// "Ready" also keeps status.observedGeneration, Reconciling and Stalled. For a
 	// kind with no status.conditions leave it empty: failures are still events.
@@ -60,7 +70,7 @@ type Config[T client.Object] struct {
 	Backoff Backoff
 	// OnError picks the retry after a failure, given the delay that Backoff
 	// suggests. Done gives up until something changes, except that a failed Delete
-	// is always retried within Backoff.Max. It may change the status, cannot
+	// is always retried within Backoff.Max. It may change the status and name the reason, cannot
 	// release the finalizer, and is not asked about a terminal error from
 	// CreateOrUpdate.
 	OnError func(ctx context.Context, req *Request[T], err error, backoff time.Duration) Action
@@ -143,6 +153,7 @@ func (c Config[T]) check(found *problems, r Reconciler[T], scheme *runtime.Schem
 	}
 	c.checkFinalizers(found)
 	c.checkNumbers(found)
+	c.checkUses(found, scheme)
 	for i, watch := range c.Watches {
 		if err := watch.check(scheme); err != nil {
 			found.add(fmt.Sprintf("Watches[%d]", i), "%w", err)
@@ -243,7 +254,7 @@ func (c Config[T]) refuseScope(found *problems) {
 		{"Scheme", c.Scheme != nil, "set manager.Options.Scheme"},
 		{"Namespaces", len(c.Namespaces) > 0, "set manager.Options.Cache.DefaultNamespaces"},
 		{"Selector", c.Selector != nil, "set a Label in manager.Options.Cache.ByObject, and a LeaderElectionID per shard"},
-		{"Manager", c.Manager != nil, "pass those options to manager.New"},
+		{"Manager", c.Manager != nil, "pass those options to ctrlkit.NewManager"},
 		{"Setup", c.Setup != nil, "call it with the manager yourself"},
 	} {
 		if f.set {

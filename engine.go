@@ -2,6 +2,7 @@ package ctrlkit
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -21,6 +22,7 @@ import (
 	"github.com/ctrlkit/ctrlkit/internal/queue"
 	"github.com/ctrlkit/ctrlkit/internal/status"
 	"github.com/ctrlkit/ctrlkit/internal/telemetry"
+	"github.com/ctrlkit/ctrlkit/internal/uses"
 	"github.com/ctrlkit/ctrlkit/internal/watches"
 )
 
@@ -31,13 +33,18 @@ type engine[T client.Object] struct {
 	kind       object.Kind
 	// ownFinalizers is Finalizer, if there is one, and then FormerFinalizers.
 	ownFinalizers []string
+	// pausedBy begins the message of our Paused condition, and so tells it from another's.
+	pausedBy string
 
-	queue   *queue.Queue
-	records *object.Store
-	tracer  trace.Tracer
-	metrics *telemetry.Metrics
+	queue      *queue.Queue
+	records    *object.Store
+	tracer     trace.Tracer
+	passTracer telemetry.PassTracer
+	metrics    *telemetry.Metrics
 	// shared holds the values of the kit's other packages.
 	shared sync.Map
+	// traced is set once a pass has been recorded. Until then no cause is described.
+	traced atomic.Bool
 	// childRewinds counts the events on children that were [watches.Event.Rewound].
 	childRewinds atomic.Uint32
 
@@ -57,6 +64,8 @@ type engine[T client.Object] struct {
 	status     *status.Client
 	pool       *watches.Pool
 	tracker    *watches.Tracker
+	// keeper is nil without Uses.
+	keeper *uses.Keeper
 	// namespaced is known once the watches have started.
 	namespaced bool
 }
@@ -70,6 +79,8 @@ func newEngine[T client.Object](r Reconciler[T], cfg Config[T], kind object.Kind
 	}
 	e.queue = queue.New(cfg.Debounce, e.forget)
 	e.tracer = e.cfg.TracerProvider.Tracer(telemetry.Scope)
+	e.passTracer = telemetry.NewPassTracer(e.tracer, e.cfg.Name, kind.GVK)
+	e.pausedBy = "controller " + e.cfg.Name + " "
 	e.metrics = &telemetry.Metrics{Controller: e.cfg.Name, Waiting: e.awaitingRelease}
 	e.passes, e.cancelPasses = context.WithCancel(context.Background())
 	return e
@@ -102,7 +113,7 @@ func (e *engine[T]) attach(mgr manager.Manager) error {
 	member := &host.Member{
 		Name: e.cfg.Name, Kinds: []client.Object{e.kind.New()}, Grace: e.cfg.ShutdownGrace,
 		Queue: e.queue, Recorder: e.recorder, Metrics: e.metrics, Pool: e.pool, Log: e.log,
-		Connect: e.connect, Lead: e.catchUp, Work: workers.Start, CancelPasses: e.cancelPasses,
+		Connect: e.connect, Lead: e.catchUp, Work: func(ctx context.Context) error { return e.work(ctx, workers) }, CancelPasses: e.cancelPasses,
 	}
 	for _, watch := range e.cfg.Watches {
 		if watch.kind != nil {
@@ -116,8 +127,9 @@ func (e *engine[T]) makeClients(mgr manager.Manager) (err error) {
 	e.mgr, e.log = mgr, mgr.GetLogger().WithValues("controller", e.cfg.Name)
 	config, httpClient := mgr.GetConfig(), mgr.GetHTTPClient()
 	var access *watches.Access
+	var transformed bool
 	if h := host.Of(mgr); h != nil {
-		e.informers, access = h.Informers(), h.Access()
+		e.informers, access, transformed = h.Informers(), h.Access(), h.Transforms(e.kind.GVK)
 	} else {
 		e.informers = &watches.Informers{}
 		access, err = watches.NewAccess(config, httpClient)
@@ -129,7 +141,8 @@ func (e *engine[T]) makeClients(mgr manager.Manager) (err error) {
 	e.reader = telemetry.Reader{Live: mgr.GetAPIReader(), Scheme: mgr.GetScheme()}
 	e.finalizers = &apply.Finalizers{Kind: e.kind, Writer: writer, Reader: e.reader}
 	e.status = &status.Client{
-		Kind: e.kind, Writer: writer, Reader: e.reader, Stopping: e.queue.Closed,
+		Kind: e.kind, Writer: writer, Reader: e.reader, CacheIsTransformed: transformed,
+		Stopping:       func() bool { return e.queue.Closed() && len(e.queue.Running()) > 0 },
 		HasSubresource: func(ctx context.Context) (bool, error) { return access.HasStatus(ctx, e.kind.GVK) },
 	}
 	e.recorder, err = telemetry.NewRecorder(config, httpClient, mgr.GetScheme(), e.cfg.Name, e.log)
@@ -138,12 +151,61 @@ func (e *engine[T]) makeClients(mgr manager.Manager) (err error) {
 	}
 	e.pool, err = watches.NewPool(logr.NewContext(context.Background(), e.log), config, httpClient, access)
 	e.tracker = &watches.Tracker{Pool: e.pool, Reader: e.reader, Confined: len(e.cfg.Namespaces) > 0, Wake: e.onTrackedEvent}
+	e.keeper = e.newKeeper(writer)
 	return err
+}
+
+func (e *engine[T]) work(ctx context.Context, workers controller.Controller) error {
+	if e.keeper != nil {
+		var keeping sync.WaitGroup
+		defer keeping.Wait()
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		keeping.Go(func() { e.keeper.Run(ctx) })
+	}
+	defer e.saveWhatIsOwed(ctx)
+	return workers.Start(ctx)
+}
+
+// saveWhatIsOwed gives the statuses that earlier passes could not save a last try, at a
+// stop. It gives up at the first that fails, or once passes are cancelled.
+func (e *engine[T]) saveWhatIsOwed(ctx context.Context) {
+	for _, record := range e.records.Owing() {
+		newest, _ := record.Newest()
+		writer, obj := status.NewWriter(e.status, record, newest), e.kind.Copy(newest)
+		writer.Replay(obj)
+		err := e.passes.Err()
+		if err == nil {
+			err = object.IgnoreGone(writer.Save(ctx, obj))
+		}
+		if err != nil && !errors.As(err, &status.LostError{}) {
+			e.log.Error(err, "Stopping with a status unsaved", "namespace", obj.GetNamespace(), "name", obj.GetName())
+			return
+		}
+	}
+}
+
+// cachedNamespaces lists those that the cache is confined to: none for all, and nil if that is unknown.
+func (e *engine[T]) cachedNamespaces() (namespaces []string) {
+	if len(e.cfg.Namespaces) > 0 {
+		return e.cfg.Namespaces
+	}
+	for _, scope := range e.informers.Scopes(e.kind) {
+		if scope.Namespace == "" {
+			return []string{}
+		}
+		namespaces = append(namespaces, scope.Namespace)
+	}
+	return namespaces
 }
 
 // catchUp compares the cache with the server before the first pass: a standby's
 // may lack the last writes of the leader before it.
 func (e *engine[T]) catchUp(ctx context.Context) {
+	if h := host.Of(e.mgr); h != nil && h.HasMissedNothing(ctx, e.kind) {
+		e.records.MarkCaughtUp()
+		return
+	}
 	var versions watches.Versions
 	var err error
 	if scopes := e.informers.Scopes(e.kind); len(scopes) > 0 {
@@ -164,9 +226,17 @@ func (e *engine[T]) catchUp(ctx context.Context) {
 func (e *engine[T]) forget(uid types.UID) {
 	e.tracker.Retain(uid, nil)
 	e.pool.Release(string(uid))
-	e.records.Forget(uid, func(uid types.UID) bool {
-		return slices.ContainsFunc(e.informers.Broken(), func(broken watches.Broken) bool { return broken.Meta.UID == uid })
-	})
+	if e.keeper != nil && e.isBroken(uid) {
+		e.keeper.NoteBroken()
+	}
+	e.records.Forget(uid, e.isBroken)
+	if e.keeper != nil {
+		e.keeper.Sync(uid)
+	}
+}
+
+func (e *engine[T]) isBroken(uid types.UID) bool {
+	return slices.ContainsFunc(e.informers.Broken(), func(broken watches.Broken) bool { return broken.Meta.UID == uid })
 }
 
 // awaitingRelease returns the terminating objects that hold our finalizer.

@@ -1,12 +1,15 @@
 package ctrlkit
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/ctrlkit/ctrlkit/internal/errkit"
 	"github.com/ctrlkit/ctrlkit/internal/host"
 	"github.com/ctrlkit/ctrlkit/internal/object"
 )
@@ -21,6 +24,52 @@ var (
 
 // errNotOurs ends a pass early, and is no failure: we have no hold on the object, or no longer.
 var errNotOurs = errors.New("the object is not ours")
+
+// Failure is an error that says more about itself. It counts wherever errors.As finds it,
+// also from a step of a graph.
+type Failure struct {
+	// Err is what went wrong.
+	Err error
+	// Reason takes the place of Failed or DeleteFailed.
+	Reason string
+	// RetryAfter is a rest that the other side has asked for, of a day at most. No pass
+	// comes sooner, whatever Backoff or OnError say, unless the spec or an annotation is
+	// changed, deletion starts or the finalizer is lost. A restart forgets it.
+	RetryAfter time.Duration
+	// Transient means that the failure says nothing about the object's health. It is
+	// retried and reported, but a condition that is True on the current generation stays
+	// so until failures in a row have lasted Backoff.Max beyond their longest RetryAfter.
+	// It has no effect while the object is leaving.
+	Transient bool
+}
+
+// Error returns the text of Err.
+func (f *Failure) Error() string {
+	if f.Err == nil {
+		return cmp.Or(f.Reason, "failed")
+	}
+	return f.Err.Error()
+}
+
+// Unwrap returns Err.
+func (f *Failure) Unwrap() error { return f.Err }
+
+// maxRest bounds Failure.RetryAfter, which often comes from a header.
+const maxRest = 24 * time.Hour
+
+// summarize returns the first reason and the longest rest of all the failures in err. The
+// result is transient only if each part of a join is.
+func summarize(err error) (summary Failure) {
+	for _, f := range errkit.FindAll[*Failure](err) {
+		summary.Reason = cmp.Or(summary.Reason, f.Reason)
+		summary.RetryAfter = max(summary.RetryAfter, min(f.RetryAfter, maxRest))
+	}
+	summary.Transient = errkit.All(err, func(err error) bool {
+		f, ok := err.(*Failure) //nolint:errorlint // All does the unwrapping
+		return ok && f.Transient
+	})
+	return summary
+}
 
 // StopError reports that [Controller.Stop], or the Start of a manager from
 // [NewManager], ran out of time.

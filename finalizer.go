@@ -7,11 +7,13 @@ import (
 	"slices"
 
 	"github.com/go-logr/logr"
+	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit/internal/apply"
 	"github.com/ctrlkit/ctrlkit/internal/errkit"
 	"github.com/ctrlkit/ctrlkit/internal/object"
+	"github.com/ctrlkit/ctrlkit/internal/status"
 	"github.com/ctrlkit/ctrlkit/internal/telemetry"
 	"github.com/ctrlkit/ctrlkit/internal/watches"
 )
@@ -27,8 +29,15 @@ func (p *pass[T]) nextStep() step[T] {
 	p.leaving = terminating || p.engine.asks(cfg.TearDownIf, p.object)
 	configured := cfg.Finalizer != ""
 	current, former := object.HasFinalizer(p.object, cfg.Finalizer), object.HasFinalizer(p.object, cfg.FormerFinalizers...)
+	ours := !p.leaving || current || former || !configured && terminating
 
 	switch {
+	case !ours && p.showsPause():
+		return (*pass[T]).endPause
+	case !ours:
+		return nil
+	case p.engine.asks(cfg.PauseIf, p.object):
+		return (*pass[T]).pause
 	case !p.leaving && configured && !current:
 		return (*pass[T]).addFinalizer
 	case !p.leaving && configured && former:
@@ -37,10 +46,8 @@ func (p *pass[T]) nextStep() step[T] {
 		return (*pass[T]).createOrUpdate
 	case current || former:
 		return (*pass[T]).deleteAndRelease
-	case !configured && terminating:
-		return (*pass[T]).delete
 	default:
-		return nil
+		return (*pass[T]).delete
 	}
 }
 
@@ -49,10 +56,37 @@ func (e *engine[T]) asks(question func(T) bool, obj client.Object) bool {
 	return question != nil && question(e.kind.Copy(obj).(T))
 }
 
+// pause calls no function. The outcome of the last pass before it stands.
+func (p *pass[T]) pause(context.Context) (Action, error) {
+	p.keepsOutcome, p.pauseNote = true, "has paused this object"
+	if object.Terminating(p.object) && object.HasFinalizer(p.object, p.engine.ownFinalizers...) {
+		p.pauseNote += ", and the pause holds up its deletion"
+		p.engine.recorder.Eventf(p.object, nil, corev1.EventTypeWarning, status.ReasonPaused, "Pause", "%s", p.engine.pausedBy+p.pauseNote)
+	}
+	return Action{pending: true, reason: status.ReasonPaused, message: p.engine.pausedBy + p.pauseNote}, nil
+}
+
+// endPause takes the Paused condition off an object that has ceased to be ours meanwhile.
+func (p *pass[T]) endPause(context.Context) (Action, error) {
+	p.keepsOutcome = true
+	return Done(), nil
+}
+
+func (p *pass[T]) showsPause() bool {
+	if p.engine.cfg.PauseIf == nil || p.engine.cfg.Condition == "" {
+		return false
+	}
+	tree, _ := status.Of(p.object) // it was decoded from JSON
+	return tree.IsPausedBy(p.engine.pausedBy)
+}
+
 func (p *pass[T]) addFinalizer(ctx context.Context) (Action, error) {
+	if action, err := p.passGate(ctx); err != nil || action.pending {
+		return action, err
+	}
 	name := p.engine.cfg.Finalizer
 	if handled := p.record.Handled(); handled != nil && object.HasFinalizer(handled, name) {
-		p.restoredFinalizer = true
+		p.redidFinalizers = true
 	}
 	adding, span := telemetry.Start(ctx, telemetry.AddFinalizerSpan, telemetry.FinalizerNames.StringSlice([]string{name}))
 	reply, err := p.engine.finalizers.Add(adding, p.record, p.object, name)
@@ -64,7 +98,11 @@ func (p *pass[T]) addFinalizer(ctx context.Context) (Action, error) {
 }
 
 func (p *pass[T]) dropFormerFinalizers(ctx context.Context) (Action, error) {
-	reply, err := p.removeFinalizers(ctx, p.object, p.engine.cfg.FormerFinalizers)
+	former := p.engine.cfg.FormerFinalizers
+	if handled := p.record.Handled(); handled != nil && !object.HasFinalizer(handled, former...) {
+		p.redidFinalizers = true
+	}
+	reply, err := p.removeFinalizers(ctx, p.object, former)
 	if err != nil {
 		return Done(), err
 	}
@@ -72,10 +110,16 @@ func (p *pass[T]) dropFormerFinalizers(ctx context.Context) (Action, error) {
 }
 
 func (p *pass[T]) createOrUpdate(ctx context.Context) (Action, error) {
+	if action, err := p.passGate(ctx); err != nil || action.pending {
+		return action, err
+	}
 	return p.engine.reconciler.CreateOrUpdate(ctx, p.request())
 }
 
 func (p *pass[T]) delete(ctx context.Context) (Action, error) {
+	if action, err := p.awaitUsers(ctx); err != nil || action.pending {
+		return action, err
+	}
 	action, err := p.engine.reconciler.Delete(ctx, p.request())
 	action.pending = action.pending || action.timed
 	return action, err
@@ -94,7 +138,7 @@ func (p *pass[T]) deleteAndRelease(ctx context.Context) (Action, error) {
 	_, refusedBefore := object.Recall[bool](p.record, releaseRefused{})
 	stays := !p.goesOnRelease()
 	if stays && !refusedBefore {
-		if err := p.saveLastStatus(ctx); err != nil {
+		if err := p.saveLastStatus(ctx, action); err != nil {
 			return Done(), err
 		}
 	}
@@ -110,13 +154,13 @@ func (p *pass[T]) deleteAndRelease(ctx context.Context) (Action, error) {
 		p.record.Memory().Delete(releaseRefused{})
 	}
 	if stays && refusedBefore {
-		_ = p.saveLastStatus(ctx) // released all the same
+		_ = p.saveLastStatus(ctx, action) // released all the same
 	}
 	if object.Terminating(reply) {
 		p.record.MarkReleased()
 	}
 	p.releasedAs = reply
-	return Done(), errNotOurs
+	return action, errNotOurs
 }
 
 // releaseRefused is the key in an object's memory that says that its last release failed.
@@ -124,8 +168,8 @@ type releaseRefused struct{}
 
 // saveLastStatus fails only if trying again may help and the object lives on,
 // since it would then claim for ever what Delete has removed.
-func (p *pass[T]) saveLastStatus(ctx context.Context) error {
-	err := object.IgnoreGone(p.save(ctx, outcome{}))
+func (p *pass[T]) saveLastStatus(ctx context.Context, action Action) error {
+	err := object.IgnoreGone(p.save(ctx, p.judge(ctx, action, nil)))
 	if err != nil && (object.Terminating(p.object) || errkit.IsRefusal(err)) {
 		logr.FromContextOrDiscard(ctx).Error(err, "Releasing the object without its last status")
 		return nil

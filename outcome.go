@@ -1,6 +1,7 @@
 package ctrlkit
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -9,6 +10,7 @@ import (
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/ctrlkit/ctrlkit/internal/errkit"
@@ -20,11 +22,17 @@ import (
 // outcome is how a pass ended, and when the next is due.
 type outcome struct {
 	pending bool
-	message string
-	err     error
+	// reason is the author's, or else ownReason.
+	reason, ownReason string
+	message           string
+	err               error
 	// timed means that the next pass is due after delay.
 	timed bool
 	delay time.Duration
+	// rest is how long nothing but an edit may bring the next pass.
+	rest time.Duration
+	// tolerated means that err leaves the condition alone.
+	tolerated bool
 	// stalled means that err is not retried.
 	stalled bool
 	// gone means that the server did not have the object.
@@ -60,7 +68,8 @@ const recheckGone = 30 * time.Second
 // seemsGone looks again later, unless the watch confirms the loss first: a
 // version of a CRD that is not served for a moment answers 404 too.
 func (p *pass[T]) seemsGone(err error) outcome {
-	return outcome{err: err, delay: min(recheckGone, p.engine.cfg.Backoff.Max), timed: true, gone: true}
+	rest := summarize(err).RetryAfter
+	return outcome{err: err, delay: min(recheckGone, p.engine.cfg.Backoff.Max), timed: true, rest: rest, gone: true}
 }
 
 func (p *pass[T]) backoff() time.Duration { return p.engine.cfg.Backoff.after(p.turn.Attempt) }
@@ -71,6 +80,8 @@ func (p *pass[T]) judge(ctx context.Context, action Action, err error) outcome {
 	if err == nil {
 		result.message, result.pending = action.Pending()
 		result.delay, result.timed = action.wait(limit)
+		result.ownReason = status.Reason(p.leaving, result.pending, nil)
+		result.reason = status.ReasonOr(ctx, action.reason, result.ownReason)
 		return result
 	}
 	var retry, otherParts Action
@@ -80,12 +91,53 @@ func (p *pass[T]) judge(ctx context.Context, action Action, err error) outcome {
 	if p.leaving || !errkit.IsTerminal(err) {
 		retry = p.askOnError(ctx, err)
 	}
-	result.stalled = !p.leaving && retry == Done()
+	result.stalled = !p.leaving && !retry.pending && !retry.timed
 	result.delay, result.timed = Merge(retry, otherParts).wait(limit)
 	if p.leaving {
 		result.delay, result.timed = min(result.delayOr(limit), limit), true
 	}
+	failure := summarize(err)
+	result.message, result.ownReason = err.Error(), status.Reason(p.leaving, false, err)
+	result.reason = status.ReasonOr(ctx, cmp.Or(retry.reason, failure.Reason), result.ownReason)
+	result.rest, result.delay = failure.RetryAfter, max(result.delay, failure.RetryAfter)
+	result.tolerated = !result.stalled && !otherParts.pending && p.Tolerates(err) && p.conditionIsTrue()
 	return result
+}
+
+// streak is what an object's memory holds of its failures in a row.
+type streak struct {
+	since       time.Time
+	longestRest time.Duration
+}
+
+type streakKey struct{}
+
+func (p *pass[T]) streakWith(rest time.Duration) streak {
+	s, known := object.Recall[streak](p.record, streakKey{})
+	if !known || p.turn.Attempt == 0 {
+		s = streak{since: time.Now()}
+	}
+	s.longestRest = max(s.longestRest, rest)
+	return s
+}
+
+func (p *pass[T]) noteFailure(result outcome) {
+	if result.err != nil {
+		p.record.Memory().Store(streakKey{}, p.streakWith(result.rest))
+	}
+}
+
+// Tolerates implements link.Pass.
+func (p *pass[T]) Tolerates(err error) bool {
+	failure := summarize(err)
+	s := p.streakWith(failure.RetryAfter)
+	return failure.Transient && !p.leaving && !errkit.IsTerminal(err) && time.Since(s.since) < s.longestRest+p.engine.cfg.Backoff.Max
+}
+
+// conditionIsTrue reports whether the object's condition is True on its current generation.
+func (p *pass[T]) conditionIsTrue() bool {
+	tree, _ := status.Of(p.object) // it was decoded from JSON
+	return p.engine.cfg.Condition != "" && tree.IsTrueOn(p.engine.cfg.Condition, p.object.GetGeneration())
 }
 
 func (p *pass[T]) askOnError(ctx context.Context, err error) (retry Action) {
@@ -105,7 +157,9 @@ func (p *pass[T]) judgeFailedSave(ctx context.Context, asked outcome, action Act
 		result = p.judge(ctx, action, saveErr)
 	} else {
 		result.err = errors.Join(asked.err, saveErr)
+		result.message, result.tolerated = result.err.Error(), false
 	}
+	result.tolerated = result.tolerated || p.keepsOutcome
 	// Whatever was given up on, the status is still owed.
 	result.delay = result.delayOr(p.backoff())
 	result.timed, result.stalled = true, false
@@ -124,69 +178,91 @@ func (p *pass[T]) report(result outcome) status.Report {
 	}
 	condition := metav1.Condition{
 		Type: p.engine.cfg.Condition, Status: metav1.ConditionFalse,
-		Reason: p.reason(result), Message: result.message, ObservedGeneration: p.object.GetGeneration(),
+		Reason: result.reason, Message: result.message, ObservedGeneration: p.object.GetGeneration(),
 	}
-	if result.err != nil {
-		condition.Message = result.err.Error()
-	}
-	if condition.Reason == status.ReasonReconciled {
+	if result.ownReason == status.ReasonReconciled {
 		condition.Status = metav1.ConditionTrue
 	}
-	return status.Report{Condition: condition, Reconciling: result.pending || result.err != nil && !result.stalled, Stalled: result.stalled}
+	return status.Report{
+		Condition: condition, OwnReason: result.ownReason, KeepOutcome: p.keepsOutcome || result.tolerated,
+		Reconciling: result.pending || result.err != nil && !result.stalled, Stalled: result.stalled,
+		PausedBy: p.engine.pausedBy, Pause: p.pauseNote,
+	}
 }
 
-func (p *pass[T]) reason(result outcome) string {
-	return status.Reason(p.leaving, result.pending, result.err)
-}
-
-// contest is what an object's memory holds of its trouble with other writers.
+// contest is what an object's memory holds of its trouble with other writers. A pass
+// replaces it whole, since events read it meanwhile.
 type contest struct {
-	// fight counts the times that we rewrote what someone had changed.
-	fight fights.Fight
+	// fields counts the times that we rewrote a field of the status which someone had
+	// changed, and finalizers the same for our finalizers.
+	fields, finalizers fights.Fight
+	// messages counts the times that a new message of theirs led to nothing but a new one of ours.
+	messages fights.Fight
 	// wakes counts the passes in this run of failures that only others' writes asked for.
 	wakes int
 }
 
 type contestKey struct{}
 
-// damp returns how long others' writes to the object, unless they are edits, must
-// wait for the next pass. written is what this pass has changed in the status.
-func (p *pass[T]) damp(ctx context.Context, result outcome, written []status.Change) time.Duration {
+// damp counts the rounds that this pass has fought. It returns how long others' writes to
+// the object, unless they are edits or move its lifecycle, must wait for the next pass.
+func (p *pass[T]) damp(ctx context.Context, result outcome, progress status.Progress) time.Duration {
 	wokenWhileFailing := result.err != nil && p.turn.Attempt > 0 && p.turn.Dampable
-	var theirs, rewritten []status.Change
-	if len(written) > 0 || wokenWhileFailing {
+	c, known := object.Recall[contest](p.record, contestKey{})
+	var theirs []status.Change
+	if len(progress.Written) > 0 || wokenWhileFailing {
 		theirs = p.othersStatusChanges()
-		rewritten = slices.DeleteFunc(slices.Clone(theirs), func(c status.Change) bool { return !slices.ContainsFunc(written, c.Overlaps) })
 	}
-	foughtBack := len(rewritten) > 0 || p.restoredFinalizer
-	c, known := object.Recall[*contest](p.record, contestKey{})
-	if !known && !foughtBack && !wokenWhileFailing {
+	if !known && len(theirs) == 0 && !wokenWhileFailing && !p.redidFinalizers {
 		return 0
 	}
-	if !known {
-		c = &contest{}
-		p.record.Memory().Store(contestKey{}, c)
-	}
-
-	if foughtBack && c.fight.Round(p.engine.cfg.Backoff.after) > 0 {
-		report := p.whoChanged(rewritten)
-		if p.restoredFinalizer {
-			report.Fields = append(report.Fields, "metadata.finalizers")
-		}
-		p.reportDamping(ctx, report, "which this controller then writes again")
+	before := c
+	rewritten := slices.DeleteFunc(slices.Clone(theirs), func(c status.Change) bool { return !slices.ContainsFunc(progress.Written, c.Overlaps) })
+	if p.redidFinalizers && c.finalizers.Round(p.Backoff) > 0 {
+		p.ReportFight(ctx, fights.Report{Fields: []string{"metadata.finalizers"}})
 	}
 	if result.err == nil {
 		c.wakes = 0
 	} else if wokenWhileFailing {
 		c.wakes++
 	}
-	if c.wakes < fights.PromptRounds {
-		return c.fight.Remaining()
+	switch {
+	case len(theirs) == 0:
+	case len(rewritten) > 0:
+		if c.fields.Round(p.Backoff) > 0 {
+			p.ReportFight(ctx, p.whoChanged(rewritten))
+		}
+	case c.wakes >= fights.PromptRounds:
+		p.reportDamping(ctx, p.whoChanged(theirs), "which wakes this failing object")
+	case result.err == nil && status.DifferInMessagesAlone(p.record.Handled(), p.object) && status.DifferInMessagesAlone(p.object, progress.Last):
+		if c.messages.Round(p.Backoff) > 0 {
+			p.reportDamping(ctx, p.whoChanged(theirs), "whose message and this controller's keep waking each other")
+		}
 	}
-	if changes := p.othersStatusChanges(); len(changes) > 0 && !foughtBack {
-		p.reportDamping(ctx, p.whoChanged(changes), "which wakes this failing object")
+	if c != before {
+		p.record.Memory().Store(contestKey{}, c)
 	}
-	return max(c.fight.Remaining(), p.backoff())
+	if c.wakes >= fights.PromptRounds {
+		return max(c.fields.Remaining(), p.backoff())
+	}
+	return c.fields.Remaining()
+}
+
+// standBack is how long an update has to wait if it is one more round over the finalizers
+// or the messages. Unlike a fight over fields, these delay no other change.
+func (e *engine[T]) standBack(before, after client.Object) time.Duration {
+	record := e.records.Get(after.GetUID())
+	if record == nil {
+		return 0
+	}
+	c, _ := object.Recall[contest](record, contestKey{})
+	if !slices.Equal(before.GetFinalizers(), after.GetFinalizers()) {
+		return c.finalizers.Remaining()
+	}
+	if wait := c.messages.Remaining(); wait > 0 && status.DifferInMessagesAlone(before, after) {
+		return wait
+	}
+	return 0
 }
 
 // othersStatusChanges lists what has changed in the status since the last pass left it.

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
+	"go.opentelemetry.io/otel/trace"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -22,6 +23,7 @@ import (
 	"github.com/ctrlkit/ctrlkit/internal/queue"
 	"github.com/ctrlkit/ctrlkit/internal/status"
 	"github.com/ctrlkit/ctrlkit/internal/telemetry"
+	"github.com/ctrlkit/ctrlkit/internal/uses"
 	"github.com/ctrlkit/ctrlkit/internal/watches"
 )
 
@@ -37,12 +39,16 @@ type pass[T client.Object] struct {
 	leaving bool
 	// decisions counts the times that the pass has chosen a step.
 	decisions int
-	// restoredFinalizer is set if the pass put back a finalizer that someone had removed.
-	restoredFinalizer bool
+	// redidFinalizers is set if the pass has undone someone's change to our finalizers.
+	redidFinalizers bool
+	// keepsOutcome leaves the condition as it is, and pauseNote is set while the object is paused.
+	keepsOutcome bool
+	pauseNote    string
 	// releasedAs is the object after the pass has released it, or nil.
 	releasedAs client.Object
 
-	// req and writer are made on first use.
+	// used, req and writer are made on first use.
+	used   *uses.Visit
 	req    *Request[T]
 	writer *status.Writer
 
@@ -55,32 +61,47 @@ type pass[T client.Object] struct {
 func (e *engine[T]) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
 	turn := e.queue.Turn(request.NamespacedName)
 	record := e.records.Get(turn.UID)
+	if record == nil {
+		return reconcile.Result{}, nil // the object's first event is under way, and will wake it
+	}
 	newest, stale := record.Newest()
 	p := &pass[T]{engine: e, turn: turn, record: record, object: newest.(T)}
-	defer p.untrackRest()
+	defer p.letGo()
 	if record.Released() || !stale && p.hasNothingToDo() {
 		turn.Finish(queue.Result{})
 		return reconcile.Result{}, nil
 	}
 
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), e.cfg.Timeout)
+	ctx, cancel := context.WithTimeout(passContext{Context: e.passes, values: ctx}, e.cfg.Timeout)
 	defer cancel()
-	defer context.AfterFunc(e.passes, cancel)()
-	ctx, span := telemetry.StartPass(ctx, e.tracer, telemetry.PassStart{
-		Controller: e.cfg.Name, Kind: e.kind.GVK, Object: newest, Trigger: string(turn.Trigger), Attempt: turn.Attempt, Queued: turn.Queued,
-	})
+	ctx, span := e.passTracer.Start(ctx, telemetry.PassStart{Object: newest, Trigger: string(turn.Trigger), Attempt: turn.Attempt, Queued: turn.Queued})
 	log := e.log.WithValues("namespace", request.Namespace, "name", request.Name, "reconcileID", controller.ReconcileIDFromContext(ctx))
 	if id := span.SpanContext().TraceID(); id.IsValid() {
 		log = log.WithValues("traceID", id.String())
 	}
 	ctx = logr.NewContext(ctx, log)
-	defer e.watchForOverrun(log, newest)()
+	defer e.endOverrun(e.watchForOverrun(log, newest))
+	cause := p.describeCause(span)
 
 	action, err := p.loadAndCall(ctx, stale)
 	result := p.judgeAndSave(ctx, action, err)
 	p.finish(ctx, result)
-	telemetry.EndPass(span, telemetry.PassEnd{Generation: p.object.GetGeneration(), Path: p.path(), Pending: result.pending, Err: result.err})
+	p.endSpan(span, cause, result)
 	return result.forMetrics()
+}
+
+// passContext has the values of a worker's context, and outlasts it: a stop lets passes finish.
+type passContext struct {
+	context.Context
+	values context.Context
+}
+
+// Value asks the embedded context first, which is how package context finds what can end it.
+func (c passContext) Value(key any) any {
+	if own := c.Context.Value(key); own != nil {
+		return own
+	}
+	return c.values.Value(key)
 }
 
 // hasNothingToDo reports whether the pass would not even need a trace.
@@ -129,7 +150,7 @@ func (e *engine[T]) inScope(obj client.Object) bool {
 func (p *pass[T]) judgeAndSave(ctx context.Context, action Action, err error) outcome {
 	switch {
 	case errors.Is(err, errNotOurs):
-		return outcome{}
+		return p.judge(ctx, action, nil)
 	case errors.Is(err, object.ErrGone):
 		return p.seemsGone(nil)
 	}
@@ -167,22 +188,82 @@ func (p *pass[T]) finish(ctx context.Context, result outcome) {
 		progress = p.writer.Progress()
 		p.turn.MarkSeen(string(p.turn.UID), progress.Covered)
 	}
-	if version := progress.Last.GetResourceVersion(); p.writer != nil && version != progress.Covered {
+	version := progress.Last.GetResourceVersion()
+	if p.writer != nil && version != progress.Covered && (progress.Lost || e.asksToWake(p.object, progress.Last)) {
 		// The save came upon changes that this pass has not seen. Their events would ask
 		// for the next pass too, and say how urgent it is, but a watch may lag.
-		e.queue.WakeUID(p.turn.UID, queue.Cause{Trigger: queue.Update, Subject: string(p.turn.UID), Version: version, Dampable: true})
+		e.queue.WakeUID(p.turn.UID, queue.Cause{Trigger: queue.Update, Subject: string(p.turn.UID), Version: version, Dampable: true, After: e.standBack(p.object, progress.Last)})
 	}
-	p.turn.Finish(queue.Result{Failed: result.err != nil, Requeue: result.timed, After: result.delay, Damp: p.damp(ctx, result, progress.Written)})
+	p.turn.Finish(queue.Result{Failed: result.err != nil, Requeue: result.timed, After: result.delay, Rest: result.rest, Damp: p.damp(ctx, result, progress)})
+	p.noteFailure(result)
 	p.record.SetHandled(cmp.Or(p.releasedAs, progress.Last))
 
 	e.metrics.CountPass(p.path(), telemetry.OutcomeOf(result.pending, result.err))
+	p.logWait(ctx, result)
 	if result.err == nil {
 		return
 	}
 	logr.FromContextOrDiscard(ctx).Error(result.err, "Pass failed", "path", p.path(), "attempt", p.turn.Attempt, "retry", result.timed, "after", result.delay)
 	if e.passes.Err() == nil && !result.gone {
-		e.recorder.Eventf(progress.Last, nil, corev1.EventTypeWarning, p.reason(result), p.path(), "%s", result.err)
+		e.recorder.Eventf(progress.Last, nil, corev1.EventTypeWarning, result.reason, p.path(), "%s", result.err)
 	}
+}
+
+// waitKey is where an object's memory holds the message with which it was last pending.
+type waitKey struct{}
+
+// logWait says what an object waits for, each time that changes.
+func (p *pass[T]) logWait(ctx context.Context, result outcome) {
+	switch last, waited := object.Recall[string](p.record, waitKey{}); {
+	case result.pending && (!waited || last != result.message):
+		p.record.Memory().Store(waitKey{}, result.message)
+		logr.FromContextOrDiscard(ctx).Info("Waiting", "reason", result.reason, "message", result.message)
+	case waited && !result.pending:
+		p.record.Memory().Delete(waitKey{})
+	}
+}
+
+// describeCause tells a recorded span what woke the pass, and returns that change.
+func (p *pass[T]) describeCause(span trace.Span) telemetry.Change {
+	if !span.IsRecording() {
+		return telemetry.Change{}
+	}
+	p.engine.traced.Store(true)
+	own := telemetry.Change{Kind: p.engine.kind.GVK.Kind, Key: client.ObjectKeyFromObject(p.object), Version: p.object.GetResourceVersion()}
+	var cause telemetry.Cause
+	switch origin := p.turn.Origin; {
+	case origin != nil:
+		cause.Change, cause.Manager = telemetry.Change{Kind: origin.Kind, Key: origin.Key, Version: origin.Version}, origin.Manager
+		if origin.IsDelete {
+			cause.Change.Version = telemetry.Deleted
+		}
+	case p.turn.Trigger == queue.Create:
+		cause.Change, cause.Manager = own, object.LastManager(nil, p.object)
+	case p.turn.Trigger == queue.Update:
+		cause.Change = own
+	}
+	if handled := p.record.Handled(); handled != nil && handled.GetResourceVersion() != own.Version {
+		paths := object.ChangedPaths(handled, p.object)
+		cause.Fields = object.Texts(paths)
+		// Times have whole seconds, so who owns what has changed tells better.
+		if owners := object.Managers(p.object, paths); p.turn.Trigger == queue.Update && len(owners) > 0 && !slices.Contains(owners, cause.Manager) {
+			cause.Manager = owners[0]
+		}
+	}
+	telemetry.DescribeCause(span, cause)
+	return cause.Change
+}
+
+func (p *pass[T]) endSpan(span trace.Span, cause telemetry.Change, result outcome) {
+	end := telemetry.PassEnd{
+		Generation: p.object.GetGeneration(), Path: p.path(), Pending: result.pending, Err: result.err,
+		Next: result.delay, HasNext: result.timed, Cause: cause,
+	}
+	if p.used != nil && span.IsRecording() {
+		end.Uses = p.used.Names()
+	}
+	telemetry.DescribeOutcome(span, result.reason, result.message)
+	telemetry.EndPass(span, end)
 }
 
 func (p *pass[T]) path() string {
@@ -198,16 +279,17 @@ const overrunMargin = object.ClosingTimeout + 5*time.Second
 
 // watchForOverrun reports a pass that is still running soon after its timeout. Go cannot
 // end a function that ignores its context, and each one takes a worker for good.
-func (e *engine[T]) watchForOverrun(log logr.Logger, obj client.Object) (stop func()) {
-	timer := time.AfterFunc(e.cfg.Timeout+min(overrunMargin, e.cfg.Timeout), func() {
+func (e *engine[T]) watchForOverrun(log logr.Logger, obj client.Object) *time.Timer {
+	return time.AfterFunc(e.cfg.Timeout+min(overrunMargin, e.cfg.Timeout), func() {
 		e.metrics.Overdue.Add(1)
 		err := fmt.Errorf("the pass is still running after its timeout of %s: make the function return when its context ends", e.cfg.Timeout)
 		log.Error(err, "Pass is overdue")
 		e.recorder.Eventf(obj, nil, corev1.EventTypeWarning, "PassOverdue", "Reconcile", "%s", err)
 	})
-	return func() {
-		if !timer.Stop() {
-			e.metrics.Overdue.Add(-1)
-		}
+}
+
+func (e *engine[T]) endOverrun(watch *time.Timer) {
+	if !watch.Stop() {
+		e.metrics.Overdue.Add(-1)
 	}
 }

@@ -1,9 +1,12 @@
 package ctrlkit
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"math"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"time"
@@ -101,9 +104,12 @@ func (r *Request[T]) SaveStatus(ctx context.Context) error {
 // and the zero value is [Done].
 type Action struct {
 	pending bool
+	reason  string
 	message string
 	timed   bool
 	delay   time.Duration
+	// spread moves the delay at random on each pass.
+	spread bool
 	// capped keeps the Backoff.Max bound of an untimed Pending through a Merge
 	// with a longer delay.
 	capped bool
@@ -118,6 +124,12 @@ func RequeueAfter(d time.Duration) Action {
 	return Action{timed: true, delay: max(d, 0)}
 }
 
+// Poll is [RequeueAfter], moved by up to a tenth either way on each pass, so that objects
+// which started together do not stay in step.
+func Poll(every time.Duration) Action {
+	return Action{timed: true, delay: max(every, 0), spread: true}
+}
+
 // Pending means that the work is not finished, for the reason in message. The
 // next pass comes with the next event or after retry. A retry of 0 waits for an
 // event, for at most [Backoff].Max.
@@ -125,26 +137,48 @@ func Pending(message string, retry time.Duration) Action {
 	return Action{pending: true, message: message, timed: retry != 0, delay: max(retry, 0), capped: retry == 0}
 }
 
-// Merge combines actions: the result is pending if any is, with their distinct
-// messages joined, and has the earliest delay.
+// WithReason returns a with a reason in place of the kit's, such as "Provisioning". It
+// reaches the condition, the event and the span, and changes nothing else. One that the
+// server would refuse is logged and ignored.
+func (a Action) WithReason(reason string) Action {
+	a.reason = reason
+	return a
+}
+
+// WithMessage returns a with a message for the condition and the span.
+func (a Action) WithMessage(message string) Action {
+	a.message = message
+	return a
+}
+
+// Reason returns what [Action.WithReason] has set.
+func (a Action) Reason() string { return a.reason }
+
+// Merge combines actions: the result is pending if any is, and has the earliest delay.
+// It has the first reason and the distinct messages of those that are pending, or of
+// all if none is.
 func Merge(actions ...Action) Action {
 	var merged Action
 	var messages []string
+	merged.pending = slices.ContainsFunc(actions, func(a Action) bool { return a.pending })
 	for _, a := range actions {
-		merged.pending = merged.pending || a.pending
 		merged.capped = merged.capped || a.capped
+		if a.timed && (!merged.timed || a.delay < merged.delay) {
+			merged.timed, merged.delay, merged.spread = true, a.delay, a.spread
+		}
+		if a.pending != merged.pending {
+			continue
+		}
+		merged.reason = cmp.Or(merged.reason, a.reason)
 		if a.message != "" && !slices.Contains(messages, a.message) {
 			messages = append(messages, a.message)
-		}
-		if a.timed && (!merged.timed || a.delay < merged.delay) {
-			merged.timed, merged.delay = true, a.delay
 		}
 	}
 	merged.message = strings.Join(messages, "; ")
 	return merged
 }
 
-// Pending reports whether the work is unfinished, and why.
+// Pending returns the message, and whether the work is unfinished.
 func (a Action) Pending() (message string, ok bool) { return a.message, a.pending }
 
 // Delay returns the time until the next pass, if the action names one.
@@ -152,20 +186,31 @@ func (a Action) Delay() (time.Duration, bool) { return a.delay, a.timed }
 
 // String describes the action for a log or a failed test.
 func (a Action) String() string {
+	text := "Done()"
 	switch {
 	case a.pending:
-		return fmt.Sprintf("Pending(%q, %s)", a.message, a.delay)
+		text = fmt.Sprintf("Pending(%q, %s)", a.message, a.delay)
+	case a.spread:
+		text = fmt.Sprintf("Poll(%s)", a.delay)
 	case a.timed:
-		return fmt.Sprintf("RequeueAfter(%s)", a.delay)
-	default:
-		return "Done()"
+		text = fmt.Sprintf("RequeueAfter(%s)", a.delay)
 	}
+	if a.reason != "" {
+		text += fmt.Sprintf(".WithReason(%q)", a.reason)
+	}
+	if a.message != "" && !a.pending {
+		text += fmt.Sprintf(".WithMessage(%q)", a.message)
+	}
+	return text
 }
 
-// wait is Delay with the bound that an untimed Pending has.
+// wait is Delay with the bound that an untimed Pending has, and the spread of a Poll.
 func (a Action) wait(limit time.Duration) (time.Duration, bool) {
 	if a.capped && (!a.timed || a.delay > limit) {
 		return limit, true
+	}
+	if tenth := min(a.delay/10, math.MaxInt64-a.delay); a.spread {
+		return a.delay - tenth + rand.N(2*tenth+1), true
 	}
 	return a.Delay()
 }

@@ -6,14 +6,17 @@ import (
 	"fmt"
 	"reflect"
 	"sync"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
-	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 
+	"github.com/ctrlkit/ctrlkit/internal/fights"
 	"github.com/ctrlkit/ctrlkit/internal/link"
 	"github.com/ctrlkit/ctrlkit/internal/object"
 	"github.com/ctrlkit/ctrlkit/internal/status"
@@ -114,7 +117,11 @@ func (p *pass[T]) Track(ctx context.Context, key client.ObjectKey, obj client.Ob
 	if err != nil {
 		return fmt.Errorf("track: %w", err)
 	}
-	ref, err := p.engine.tracker.Get(ctx, p.turn.UID, watches.Ref{Kind: gvk, Key: key}, obj)
+	var seenAtGate map[watches.Ref]string
+	if p.used != nil {
+		seenAtGate = p.used.Versions
+	}
+	ref, err := p.engine.tracker.Get(ctx, p.turn.UID, watches.Ref{Kind: gvk, Key: key}, seenAtGate, obj)
 	p.trackedMu.Lock()
 	if p.tracked == nil {
 		p.tracked = sets.New[watches.Ref]()
@@ -132,25 +139,47 @@ func (p *pass[T]) Track(ctx context.Context, key client.ObjectKey, obj client.Ob
 	return fmt.Errorf("track %s %s: %w", gvk.Kind, object.Name(key), err)
 }
 
-// untrackRest stops tracking what this pass did not read.
-func (p *pass[T]) untrackRest() {
+// letGo ends the pass's pins, and stops tracking what it did not read.
+func (p *pass[T]) letGo() {
+	if p.used != nil {
+		p.used.End()
+	}
 	p.trackedMu.Lock()
 	defer p.trackedMu.Unlock()
 	p.engine.tracker.Retain(p.turn.UID, p.tracked)
 }
 
 // Children implements link.Pass.
-func (p *pass[T]) Children(ctx context.Context, spec watches.Spec, family link.Family) (toolscache.Indexer, error) {
+func (p *pass[T]) Children(ctx context.Context, spec watches.Spec, parentOf link.ParentOf) (*watches.Families, string, error) {
 	e := p.engine // the informer outlives the pass
-	return e.pool.Get(ctx, string(p.turn.UID), spec, func(informer toolscache.SharedIndexInformer) error {
-		_, err := informer.AddEventHandler(watches.Handler(func(event watches.Event) { e.onChildEvent(family, event) }))
-		return errors.Join(err, informer.AddIndexers(family.Indexers), informer.SetTransform(family.Transform))
+	return watches.Get(ctx, e.pool, string(p.turn.UID), spec, func() (*watches.Families, func(watches.Event)) {
+		store := &watches.Families{ParentOf: parentOf, IsOurs: func(parent types.UID) bool { return e.records.Get(parent) != nil }}
+		return store, func(event watches.Event) { e.onChildEvent(spec.Kind.Kind, parentOf, event) }
 	})
 }
 
 // Saw implements link.Pass.
 func (p *pass[T]) Saw(child types.UID, resourceVersion string) {
 	p.turn.MarkSeen(string(child), resourceVersion)
+}
+
+// Condition implements link.Pass.
+func (p *pass[T]) Condition() string { return p.engine.cfg.Condition }
+
+// Stored implements link.Pass.
+func (p *pass[T]) Stored() client.Object { return p.writer.Progress().Last }
+
+// Mapping implements link.Pass.
+func (p *pass[T]) Mapping(ctx context.Context, kind schema.GroupVersionKind) (*meta.RESTMapping, error) {
+	return p.engine.pool.Mapping(ctx, kind)
+}
+
+// Backoff implements link.Pass.
+func (p *pass[T]) Backoff(earlier int) time.Duration { return p.engine.cfg.Backoff.after(earlier) }
+
+// ReportFight implements link.Pass.
+func (p *pass[T]) ReportFight(ctx context.Context, report fights.Report) {
+	p.reportDamping(ctx, report, "which this controller then writes again")
 }
 
 // Rewinds implements link.Pass.

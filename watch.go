@@ -22,6 +22,7 @@ import (
 	"github.com/ctrlkit/ctrlkit/internal/link"
 	"github.com/ctrlkit/ctrlkit/internal/object"
 	"github.com/ctrlkit/ctrlkit/internal/queue"
+	"github.com/ctrlkit/ctrlkit/internal/uses"
 	"github.com/ctrlkit/ctrlkit/internal/watches"
 )
 
@@ -78,11 +79,11 @@ func (w Watch) check(scheme *runtime.Scheme) error {
 }
 
 // handle wakes the objects that an event on the watched kind concerns.
-func (w Watch) handle(ctx context.Context, e watches.Event, reader client.Reader, q *queue.Queue) {
+func (w Watch) handle(ctx context.Context, e watches.Event, reader client.Reader, q *queue.Queue, origin *queue.Origin) {
 	if e.Initial {
 		return // every object's first pass is still to come
 	}
-	cause := queue.Cause{Trigger: w.trigger, Subject: string(e.Object().GetUID()), Version: e.Version(), Rewound: e.Rewound}
+	cause := queue.Cause{Trigger: w.trigger, Subject: string(e.Object().GetUID()), Version: e.Version(), Rewound: e.Rewound, Origin: origin}
 	if e.Old != nil && e.Old.GetResourceVersion() == e.Version() {
 		cause.Priority = queue.Low
 	}
@@ -139,16 +140,16 @@ func (w Watch) admits(e watches.Event) bool {
 // connect leads every event to the queue for as long as ctx lasts. It waits for the
 // caches until startUp ends.
 func (e *engine[T]) connect(ctx, startUp context.Context) error {
-	mapping, err := e.pool.Mapping(startUp, e.kind.GVK)
-	if err != nil {
-		return err
-	}
-	e.namespaced = watches.IsNamespaced(mapping)
-	if err := e.status.Discover(startUp); err != nil {
+	if err := watches.Insist(startUp, func() error { return e.discover(startUp) }); err != nil {
 		return err
 	}
 	if err := e.listen(startUp, e.kind.New(), e.onOwnEvent); err != nil {
 		return err
+	}
+	if e.keeper != nil {
+		if err := watches.Insist(startUp, func() error { return e.keeper.Watch(startUp, e.cachedNamespaces()) }); err != nil {
+			return err
+		}
 	}
 	for i, watch := range e.cfg.Watches {
 		if err := e.startWatch(ctx, startUp, watch); err != nil {
@@ -158,9 +159,24 @@ func (e *engine[T]) connect(ctx, startUp context.Context) error {
 	return nil
 }
 
+func (e *engine[T]) discover(ctx context.Context) error {
+	mapping, err := e.pool.Mapping(ctx, e.kind.GVK)
+	if err != nil {
+		return err
+	}
+	e.namespaced = watches.IsNamespaced(mapping)
+	if err := e.status.Discover(ctx); err != nil || e.keeper == nil {
+		return err
+	}
+	return e.keeper.Resolve(ctx)
+}
+
 func (e *engine[T]) startWatch(ctx, startUp context.Context, watch Watch) error {
 	if watch.source == nil {
-		return e.listen(startUp, watch.kind, func(event watches.Event) { watch.handle(ctx, event, e.mgr.GetCache(), e.queue) })
+		gvk, _ := object.KindOf(watch.kind, e.mgr.GetScheme()) // the config has been checked
+		return e.listen(startUp, watch.kind, func(event watches.Event) {
+			watch.handle(ctx, event, e.mgr.GetCache(), e.queue, e.originOf(gvk.Kind, event))
+		})
 	}
 	if err := watch.source.Start(ctx, e.queue.ForSource(e.cfg.Backoff.Min)); err != nil {
 		return err
@@ -199,7 +215,61 @@ func (e *engine[T]) onOwnEvent(event watches.Event) {
 	// beginning can miss it.
 	e.queue.Add(client.ObjectKeyFromObject(obj), obj.GetUID())
 	e.records.Observe(obj)
-	e.queue.WakeUID(obj.GetUID(), causeOf(event))
+	namesOthers := e.keeper != nil && e.keeper.Sync(obj.GetUID())
+	cause := causeOf(event)
+	if cause.Trigger == queue.Update && !cause.Rewound {
+		lifecycle := namesOthers || e.movesLifecycle(event.Old, obj)
+		if !lifecycle && !e.asksToWake(event.Old, obj) {
+			return
+		}
+		cause.EndsRest = cause.EndsRest || e.lostFinalizer(event.Old, obj)
+		if cause.Dampable {
+			cause.Dampable, cause.After = !lifecycle, e.standBack(event.Old, obj)
+		}
+	}
+	if cause.Trigger == queue.Update {
+		cause.Origin = e.originOf(e.kind.GVK.Kind, event)
+	}
+	e.queue.WakeUID(obj.GetUID(), cause)
+}
+
+// originOf describes an event for the trace of the pass that it causes, or returns nil if there are no traces.
+func (e *engine[T]) originOf(kind string, event watches.Event) *queue.Origin {
+	if event.Initial || !e.traced.Load() {
+		return nil
+	}
+	origin := &queue.Origin{Kind: kind, Key: client.ObjectKeyFromObject(event.Object()), Version: event.Version()}
+	origin.IsDelete = event.New == nil || event.Old != nil && !object.Terminating(event.Old) && object.Terminating(event.New)
+	if !origin.IsDelete {
+		origin.Manager = object.LastManager(event.Old, event.New)
+	}
+	return origin
+}
+
+func (e *engine[T]) lostFinalizer(before, after client.Object) bool {
+	return object.HasFinalizer(before, e.cfg.Finalizer) && !object.HasFinalizer(after, e.cfg.Finalizer)
+}
+
+// movesLifecycle reports whether an update may change the step that a pass would take.
+func (e *engine[T]) movesLifecycle(before, after client.Object) (moves bool) {
+	moves = true // which stands after a panic; the pass then reports it
+	var raisedAgainInThePass error
+	defer errkit.Recover(context.Background(), &raisedAgainInThePass)
+	return object.Terminating(before) != object.Terminating(after) || e.lostFinalizer(before, after) ||
+		len(uses.HoldsOn(after)) < len(uses.HoldsOn(before)) && (object.Terminating(after) || e.asks(e.cfg.TearDownIf, after)) ||
+		e.asks(e.cfg.TearDownIf, before) != e.asks(e.cfg.TearDownIf, after) ||
+		e.asks(e.cfg.PauseIf, before) != e.asks(e.cfg.PauseIf, after)
+}
+
+// asksToWake asks WakeIf about an update. Without one, or after its panic, the answer is yes.
+func (e *engine[T]) asksToWake(before, after client.Object) (wake bool) {
+	if e.cfg.WakeIf == nil {
+		return true
+	}
+	wake = true
+	var logged error
+	defer errkit.Recover(logr.NewContext(context.Background(), e.log), &logged)
+	return e.cfg.WakeIf(e.kind.Copy(before).(T), e.kind.Copy(after).(T))
 }
 
 // causeOf says how urgent an event on the controller's own kind is.
@@ -215,7 +285,9 @@ func causeOf(event watches.Event) queue.Cause {
 		cause = queue.Cause{Trigger: queue.Resync, Priority: queue.Low}
 	case object.Covers(before.GetResourceVersion(), cause.Version):
 		cause.Rewound = true
-	case isEdit(before, after):
+	case object.Terminating(before) != object.Terminating(after), object.SpecChanged(before, after), !maps.Equal(before.GetAnnotations(), after.GetAnnotations()):
+		cause.Priority, cause.EndsRest = queue.High, true
+	case !maps.Equal(before.GetLabels(), after.GetLabels()):
 		cause.Priority = queue.High
 	default:
 		cause.Dampable = true
@@ -223,19 +295,15 @@ func causeOf(event watches.Event) queue.Cause {
 	return cause
 }
 
-// isEdit reports whether a change is one that people make, and not controllers.
-func isEdit(before, after client.Object) bool {
-	return object.Terminating(before) != object.Terminating(after) || object.SpecChanged(before, after) ||
-		!maps.Equal(before.GetLabels(), after.GetLabels()) || !maps.Equal(before.GetAnnotations(), after.GetAnnotations())
-}
-
 // onTrackedEvent wakes a parent that has read the object with Request.Track.
 func (e *engine[T]) onTrackedEvent(parent types.UID, changed watches.Ref, event watches.Event) {
-	e.queue.WakeUID(parent, queue.Cause{Trigger: queue.Tracked, Subject: changed.String(), Version: event.Version(), Rewound: event.Rewound})
+	e.queue.WakeUID(parent, queue.Cause{
+		Trigger: queue.Tracked, Subject: changed.String(), Version: event.Version(), Rewound: event.Rewound, Origin: e.originOf(changed.Kind.Kind, event),
+	})
 }
 
 // onChildEvent wakes the parents that a child has and had.
-func (e *engine[T]) onChildEvent(family link.Family, event watches.Event) {
+func (e *engine[T]) onChildEvent(kind string, parentOf link.ParentOf, event watches.Event) {
 	if event.Initial {
 		return // every read of this store comes later
 	}
@@ -244,9 +312,11 @@ func (e *engine[T]) onChildEvent(family link.Family, event watches.Event) {
 	}
 	var parents []types.UID
 	for _, child := range event.States() {
-		if parent, ok := family.Parent(child); ok && !slices.Contains(parents, parent) {
+		if parent, ok := parentOf(child); ok && !slices.Contains(parents, parent) {
 			parents = append(parents, parent)
-			e.queue.WakeUID(parent, queue.Cause{Trigger: queue.Child, Subject: string(child.GetUID()), Version: event.Version(), Rewound: event.Rewound})
+			e.queue.WakeUID(parent, queue.Cause{
+				Trigger: queue.Child, Subject: string(child.GetUID()), Version: event.Version(), Rewound: event.Rewound, Origin: e.originOf(kind, event),
+			})
 		}
 	}
 }

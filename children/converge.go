@@ -3,6 +3,7 @@ package children
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -22,12 +23,34 @@ var (
 	namespaceKind = schema.GroupKind{Kind: "Namespace"}
 )
 
+// run is one call of CreateOrUpdate or Delete. It joins the three parts of a set: what
+// exists, the plan, and carrying it out. Only its goroutine calls the author's functions.
+type run struct {
+	inventory *inventory
+	executor  executor
+	parent    client.Object
+	// retain may be nil.
+	retain func(client.Object) bool
+
+	// refusedInPlace holds the children that can only be replaced.
+	refusedInPlace map[childKey]bool
+	// written holds the children that this round has brought up to date.
+	written map[childKey]bool
+	// waiting says why a change that a child needs is not made yet.
+	waiting map[childKey]string
+	// retry is the end of the first of the fights' delays.
+	retry ctrlkit.Action
+	// applied is set once Desired was acted on.
+	applied bool
+}
+
 // converge asks desired and acts on the answer. Whenever the server turns out to
 // hold something that desired did not see, such as a password from before the
 // child was marked, it asks again before it overwrites anything.
 func (r *run) converge(ctx context.Context, desired func(Observed) ([]client.Object, ctrlkit.Action, error)) (ctrlkit.Action, error) {
+	in := r.inventory
 	for range maxRounds {
-		have, err := r.observed()
+		have, err := in.observed()
 		if err != nil {
 			return ctrlkit.Done(), err
 		}
@@ -40,7 +63,7 @@ func (r *run) converge(ctx context.Context, desired func(Observed) ([]client.Obj
 			return ctrlkit.Done(), err
 		}
 		_, incomplete := action.Pending()
-		if err := r.checkSoleUser(ctx, wanted, incomplete); err != nil {
+		if err := in.checkSoleUser(ctx, wanted, incomplete); err != nil {
 			return ctrlkit.Done(), err
 		}
 		again, err := r.applyAll(ctx, wants)
@@ -48,82 +71,162 @@ func (r *run) converge(ctx context.Context, desired func(Observed) ([]client.Obj
 			return ctrlkit.Pending(err.Error(), 0), nil
 		}
 		if err != nil {
-			return ctrlkit.Done(), errors.Join(r.failures(), err)
+			return ctrlkit.Done(), errors.Join(in.failures(), err)
 		}
 		again = again || slices.ContainsFunc(wants, r.unpinned)
 		if !again && !incomplete && r.allApplied(wants) {
-			again = r.remove(ctx, func(key childKey) bool { return !wanted[key] })
+			again = r.remove(ctx, func(key childKey) bool { return !wanted[key] && !r.isDamped(key, nil) })
+		}
+		if in.postponed > 0 {
+			return r.outOfTime()
 		}
 		if !again {
-			r.remember(ctx, wanted)
-			r.forget(wanted)
+			in.remember(ctx, wanted)
+			in.forget(wanted)
 			ready, err := r.readiness(wants)
-			return ctrlkit.Merge(action, ready), errkit.Join(r.failures(), err)
+			return ctrlkit.Merge(action, ready, r.retry), errkit.Join(in.failures(), err)
 		}
 	}
-	return unsettled, r.failures()
+	return unsettled, in.failures()
 }
 
-// applyAll reports whether Desired must be asked again.
+// outOfTime ends a call that could not do all its work. That is no failure as long as
+// it has done some, so the next pass follows at once.
+func (r *run) outOfTime() (ctrlkit.Action, error) {
+	in := r.inventory
+	if in.completed == 0 {
+		err := fmt.Errorf("no child could be dealt with within the pass: raise Config.Timeout or the client's rate limit: %w", context.DeadlineExceeded)
+		return ctrlkit.Done(), errors.Join(in.failures(), err)
+	}
+	return ctrlkit.Pending(fmt.Sprintf("%d children are left for the next pass", in.postponed), -1), in.failures()
+}
+
+// applyAll plans and writes until no child can move on. It reports whether Desired must
+// be asked again.
 func (r *run) applyAll(ctx context.Context, wants []want) (again bool, err error) {
-	if again, err = r.claim(ctx, wants); again || err != nil {
-		return again, err
+	r.written = map[childKey]bool{}
+	again, err = r.claim(ctx, wants)
+	for !again && err == nil {
+		p := makePlan(r.situations(wants))
+		if p.checkParent {
+			if err := r.inventory.checkParent(ctx); err != nil {
+				return false, err
+			}
+		}
+		r.applied = true
+		surprised, moved := r.carryOut(ctx, wants, p)
+		if surprised {
+			_, err = r.claim(ctx, wants)
+			return true, err
+		}
+		if !moved || r.inventory.postponed > 0 {
+			break
+		}
 	}
-	var namespaces, creates, updates []task
-	risky := false // whether a write might undo the garbage collector's work
-	for _, w := range wants {
-		live := r.live[w.key]
-		switch {
-		case r.failed[w.key] != nil:
-		case live == nil:
-			risky = risky || r.memory.records[w.key].uid != ""
-			t := task{w.key, func(ctx context.Context) outcome { return r.create(ctx, w) }}
-			if w.key.kind == namespaceKind {
-				namespaces = append(namespaces, t)
-			} else {
-				creates = append(creates, t)
-			}
-		case live.GetDeletionTimestamp() != nil:
-		case w.kind.Update == OnDelete || r.upToDate(w):
-			if r.repairs(live, w.key, w.retained) != nil {
-				updates = append(updates, task{w.key, func(ctx context.Context) outcome { return r.repair(ctx, w.key, live, w.retained) }})
-			}
-		case w.kind.Update == Recreate && !w.retained:
-			risky = true
-			updates = append(updates, task{w.key, func(ctx context.Context) outcome { return r.recreate(ctx, w, live) }})
+	return again, err
+}
+
+func (r *run) situations(wants []want) []situation {
+	in := r.inventory
+	r.waiting, r.retry = map[childKey]string{}, ctrlkit.Done()
+	situations := make([]situation, len(wants))
+	for i, w := range wants {
+		live := in.live[w.key]
+		s := situation{
+			kind: w.kind, exists: live != nil, existedBefore: in.memory.records[w.key].uid != "",
+			retained: w.retained, failed: in.failed[w.key] != nil, refusedInPlace: r.refusedInPlace[w.key],
+		}
+		if s.exists {
+			s.terminating = live.GetDeletionTimestamp() != nil
+			s.upToDate = r.written[w.key] || r.upToDate(w)
+			s.needsMarks = !r.written[w.key] && in.family.repairs(live, w.key, w.retained) != nil
+		}
+		if s.exists && w.kind.MaxUnavailable > 0 {
+			s.ready, _, _ = isReady(w, live) // one that has failed is not ready
+		}
+		s.damped = !s.upToDate && r.isDamped(w.key, w.body)
+		situations[i] = s
+	}
+	return situations
+}
+
+// carryOut makes the writes of a plan. moved means that another plan may get further.
+func (r *run) carryOut(ctx context.Context, wants []want, p plan) (surprised, moved bool) {
+	var namespaces, creates, updates []want
+	moves := make(map[childKey]move, len(wants))
+	for i, w := range wants {
+		switch m := p.moves[i]; {
+		case m == leave, m == awaitPeace:
+			continue
+		case m == awaitTurn:
+			r.waiting[w.key] = w.key.String() + waitsForTurn
+		case m == create && w.key.kind == namespaceKind:
+			namespaces = append(namespaces, w)
+		case m == create:
+			creates = append(creates, w)
 		default:
-			updates = append(updates, task{w.key, func(ctx context.Context) outcome { return r.update(ctx, w, live) }})
+			updates = append(updates, w)
+		}
+		moves[w.key] = p.moves[i]
+	}
+	// Creates go first: one that finds its name taken puts the other bodies in doubt. But a
+	// set too large for one pass would then find names taken for ever, and take none over.
+	phases := [][]want{namespaces, creates, updates}
+	if r.inventory.memory.ranOutOfTime {
+		phases = [][]want{updates, namespaces, creates}
+	}
+	refusals := len(r.refusedInPlace)
+	for _, phase := range phases {
+		if r.write(ctx, phase, moves) {
+			return true, true
 		}
 	}
-	if risky {
-		if err := r.checkParent(ctx); err != nil {
-			return false, err
+	wrote := len(namespaces)+len(creates)+len(updates) > 0
+	return false, len(r.refusedInPlace) > refusals || wrote && slices.Contains(p.moves, awaitTurn)
+}
+
+// write makes the moves of some children, and reports whether any met a surprise.
+func (r *run) write(ctx context.Context, wants []want, moves map[childKey]move) (surprised bool) {
+	in := r.inventory
+	tasks, writes := make([]task, len(wants)), make([]write, len(wants))
+	for i, w := range wants {
+		live := in.live[w.key]
+		tasks[i] = task{w.key, func(ctx context.Context) outcome { return r.executor.make(ctx, moves[w.key], w, live) }}
+		if live != nil || in.memory.records[w.key].uid != "" || in.memory.contests[w.key] != nil {
+			writes[i] = write{key: w.key, body: w.body, before: live}
 		}
 	}
-	r.applied = true
-	// Creates go first: one that finds its name taken puts the other bodies in doubt.
-	if !r.perform(ctx, namespaces) && !r.perform(ctx, creates) && !r.perform(ctx, updates) {
-		return false, nil
+	for i, o := range in.perform(ctx, tasks) {
+		switch key := tasks[i].key; {
+		case o.err != nil:
+		case o.surprise:
+			surprised = true
+		case o.refusedInPlace:
+			r.refusedInPlace[key] = true
+		default:
+			r.written[key] = true
+			r.noteWrite(ctx, writes[i], o)
+		}
 	}
-	_, err = r.claim(ctx, wants)
-	return true, err
+	return surprised
 }
 
 // claim decides about wanted names that others' objects have, and reports
 // whether that adds to what Desired sees.
 func (r *run) claim(ctx context.Context, wants []want) (added bool, err error) {
+	in := r.inventory
 	for _, w := range wants {
-		if r.live[w.key] == nil || r.owns(w.key) || r.claimed[w.key] || r.failed[w.key] != nil {
+		if in.live[w.key] == nil || in.owns(w.key) || in.claimed[w.key] || in.failed[w.key] != nil {
 			continue
 		}
-		r.doubt(w.key)
-		switch err := r.mayClaim(ctx, w); {
+		in.doubt(w.key)
+		switch err := in.mayClaim(ctx, w, r.parent); {
 		case errors.Is(err, errParentLeaving):
 			return false, err
 		case err != nil:
-			r.failed[w.key] = err
+			in.fail(ctx, w.key, outcome{err: err})
 		default:
-			r.claimed[w.key], added = true, true
+			in.claimed[w.key], added = true, true
 		}
 	}
 	return added, nil
@@ -132,19 +235,21 @@ func (r *run) claim(ctx context.Context, wants []want) (added bool, err error) {
 // unpinned reports whether the apply took away what Retain went by. The child then
 // needs its owner reference, and the set's own write causes no further pass.
 func (r *run) unpinned(w want) bool {
-	return w.pinned && r.live[w.key] != nil && !r.retains(w.key)
+	return w.pinned && r.inventory.live[w.key] != nil && !r.retains(w.key)
 }
 
 func (r *run) upToDate(w want) bool {
-	if apply.Matches(w.body, r.live[w.key], r.writer.Manager) {
+	in := r.inventory
+	if apply.Matches(w.body, in.live[w.key], in.server.Manager) {
 		return true
 	}
-	settled := r.memory.records[w.key].settled
-	return settled != nil && r.owns(w.key) && *settled == apply.Sum(w.body.Object)
+	settled := in.memory.records[w.key].settled
+	return settled != nil && in.owns(w.key) && *settled == apply.Sum(w.body.Object)
 }
 
 func (r *run) allApplied(wants []want) bool {
-	return len(r.failed) == 0 && !slices.ContainsFunc(wants, func(w want) bool {
-		return !r.owns(w.key) || r.live[w.key].GetDeletionTimestamp() != nil
+	in := r.inventory
+	return len(in.failed) == 0 && len(r.waiting) == 0 && !slices.ContainsFunc(wants, func(w want) bool {
+		return !in.owns(w.key) || in.live[w.key].GetDeletionTimestamp() != nil
 	})
 }

@@ -34,7 +34,7 @@ func (r *run) prepare(ctx context.Context, desired []client.Object) ([]want, map
 			err = fmt.Errorf("%s is listed twice", w.key)
 		}
 		if err != nil {
-			errs = append(errs, fmt.Errorf("set %q: desired child %d: %w", r.set, i, err))
+			errs = append(errs, fmt.Errorf("set %q: desired child %d: %w", r.inventory.family.set, i, err))
 			continue
 		}
 		wants, wanted[w.key] = append(wants, w), true
@@ -43,56 +43,58 @@ func (r *run) prepare(ctx context.Context, desired []client.Object) ([]want, map
 }
 
 func (r *run) prepareOne(ctx context.Context, obj client.Object) (want, error) {
-	body, err := apply.Body(obj, r.client.Scheme())
+	in := r.inventory
+	body, err := apply.Body(obj, in.client.Scheme())
 	if err != nil {
 		return want{}, err
 	}
 	gvk := body.GroupVersionKind()
-	w := want{kind: r.kinds[gvk.GroupKind()], body: body}
+	w := want{body: body}
+	w.kind, err = in.kindFor(ctx, gvk.GroupKind())
 	switch {
-	case w.kind == nil:
-		return want{}, fmt.Errorf("kind %s is not listed: add it to Kinds", gvk.GroupKind())
+	case err != nil:
+		return want{}, err
 	case body.GetName() == "":
 		return want{}, fmt.Errorf("the %s has no name: set one, as a generated name could not be found again", gvk.Kind)
 	case !w.kind.namespaced:
 		body.SetNamespace("")
-	case body.GetNamespace() == "" && r.parent.namespace == "":
+	case body.GetNamespace() == "" && in.family.parent.namespace == "":
 		return want{}, fmt.Errorf("%s %s has no namespace: set one, as the parent has none", gvk.Kind, body.GetName())
 	case body.GetNamespace() == "":
-		body.SetNamespace(r.parent.namespace)
+		body.SetNamespace(in.family.parent.namespace)
 	}
 	w.key = keyOf(gvk.GroupKind(), body)
-	if err := r.checkName(ctx, w.key); err != nil {
+	if err := in.checkName(ctx, w.key); err != nil {
 		return want{}, fmt.Errorf("%s: %w", w.key, err)
 	}
 	// The controller would take it off, and the set would put it back, without end.
-	if r.pass != nil && w.key.kind == r.parent.kind && r.pass.Holds(body) {
+	if w.key.kind == in.family.parent.kind && in.source.Holds(body) {
 		return want{}, fmt.Errorf("%s has this controller's finalizer, as a copy of the parent would: build the child from its name, labels and data", w.key)
 	}
 	if r.retain != nil {
 		if gvk == w.kind.gvk {
-			if obj, err = r.decode(w.key, body); err != nil {
+			if obj, err = w.kind.decode(w.key, body); err != nil {
 				return want{}, err
 			}
 		}
-		if w.retained = r.retain(obj); !w.retained && r.live[w.key] != nil && r.retains(w.key) {
+		if w.retained = r.retain(obj); !w.retained && in.live[w.key] != nil && r.retains(w.key) {
 			w.retained, w.pinned = true, true
 		}
 	}
-	if !w.retained && !r.canOwn(w.key) && r.pass != nil && !r.pass.HasFinalizer() {
+	if !w.retained && !in.family.canOwn(w.key) && !in.source.HasFinalizer() {
 		return want{}, fmt.Errorf("%s can have no owner reference, and would outlive its parent: set Config.Finalizer", w.key)
 	}
-	r.mark(body, w.key, w.retained)
+	in.family.mark(body, w.key, w.retained)
 	return w, nil
 }
 
-func (r *run) checkName(ctx context.Context, key childKey) error {
-	if key == r.parent {
+func (in *inventory) checkName(ctx context.Context, key childKey) error {
+	if key == in.family.parent {
 		return errors.New("it is the parent itself: give it another name or namespace; an empty namespace means the parent's")
 	}
 	// The client would refuse even to read such a name, and so to learn that it is free.
 	if problems := append(rest.IsValidPathSegmentName(key.name), rest.IsValidPathSegmentName(key.namespace)...); len(problems) > 0 {
 		return errors.New("a name or namespace " + strings.Join(problems, " and "))
 	}
-	return r.checkReach(ctx, key)
+	return in.checkReach(ctx, key)
 }

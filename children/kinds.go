@@ -2,22 +2,20 @@ package children
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	toolscache "k8s.io/client-go/tools/cache"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/ctrlkit/ctrlkit/internal/link"
 	"github.com/ctrlkit/ctrlkit/internal/watches"
 )
 
-// kind is a Kind as one run sees it.
+// kind is a Kind as one inventory sees it.
 type kind struct {
 	Kind
 	gvk        schema.GroupVersionKind
@@ -28,107 +26,119 @@ type kind struct {
 	narrowed bool
 }
 
-// view is the objects that are filed under the parent in one cache.
-type view struct {
-	objects []*unstructured.Unstructured
-	// version is one that the cache had reached before objects were read from it.
-	version string
-}
-
-const byParent = "parent"
-
-var cachedFamily = link.Family{
-	Parent:    parentUIDOf,
-	Transform: shareManagedFields,
-	Indexers: toolscache.Indexers{byParent: func(obj any) ([]string, error) {
-		if uid, ok := parentUIDOf(obj.(client.Object)); ok {
-			return []string{string(uid)}, nil
-		}
-		return nil, nil
-	}},
-}
-
 // reachKey remembers for a controller whether it may list a kind in all namespaces.
 type reachKey struct{ kind schema.GroupVersionKind }
 
-func (r *run) resolve(listed []Kind) ([]*kind, error) {
+func (in *inventory) resolve(listed []Kind) ([]*kind, error) {
 	var kinds []*kind
 	for i, k := range listed {
-		gvk, err := r.client.GroupVersionKindFor(k.Object)
+		gvk, err := in.client.GroupVersionKindFor(k.Object)
 		if err != nil {
-			return nil, fmt.Errorf("set %q: Kinds[%d] must be a type in the scheme, or carry its apiVersion and kind: %w", r.set, i, err)
+			return nil, fmt.Errorf("set %q: Kinds[%d] must be a type in the scheme, or carry its apiVersion and kind: %w", in.family.set, i, err)
 		}
-		switch first := r.kinds[gvk.GroupKind()]; {
+		switch first := in.kinds[gvk.GroupKind()]; {
 		case first == nil:
 			kinds = append(kinds, &kind{Kind: k, gvk: gvk})
-			r.kinds[gvk.GroupKind()] = kinds[len(kinds)-1]
+			in.kinds[gvk.GroupKind()] = kinds[len(kinds)-1]
 		case first.gvk == gvk:
-			return nil, fmt.Errorf("set %q lists %s twice in Kinds", r.set, gvk.Kind)
+			return nil, fmt.Errorf("set %q lists %s twice in Kinds", in.family.set, gvk.Kind)
 		}
 	}
 	return kinds, nil
 }
 
-// look fills k.views from wherever the set may have children of that kind.
-func (r *run) look(ctx context.Context, k *kind) error {
-	mapping, err := watches.Mapping(r.client.RESTMapper(), k.gvk)
-	// A Request literal may have a fake client, which maps no kind at all.
-	if err != nil && (r.pass != nil || !meta.IsNoMatchError(err)) {
-		return err
+// absentKey remembers for a controller when the server was last found to lack a kind.
+type absentKey struct{ kind schema.GroupVersionKind }
+
+// recheckAbsent spaces the discovery requests for a kind that no child needs.
+const recheckAbsent = time.Minute
+
+// lookIfInstalled is look, but sets a kind that the server lacks aside: no child of it can exist.
+func (in *inventory) lookIfInstalled(ctx context.Context, k *kind, mustAsk bool) error {
+	stored, _ := in.source.Shared().Load(absentKey{k.gvk})
+	if at, known := stored.(time.Time); !known || mustAsk || time.Since(at) > recheckAbsent {
+		err := in.look(ctx, k)
+		if err == nil && known {
+			in.source.Shared().Delete(absentKey{k.gvk})
+		}
+		if err == nil || !mayBeUninstalled(err) || !in.uninstalled(ctx, k, err) {
+			return err
+		}
+		in.source.Shared().Store(absentKey{k.gvk}, time.Now())
 	}
-	k.namespaced = err != nil || mapping.Scope.Name() == meta.RESTScopeNameNamespace
+	in.absent[k.gvk.GroupKind()] = k
+	delete(in.kinds, k.gvk.GroupKind())
+	return nil
+}
+
+func mayBeUninstalled(err error) bool {
+	return meta.IsNoMatchError(err) || apierrors.IsNotFound(err) || errors.Is(err, watches.ErrNotServed)
+}
+
+// kindFor returns the kind of a desired child, which may have been installed since it was last asked for.
+func (in *inventory) kindFor(ctx context.Context, name schema.GroupKind) (*kind, error) {
+	if k := in.absent[name]; k != nil {
+		if err := in.look(ctx, k); err != nil {
+			return nil, err
+		}
+		in.source.Shared().Delete(absentKey{k.gvk})
+		in.kinds[name] = k
+		delete(in.absent, name)
+	}
+	if in.kinds[name] == nil {
+		return nil, fmt.Errorf("kind %s is not listed: add it to Kinds", name)
+	}
+	return in.kinds[name], nil
+}
+
+// look fills k.views from wherever the set may have children of that kind.
+func (in *inventory) look(ctx context.Context, k *kind) (err error) {
+	k.namespaced, err = in.source.isNamespaced(ctx, k.gvk)
 	switch {
-	case k.namespaced && r.pass != nil && len(r.pass.Namespaces()) > 0:
-		return r.lookIn(ctx, k, r.pass.Namespaces()...)
-	case !k.namespaced || r.parent.namespace == "":
-		return r.lookIn(ctx, k, "")
+	case err != nil:
+		return err
+	case k.namespaced && len(in.source.Namespaces()) > 0:
+		return in.lookIn(ctx, k, in.source.Namespaces()...)
+	case !k.namespaced || in.family.parent.namespace == "":
+		return in.lookIn(ctx, k, "")
 	}
 
-	everywhere, known := r.reach(k)
+	everywhere, known := in.reach(k)
 	if !known || everywhere {
 		// Access that is lost must not narrow the view: children would be forgotten.
-		if err = r.lookEverywhere(ctx, k); known || !apierrors.IsForbidden(err) {
+		if err = in.lookEverywhere(ctx, k); known || !apierrors.IsForbidden(err) {
 			return err
 		}
 	}
-	if err := r.lookIn(ctx, k, r.parent.namespace); err != nil {
+	if err := in.lookIn(ctx, k, in.family.parent.namespace); err != nil {
 		return err
 	}
 	k.narrowed = true
-	if r.pass != nil {
-		r.pass.Shared().LoadOrStore(reachKey{k.gvk}, false)
-	}
+	in.source.Shared().LoadOrStore(reachKey{k.gvk}, false)
 	return nil
 }
 
-func (r *run) reach(k *kind) (everywhere, known bool) {
-	if r.pass == nil {
-		return false, false
-	}
-	stored, known := r.pass.Shared().Load(reachKey{k.gvk})
+func (in *inventory) reach(k *kind) (everywhere, known bool) {
+	stored, known := in.source.Shared().Load(reachKey{k.gvk})
 	return stored == true, known
 }
 
-func (r *run) lookEverywhere(ctx context.Context, k *kind) error {
-	if err := r.lookIn(ctx, k, ""); err != nil {
+func (in *inventory) lookEverywhere(ctx context.Context, k *kind) error {
+	if err := in.lookIn(ctx, k, ""); err != nil {
 		return err
 	}
 	k.narrowed = false
-	if everywhere, _ := r.reach(k); !everywhere && r.pass != nil {
-		r.pass.Shared().Store(reachKey{k.gvk}, true)
+	if everywhere, _ := in.reach(k); !everywhere {
+		in.source.Shared().Store(reachKey{k.gvk}, true)
 	}
 	return nil
 }
 
-func (r *run) lookIn(ctx context.Context, k *kind, namespaces ...string) error {
+func (in *inventory) lookIn(ctx context.Context, k *kind, namespaces ...string) error {
 	views := make(map[string]view, len(namespaces))
 	for _, namespace := range namespaces {
 		var err error
-		if r.pass == nil {
-			views[namespace], err = r.list(ctx, k.gvk, namespace)
-		} else {
-			views[namespace], err = r.cached(ctx, k.gvk, namespace)
-		}
+		views[namespace], err = in.source.view(ctx, k.gvk, namespace)
 		if err != nil {
 			return err
 		}
@@ -137,44 +147,18 @@ func (r *run) lookIn(ctx context.Context, k *kind, namespaces ...string) error {
 	return nil
 }
 
-func (r *run) cached(ctx context.Context, gvk schema.GroupVersionKind, namespace string) (view, error) {
-	spec := watches.Spec{Kind: gvk, Namespace: namespace, Labels: parentKindLabel + "=" + r.kindLabel()}
-	store, err := r.pass.Children(ctx, spec, cachedFamily)
-	if err != nil {
-		return view{}, err
-	}
-	v := view{version: store.LastStoreSyncResourceVersion()}
-	items, err := store.ByIndex(byParent, string(r.uid))
-	for _, item := range items {
-		v.objects = append(v.objects, item.(*unstructured.Unstructured))
-	}
-	return v, err
-}
-
-func (r *run) list(ctx context.Context, gvk schema.GroupVersionKind, namespace string) (view, error) {
-	list := &unstructured.UnstructuredList{}
-	list.SetGroupVersionKind(gvk.GroupVersion().WithKind(gvk.Kind + "List"))
-	if err := r.writer.Reader.List(ctx, list, client.InNamespace(namespace), client.MatchingLabels{parentUIDLabel: string(r.uid)}); err != nil {
-		return view{}, fmt.Errorf("list children of kind %s: %w", gvk.Kind, err)
-	}
-	var v view
-	for i := range list.Items {
-		v.objects = append(v.objects, &list.Items[i])
-	}
-	return v, nil
-}
-
 // uninstalled reports whether the server has the kind at no version, so that no
 // child of it can exist. lookErr is why look failed.
-func (r *run) uninstalled(ctx context.Context, k *kind, lookErr error) bool {
-	mappings, err := r.client.RESTMapper().RESTMappings(k.gvk.GroupKind())
+func (in *inventory) uninstalled(ctx context.Context, k *kind, lookErr error) bool {
+	mappings, err := in.client.RESTMapper().RESTMappings(k.gvk.GroupKind())
 	if err != nil {
 		// An aggregated server that is down drops out of discovery, but fails look otherwise.
 		return meta.IsNoMatchError(err) && meta.IsNoMatchError(lookErr)
 	}
 	// The mapper never forgets a kind.
+	server := serverSource{reader: in.server.Reader, parent: in.family.uid}
 	return !slices.ContainsFunc(mappings, func(m *meta.RESTMapping) bool {
-		_, err := r.list(ctx, m.GroupVersionKind, r.parent.namespace)
+		_, err := server.view(ctx, m.GroupVersionKind, in.family.parent.namespace)
 		return !apierrors.IsNotFound(err)
 	})
 }
@@ -188,15 +172,15 @@ func (k *kind) viewOf(namespace string) (view, bool) {
 }
 
 // checkReach refuses a child that the set could not find again after a restart.
-func (r *run) checkReach(ctx context.Context, key childKey) error {
-	k := r.kinds[key.kind]
+func (in *inventory) checkReach(ctx context.Context, key childKey) error {
+	k := in.kinds[key.kind]
 	if _, ok := k.viewOf(key.namespace); ok {
 		return nil
 	}
 	if !k.narrowed {
-		return fmt.Errorf("namespace %q is not in Config.Namespaces (%s): add it", key.namespace, strings.Join(r.pass.Namespaces(), ", "))
+		return fmt.Errorf("namespace %q is not in Config.Namespaces (%s): add it", key.namespace, strings.Join(in.source.Namespaces(), ", "))
 	}
-	if err := r.lookEverywhere(ctx, k); err != nil {
+	if err := in.lookEverywhere(ctx, k); err != nil {
 		return fmt.Errorf("a child outside the parent's namespace needs access in all namespaces: %w", err)
 	}
 	return nil

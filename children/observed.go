@@ -39,11 +39,11 @@ func FromApply(ac runtime.ApplyConfiguration) (client.Object, error) {
 	return obj, nil
 }
 
-func (r *run) observed() (Observed, error) {
+func (in *inventory) observed() (Observed, error) {
 	var have Observed
-	for _, key := range sortedKeys(r.live) {
-		if r.owns(key) || r.claimed[key] {
-			child, err := r.decode(key, r.live[key])
+	for _, key := range sortedKeys(in.live) {
+		if in.owns(key) || in.claimed[key] {
+			child, err := in.kinds[key.kind].decode(key, in.live[key])
 			if err != nil {
 				return nil, err
 			}
@@ -54,14 +54,14 @@ func (r *run) observed() (Observed, error) {
 }
 
 // decode copies obj into the type that Kinds lists for it.
-func (r *run) decode(key childKey, obj *unstructured.Unstructured) (client.Object, error) {
+func (k *kind) decode(key childKey, obj *unstructured.Unstructured) (client.Object, error) {
 	content := maps.Clone(obj.Object)
 	if metadata, ok := content["metadata"].(map[string]any); ok {
 		metadata = maps.Clone(metadata)
 		delete(metadata, "managedFields") // often half of the object
 		content["metadata"] = metadata
 	}
-	example := r.kinds[key.kind].Object
+	example := k.Object
 	if _, ok := example.(runtime.Unstructured); ok {
 		return &unstructured.Unstructured{Object: runtime.DeepCopyJSON(content)}, nil
 	}

@@ -16,47 +16,61 @@ import (
 // maxNamed bounds how many children a message names.
 const maxNamed = 5
 
-var jobKind = schema.GroupKind{Group: "batch", Kind: "Job"}
+const waitsForTurn = " waits for its turn to be changed"
+
+var (
+	jobKind = schema.GroupKind{Group: "batch", Kind: "Job"}
+	podKind = schema.GroupKind{Kind: "Pod"}
+)
 
 func (r *run) readiness(wants []want) (ctrlkit.Action, error) {
-	waiting := map[childKey]string{}
+	waiting := r.waiting
 	failed := map[childKey]error{}
 	for _, w := range wants {
-		live := r.live[w.key]
+		live := r.inventory.live[w.key]
 		switch {
-		case r.failed[w.key] != nil:
+		case r.inventory.failed[w.key] != nil:
+		case live == nil && waiting[w.key] != "":
 		case live == nil:
 			waiting[w.key] = w.key.String() + " does not exist yet"
 		case live.GetDeletionTimestamp() != nil:
 			waiting[w.key] = leaving(w.key, live)
 		default:
-			if ready, why, err := r.ready(w, live); err != nil {
+			if ready, why, err := isReady(w, live); err != nil {
 				failed[w.key] = fmt.Errorf("%s has failed: %w", w.key, err)
 			} else if !ready {
 				waiting[w.key] = strings.TrimSuffix(w.key.String()+" is not ready: "+why, ": ")
 			}
 		}
 	}
-	var waits []string
+	// The child that holds a rollout up comes before those that wait for it.
+	var waits, queued []string
 	for _, key := range sortedKeys(waiting) {
-		waits = append(waits, waiting[key])
+		if strings.HasSuffix(waiting[key], waitsForTurn) {
+			queued = append(queued, waiting[key])
+		} else {
+			waits = append(waits, waiting[key])
+		}
 	}
-	return waitFor(waits), joinByKey(failed)
+	return waitFor(append(waits, queued...)), joinByKey(failed)
 }
 
-func (r *run) ready(w want, live *unstructured.Unstructured) (ready bool, why string, err error) {
+func isReady(w want, live *unstructured.Unstructured) (ready bool, why string, err error) {
 	status, _ := live.Object["status"].(map[string]any)
 	if behind(status, live) {
 		return false, "its status is of an earlier generation", nil
 	}
 	switch {
 	case w.kind.Ready != nil:
-		child, err := r.decode(w.key, live)
+		child, err := w.kind.decode(w.key, live)
 		if err != nil {
 			return false, "", err
 		}
 		ready, err = w.kind.Ready(child)
 		return ready, "", err
+	case w.key.kind == podKind && status["phase"] == "Failed":
+		// To kstatus a Pod that has ended is current, however it ended.
+		return false, "", errors.New("its phase is Failed")
 	case w.key.kind == jobKind:
 		// To kstatus a Job that has started is current.
 		if failure := condition(status, "Failed"); failure["status"] == "True" {

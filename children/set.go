@@ -15,16 +15,22 @@
 package children
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"unicode"
 
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/ctrlkit/ctrlkit"
+	"github.com/ctrlkit/ctrlkit/internal/apply"
 	"github.com/ctrlkit/ctrlkit/internal/link"
 	"github.com/ctrlkit/ctrlkit/internal/object"
 )
@@ -64,8 +70,17 @@ type Kind struct {
 	Adopt bool
 	// Ready reports whether a child is ready, or with an error that it has failed.
 	// It is not asked while status.observedGeneration is behind. The default is
-	// kstatus, but a Job is ready only when Complete, and an error when Failed.
+	// kstatus, but a Job is ready only when Complete, and a Job or a Pod that has
+	// failed is an error.
 	Ready func(client.Object) (bool, error)
+	// Propagation is for the delete of a child that is being replaced. The default is
+	// Background; Orphan keeps the Pods of a StatefulSet.
+	Propagation metav1.DeletionPropagation
+	// MaxUnavailable, unless it is 0, rolls changes out. Existing children are changed
+	// in the order in which Desired lists them, and a ready one only while fewer than
+	// so many of this kind are missing or not ready. One that is not ready anyway may
+	// always be changed, so that a bad rollout can be undone.
+	MaxUnavailable int
 }
 
 // Strategy is a way to bring a child up to date.
@@ -79,6 +94,8 @@ const (
 	Recreate
 	// OnDelete creates the child when it is missing and never changes it.
 	OnDelete
+	// RecreateIfImmutable is InPlace where the server allows that, and else Recreate.
+	RecreateIfImmutable
 )
 
 // CreateOrUpdate applies the desired children and prunes the rest. It is pending
@@ -88,15 +105,18 @@ func (s Set[T]) CreateOrUpdate(ctx context.Context, req *ctrlkit.Request[T]) (ct
 	if err != nil {
 		return ctrlkit.Done(), err
 	}
-	defer r.end()
-	if err := r.observe(ctx, s.Kinds, false); err != nil {
+	defer r.inventory.close()
+	if err := r.inventory.observe(ctx, s.Kinds, false); err != nil {
 		return ctrlkit.Done(), err
+	}
+	if r.inventory.postponed > 0 {
+		return r.outOfTime()
 	}
 	action, err := r.converge(ctx, func(have Observed) ([]client.Object, ctrlkit.Action, error) {
 		return s.Desired(ctx, req, have)
 	})
 	if s.Status != nil && r.applied {
-		have, decodeErr := r.observed()
+		have, decodeErr := r.inventory.observed()
 		if decodeErr != nil {
 			return action, errors.Join(err, decodeErr)
 		}
@@ -111,9 +131,12 @@ func (s Set[T]) Delete(ctx context.Context, req *ctrlkit.Request[T]) (ctrlkit.Ac
 	if err != nil {
 		return ctrlkit.Done(), err
 	}
-	defer r.end()
-	if err := r.observe(ctx, s.Kinds, true); err != nil {
+	defer r.inventory.close()
+	if err := r.inventory.observe(ctx, s.Kinds, true); err != nil {
 		return ctrlkit.Done(), err
+	}
+	if r.inventory.postponed > 0 {
+		return r.outOfTime()
 	}
 	return r.removeAll(ctx)
 }
@@ -125,11 +148,40 @@ func (s Set[T]) begin(req *ctrlkit.Request[T]) (*run, error) {
 	if req.Client == nil {
 		return nil, errors.New("the Request has no Client: set one in the literal")
 	}
-	r, err := newRun(s.Name, req.Object, link.PassOf(req), req.Client, req.Reader)
-	if err == nil && s.Retain != nil {
+	f, err := familyOf(s.Name, req.Object, req.Client)
+	if err != nil {
+		return nil, err
+	}
+	writer := apply.Writer{Client: req.Client, Reader: cmp.Or[client.Reader](req.Reader, req.Client), Manager: f.manager()}
+	if req.Recorder != nil {
+		writer.OnRemoved = func(child *unstructured.Unstructured, fields []string) {
+			req.Recorder.Eventf(req.Object, child, corev1.EventTypeNormal, "FieldsRemoved", "Apply", "Removed %s from %s, since the server would not take it beside what is desired",
+				strings.Join(fields, ", "), keyOf(child.GroupVersionKind().GroupKind(), child))
+		}
+	}
+	var from source = serverSource{mapper: req.Client.RESTMapper(), reader: writer.Reader, parent: f.uid}
+	if pass := link.PassOf(req); pass != nil {
+		from = cacheSource{Pass: pass, family: f, server: writer}
+	}
+	r := &run{
+		inventory: openInventory(f, from, writer, req.Client), executor: executor{family: f, writer: writer},
+		parent: req.Object, refusedInPlace: map[childKey]bool{},
+	}
+	if s.Retain != nil {
 		r.retain = func(child client.Object) bool { return s.Retain(req.Object, child) }
 	}
-	return r, err
+	return r, nil
+}
+
+func familyOf(set string, parent client.Object, c client.Client) (family, error) {
+	if object.IsNil(parent) || parent.GetUID() == "" {
+		return family{}, errors.New("the Request's Object has no UID: read it from the server, or set one in the literal")
+	}
+	kind, err := c.GroupVersionKindFor(parent)
+	if err != nil {
+		return family{}, fmt.Errorf("add the parent's type to the client's scheme: %w", err)
+	}
+	return family{set: set, parent: keyOf(kind.GroupKind(), parent), parentKind: kind, uid: parent.GetUID()}, nil
 }
 
 func (s Set[T]) validate() error {
@@ -147,8 +199,14 @@ func (s Set[T]) validate() error {
 		if object.IsNil(k.Object) {
 			return fmt.Errorf("its Kinds[%d] has no Object: set an empty one, such as &corev1.Secret{}", i)
 		}
-		if k.Update < InPlace || k.Update > OnDelete {
-			return fmt.Errorf("its Kinds[%d].Update must be InPlace, Recreate or OnDelete", i)
+		if k.Update < InPlace || k.Update > RecreateIfImmutable {
+			return fmt.Errorf("its Kinds[%d].Update must be InPlace, Recreate, OnDelete or RecreateIfImmutable", i)
+		}
+		if !slices.Contains([]metav1.DeletionPropagation{"", metav1.DeletePropagationBackground, metav1.DeletePropagationForeground, metav1.DeletePropagationOrphan}, k.Propagation) {
+			return fmt.Errorf("its Kinds[%d].Propagation must be empty, Background, Foreground or Orphan", i)
+		}
+		if k.MaxUnavailable < 0 {
+			return fmt.Errorf("its Kinds[%d].MaxUnavailable is negative: use 0 for no limit", i)
 		}
 	}
 	return nil

@@ -37,6 +37,8 @@ func TestABadSetOrRequestNamesTheFix(t *testing.T) {
 		"no Kinds":                func(s *set, _ *request) { s.Kinds = nil },
 		"Kinds[0] has no Object":  func(s *set, _ *request) { s.Kinds[0].Object = (*corev1.Secret)(nil) },
 		"Kinds[0].Update":         func(s *set, _ *request) { s.Kinds[0].Update = 7 },
+		"Kinds[0].Propagation":    func(s *set, _ *request) { s.Kinds[0].Propagation = "orphan" },
+		"Kinds[0].MaxUnavailable": func(s *set, _ *request) { s.Kinds[0].MaxUnavailable = -1 },
 		"its apiVersion and kind": func(s *set, _ *request) { s.Kinds[0].Object = &unstructured.Unstructured{} },
 		"ConfigMap twice":         func(s *set, _ *request) { s.Kinds = append(s.Kinds, s.Kinds[0]) },
 		"no Client":               func(_ *set, req *request) { req.Client = nil },

@@ -8,12 +8,12 @@ import (
 )
 
 // remember notes which children this pass has asked for.
-func (r *run) remember(ctx context.Context, wanted map[childKey]bool) {
+func (in *inventory) remember(ctx context.Context, wanted map[childKey]bool) {
 	pass := controller.ReconcileIDFromContext(ctx)
 	for key := range wanted {
-		if known, ok := r.memory.records[key]; ok {
+		if known, ok := in.memory.records[key]; ok {
 			known.wantedIn = pass
-			r.memory.records[key] = known
+			in.memory.records[key] = known
 		}
 	}
 }
@@ -21,16 +21,16 @@ func (r *run) remember(ctx context.Context, wanted map[childKey]bool) {
 // checkSoleUser stops two sets of one name, which would prune each other's
 // children for ever. A set has no identity, so the sign is that this one would
 // prune what was desired earlier in the same pass.
-func (r *run) checkSoleUser(ctx context.Context, wanted map[childKey]bool, incomplete bool) error {
+func (in *inventory) checkSoleUser(ctx context.Context, wanted map[childKey]bool, incomplete bool) error {
 	if pass := controller.ReconcileIDFromContext(ctx); pass != "" && !incomplete {
-		for key, known := range r.memory.records {
-			if known.wantedIn == pass && !wanted[key] && r.kinds[key.kind] != nil {
-				r.memory.nameShared = true
+		for key, known := range in.memory.records {
+			if known.wantedIn == pass && !wanted[key] && in.kinds[key.kind] != nil {
+				in.memory.nameShared = true
 			}
 		}
 	}
-	if r.memory.nameShared {
-		return fmt.Errorf("two sets are named %q, and would prune each other's children: give each its own Name", r.set)
+	if in.memory.nameShared {
+		return fmt.Errorf("two sets are named %q, and would prune each other's children: give each its own Name", in.family.set)
 	}
 	return nil
 }

@@ -39,12 +39,18 @@ func (c *call[T]) run(ctx context.Context) {
 	if log, err := logr.FromContext(ctx); err == nil {
 		ctx = logr.NewContext(ctx, log.WithValues("step", n.Name))
 	}
+	ctx = link.WithStep(ctx, link.Step{Path: c.walk.place.Path + "/" + n.Name, Conditions: c.walk.place.Conditions})
 	req := *c.walk.req
 	link.SetSaver(&req, c.save)
 	r := result{step: c.step, err: errExited, after: c.saw}
 	// Deferred, so that runtime.Goexit, as from t.Fatal, does not hang the pass.
 	defer func() {
-		_, pending := r.action.Pending()
+		message, pending := r.action.Pending()
+		if r.err != nil && span.IsRecording() {
+			message = r.err.Error()
+		}
+		// A reason that is not valid is logged where the condition is set.
+		telemetry.DescribeOutcome(span, status.ReasonOr(context.Background(), reasonOf(&r), status.Reason(c.tornDown, pending, r.err)), message)
 		span.SetAttributes(telemetry.Outcome.String(telemetry.OutcomeOf(pending, r.err)))
 		telemetry.End(span, r.err)
 		c.walk.ended <- r
@@ -71,8 +77,8 @@ func (c *call[T]) invoke(ctx context.Context, req *ctrlkit.Request[T]) (action c
 		return c.walk.nodes[c.step].Run.CreateOrUpdate(ctx, req)
 	}
 	action, err = c.walk.nodes[c.step].Run.Delete(ctx, req)
-	if _, pending := action.Pending(); !pending && action != ctrlkit.Done() {
-		action = withMessage(action, "not deleted yet")
+	if _, pending := action.Pending(); !pending && !isDone(action) {
+		action = asPending(action)
 	}
 	return action, err
 }
@@ -87,7 +93,7 @@ func (c *call[T]) keepStatus(ctx context.Context, obj T, generation int64, r *re
 	if tree == nil {
 		tree = status.Tree{}
 	}
-	c.walk.setCondition(tree, c.tornDown, generation, r)
+	c.walk.setCondition(ctx, tree, c.tornDown, generation, r)
 	c.walk.adopt(obj)
 	after, clash := c.walk.ledger.record(c.turn, c.walk.nodes[c.step].Name, c.saw, tree)
 	r.after, r.clashed = after, clash != nil

@@ -1,8 +1,11 @@
 package dag
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
+	"math"
 	"reflect"
 	"slices"
 
@@ -10,11 +13,12 @@ import (
 
 	"github.com/ctrlkit/ctrlkit"
 	"github.com/ctrlkit/ctrlkit/internal/errkit"
+	"github.com/ctrlkit/ctrlkit/internal/link"
 	"github.com/ctrlkit/ctrlkit/internal/status"
 )
 
 // report hands the outcome of all steps to the graph's own request.
-func (w *walk[T]) report() (ctrlkit.Action, error) {
+func (w *walk[T]) report(ctx context.Context) (ctrlkit.Action, error) {
 	tree, generation := w.ledger.whole(), w.req.Object.GetGeneration()
 	var actions []ctrlkit.Action
 	var errs []error
@@ -22,9 +26,10 @@ func (w *walk[T]) report() (ctrlkit.Action, error) {
 		n := &w.nodes[step]
 		switch {
 		case s.result == nil:
+			w.states[step].heldInPassing = w.onlyTransientsHoldBack(step)
 			w.setHeldBack(tree, step, generation)
 		case s.result.err != nil:
-			w.setCondition(tree, s.tornDown, generation, s.result)
+			w.setCondition(ctx, tree, s.tornDown, generation, s.result)
 			err := fmt.Errorf("step %q: %w", n.Name, s.result.err)
 			if s.tornDown && !w.deleting {
 				err = errkit.Retried(err) // a failed Delete is always retried
@@ -33,7 +38,7 @@ func (w *walk[T]) report() (ctrlkit.Action, error) {
 			if errors.As(err, &errkit.Partial{}) {
 				actions = append(actions, named(s.result.action, n.Name))
 			}
-		case s.result.action != ctrlkit.Done():
+		case !isDone(s.result.action):
 			actions = append(actions, named(s.result.action, n.Name))
 		}
 	}
@@ -41,7 +46,7 @@ func (w *walk[T]) report() (ctrlkit.Action, error) {
 		errs = append(errs, c.err)
 		for _, t := range []turn{c.first, c.second} {
 			step := min(t, 2*len(w.nodes)-1-t)
-			w.setCondition(tree, w.states[step].tornDown, generation, &result{step: step, err: c.err})
+			w.setCondition(ctx, tree, w.states[step].tornDown, generation, &result{step: step, err: c.err})
 		}
 	}
 	if newest := *w.newest.Load(); newest.GetResourceVersion() != w.req.Object.GetResourceVersion() {
@@ -56,7 +61,7 @@ func (w *walk[T]) report() (ctrlkit.Action, error) {
 }
 
 // setCondition reports the outcome of a step that had its turn.
-func (w *walk[T]) setCondition(tree status.Tree, tornDown bool, generation int64, r *result) {
+func (w *walk[T]) setCondition(ctx context.Context, tree status.Tree, tornDown bool, generation int64, r *result) {
 	n, err := &w.nodes[r.step], r.err
 	message, pending := r.action.Pending()
 	condition := metav1.Condition{Status: metav1.ConditionFalse, Message: message, ObservedGeneration: generation}
@@ -80,9 +85,11 @@ func (w *walk[T]) setCondition(tree status.Tree, tornDown bool, generation int64
 	default:
 		condition.Status, condition.Reason = metav1.ConditionTrue, status.ReasonReconciled
 	}
+	condition.Reason = status.ReasonOr(ctx, reasonOf(r), condition.Reason)
+	tolerated := !tornDown && w.tolerates(err)
 	for _, condition.Type = range n.conditions {
 		// A nested graph that ran has set its own.
-		if r.unstarted || condition.Type == n.Condition {
+		if (r.unstarted || condition.Type == n.Condition) && (!tolerated || !tree.IsTrueOn(condition.Type, generation)) {
 			tree.SetCondition(condition)
 		}
 	}
@@ -99,7 +106,11 @@ func (w *walk[T]) setHeldBack(tree status.Tree, step int, generation int64) {
 		reason, format, awaited = status.ReasonDeleting, "waiting for step %q to be deleted", n.dependents
 	}
 	blocker := awaited[slices.IndexFunc(awaited, func(i int) bool { return !w.states[i].result.finished() })]
+	tolerated := w.states[step].heldInPassing
 	for _, conditionType := range n.conditions {
+		if tolerated && tree.IsTrueOn(conditionType, generation) {
+			continue
+		}
 		tree.SetCondition(metav1.Condition{
 			Type: conditionType, Status: metav1.ConditionFalse, ObservedGeneration: generation,
 			Reason: reason, Message: fmt.Sprintf(format, w.nodes[blocker].Name),
@@ -116,22 +127,44 @@ func named(action ctrlkit.Action, step string) ctrlkit.Action {
 	if message == "" {
 		message = "pending"
 	}
-	return withMessage(action, step+": "+message)
+	return action.WithMessage(step + ": " + message)
 }
 
-// withMessage returns a pending action with the timing of the given one.
-func withMessage(action ctrlkit.Action, message string) ctrlkit.Action {
-	delay, timed := action.Delay()
-	if !timed {
-		return ctrlkit.Pending(message, 0)
+// isDone is a comparison with Done that overlooks a reason and a message.
+func isDone(action ctrlkit.Action) bool {
+	return action.WithReason("").WithMessage("") == ctrlkit.Done()
+}
+
+// asPending makes a RequeueAfter of a Delete pending, with the same timing.
+func asPending(action ctrlkit.Action) ctrlkit.Action {
+	message, _ := action.Pending()
+	return ctrlkit.Merge(action, ctrlkit.Pending(cmp.Or(message, "not deleted yet"), math.MaxInt64).WithReason(action.Reason()))
+}
+
+// reasonOf returns the reason that a step has named, if any.
+func reasonOf(r *result) (reason string) {
+	if r.err == nil {
+		return r.action.Reason()
 	}
-	if delay == 0 {
-		delay = -1 // to Pending, 0 is not "at once"
+	for _, failure := range errkit.FindAll[*ctrlkit.Failure](r.err) {
+		reason = cmp.Or(reason, failure.Reason)
 	}
-	// Merging in an untimed Pending changes nothing only if one is in it already,
-	// along with its bound of Backoff.Max.
-	if untimed := ctrlkit.Pending("", 0); ctrlkit.Merge(action, untimed) == action {
-		return ctrlkit.Merge(ctrlkit.Pending(message, delay), untimed)
+	return reason
+}
+
+// tolerates reports whether err leaves a condition that is True alone.
+func (w *walk[T]) tolerates(err error) bool {
+	if pass := link.PassOf(w.req); pass != nil && err != nil {
+		return pass.Tolerates(err)
 	}
-	return ctrlkit.Pending(message, delay)
+	failure, ok := errors.AsType[*ctrlkit.Failure](err)
+	return ok && failure.Transient
+}
+
+// onlyTransientsHoldBack reports whether a step waits for nothing but failures that are tolerated.
+func (w *walk[T]) onlyTransientsHoldBack(step int) bool {
+	return !w.states[step].tornDown && !slices.ContainsFunc(w.nodes[step].dependencies, func(i int) bool {
+		before := &w.states[i]
+		return !before.result.finished() && !before.heldInPassing && (before.result == nil || !w.tolerates(before.result.err))
+	})
 }

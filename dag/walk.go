@@ -8,6 +8,7 @@ import (
 
 	"github.com/ctrlkit/ctrlkit"
 	"github.com/ctrlkit/ctrlkit/internal/errkit"
+	"github.com/ctrlkit/ctrlkit/internal/link"
 	"github.com/ctrlkit/ctrlkit/internal/status"
 )
 
@@ -15,7 +16,9 @@ import (
 // whether it runs, is held back or is torn down; a second one follows it
 // backwards through the steps that are torn down.
 type walk[T client.Object] struct {
-	nodes    []node[T]
+	nodes []node[T]
+	// place is where the graph itself runs.
+	place    link.Step
 	req      *ctrlkit.Request[T]
 	deleting bool
 	ledger   *ledger
@@ -40,6 +43,8 @@ type state struct {
 	tornDown           bool
 	// forward is what the step hands to its dependents.
 	forward view
+	// heldInPassing is set if only transient failures have held the step back.
+	heldInPassing bool
 	// result is nil for a step that was held back.
 	result *result
 }
@@ -72,6 +77,10 @@ func (g *Graph[T]) walk(ctx context.Context, req *ctrlkit.Request[T], deleting b
 		nodes: g.nodes, req: req, deleting: deleting, ledger: newLedger(base),
 		saving: make(chan struct{}, 1), states: make([]state, len(g.nodes)), ended: make(chan result, len(g.nodes)),
 	}
+	w.place = link.StepOf(ctx)
+	if w.place.Path == "" {
+		w.place.Conditions = g.conditions
+	}
 	w.newest.Store(new(req.Object))
 	for i, n := range g.nodes {
 		w.states[i] = state{awaited: len(n.dependencies), undeleted: len(n.dependents)}
@@ -88,7 +97,7 @@ func (g *Graph[T]) walk(ctx context.Context, req *ctrlkit.Request[T], deleting b
 			w.collect(ctx, <-w.ended)
 		}
 	}
-	return w.report()
+	return w.report(ctx)
 }
 
 // decide settles what happens to a step whose dependencies have had their turn.

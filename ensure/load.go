@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"reflect"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -41,8 +42,8 @@ func (id identity) String() string {
 // so the output of kubectl get will do. Files may be UTF-8 or UTF-16.
 //
 // It returns all the objects or none, since a [Set] prunes what it lacks. A broken
-// document, a missing kind or name and an object listed twice are errors with file,
-// document and line. It is also an error if the pattern yields no object, if the
+// document, a missing kind or name and two different objects of one name are errors
+// with file and document. It is also an error if the pattern yields no object, if the
 // files exceed 128 MiB together, or if their aliases expand to more than 32 MiB.
 func Load(fsys fs.FS, pattern string) ([]client.Object, error) {
 	files, err := match(fsys, pattern)
@@ -51,7 +52,7 @@ func Load(fsys fs.FS, pattern string) ([]client.Object, error) {
 	}
 	var objects []client.Object
 	var reader manifest.Reader
-	places := map[identity]manifest.Place{}
+	listed := map[identity]manifest.Object{}
 	allowed := sizeLimit
 	for _, file := range files {
 		data, err := readAtMost(fsys, file, allowed)
@@ -65,10 +66,12 @@ func Load(fsys fs.FS, pattern string) ([]client.Object, error) {
 		}
 		for _, obj := range found {
 			id := identityOf(obj)
-			if first, twice := places[id]; twice {
-				return nil, fmt.Errorf("%s: %s is listed twice, first at %s: remove one", obj.Place, id, first)
+			first, twice := listed[id]
+			if !twice {
+				listed[id], objects = obj, append(objects, obj.Unstructured)
+			} else if !reflect.DeepEqual(first.Object, obj.Object) {
+				return nil, fmt.Errorf("%s: %s is listed twice with different contents, first at %s: remove one", obj.Place, id, first.Place)
 			}
-			places[id], objects = obj.Place, append(objects, obj.Unstructured)
 		}
 	}
 	if len(objects) == 0 {

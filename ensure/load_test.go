@@ -74,14 +74,14 @@ func savedForms() map[string]string {
 		"Helm":                   "---\n# Source: a.yaml\n\n---\n# Source: b.yaml\n" + first + "---\n---\n\t\n---\nnull\n---\n" + second + "  \n---\n# end",
 		"comment after a marker": "--- # one\n" + first + "---\t# two\n" + second,
 		"comment with no space":  "---# Source: a.yaml\n" + first + "---# Source: b.yaml\n" + second,
-		"end markers":            "%YAML 1.2\n---\n" + first + "...\n%YAML 1.1\n---\n" + second + "...\n",
+		"end markers":            "---\n" + first + "...\n---\n" + second + "...\n",
 		"no last line end":       strings.TrimSpace(clean),
 		"indented":               first + "---\n  " + strings.ReplaceAll(second, "\n", "\n  "),
 		"YAML 1.1 scalars":       strings.NewReplacer("true", "yes", "80", "0120").Replace(clean),
-		"anchors":                strings.Replace(clean, "  name: web\n  namespace: demo", "  name: web\n  <<: [&n {namespace: demo, name: other}, *n]", 1),
+		"anchors":                strings.Replace(clean, "  name: web\n  namespace: demo", "  <<: [&n {namespace: demo, name: other}, *n]\n  name: web", 1),
 		"repeated label":         strings.Replace(clean, `    tier: "1"`, "    tier: \"1\"\n    tier: '1'", 1),
 		"empty metadata":         strings.Replace(clean, "  name: web\n", "  name: web\n  labels:\n  annotations: {}\n  creationTimestamp: null\n", 1),
-		"flow style":             first + "--- {apiVersion: v1, kind: Service, metadata: {name: web, namespace: demo},\n spec: {publishNotReadyAddresses: true, ports: [{port: 80.0},]}}",
+		"flow style":             first + "---\n{apiVersion: v1, kind: Service, metadata: {name: web, namespace: demo},\n spec: {publishNotReadyAddresses: true, ports: [{port: 80.0},]}}",
 		"JSON lines":             configMapJSON + "\n" + serviceJSON + "\n",
 		"JSON among YAML":        "# Source: a.json\n" + configMapJSON + "\n# end\n---\n" + second,
 		"JSON array":             "[" + configMapJSON + "," + serviceJSON + "]",
@@ -98,6 +98,7 @@ func savedForms() map[string]string {
 		"PowerShell JSON":        inUTF16("\ufeff"+indented.String()+"\r\n", binary.LittleEndian),
 		"UTF-16 big-endian":      inUTF16("\ufeff"+clean, binary.BigEndian),
 		"UTF-16 with no mark":    inUTF16(clean, binary.LittleEndian),
+		"repeated object":        clean + "---\n" + second,
 		"kubectl get":            exported,
 	}
 }
@@ -139,10 +140,16 @@ func TestAKindThatEndsInListIsAnObject(t *testing.T) {
 	}
 }
 
+func TestABlockAtTheEndOfAFileGetsTheNewlineThatKubectlGivesIt(t *testing.T) {
+	got, err := loadText(header + "data:\n  a: |\n    last line")
+	if err != nil || fmt.Sprint(got[0].(*unstructured.Unstructured).Object["data"]) != "map[a:last line\n]" {
+		t.Errorf("got %v, %v", got, err)
+	}
+}
+
 type brokenForm struct {
-	text           string
-	document, line int
-	want           string
+	text        string
+	place, want string
 }
 
 func brokenForms() map[string]brokenForm {
@@ -150,42 +157,45 @@ func brokenForms() map[string]brokenForm {
 	for i := range 12 {
 		bomb += fmt.Sprintf("a%d: &a%[1]d [%s]\n", i+1, strings.Repeat(fmt.Sprintf("*a%d,", i), 9))
 	}
-	second := "# lead\n---\n" + strings.Replace(header, ": a", ": z", 1) + "---\n" // seven lines
+	lead := "---\n" + strings.Replace(header, ": a", ": z", 1) + "---\n" // six lines
+	const first, second, encoding = "document 1, from line 1: ", "document 2, from line 7: ", "save the file as UTF-8"
 	return map[string]brokenForm{
-		"indentation":        {second + header + "data:\n  a: b\n  c: d\n e: hunter2\n  f: g\n", 2, 15, "invalid YAML"},
-		"first line":         {second + "@hunter2\n", 2, 8, "invalid YAML"},
-		"less indented":      {"  apiVersion: v1\n  kind: A\n  metadata: {name: a}\ndata: {}\n", 1, 4, "invalid YAML"},
-		"tab":                {header + "data:\n\ta: hunter2\n", 1, 6, "not tabs"},
-		"open quote":         {header + "a: \"hunter2\nb: c\n---\n" + header, 1, 5, "invalid YAML"},
-		"after empty ones":   {"---\n---\n# c\n---\na: b: c\n", 3, 5, "invalid YAML"},
-		"unknown alias":      {header + "a: *hunter2\nb: c\n", 1, 5, "no anchor"},
-		"unknown tag":        {header + "a: !hunter2\n", 1, 5, "unknown tag"},
-		"wrong tag":          {header + "a: !!int hunter2\n", 1, 5, "not a valid !!int"},
-		"infinity":           {header + "a: .inf\n", 1, 5, "no such number"},
-		"template":           {header + "a: {{ .Values.hunter2 }}\n", 1, 5, "render it first"},
-		"missing marker":     {header + strings.Replace(header, ": a", ": b", 1), 1, 7, `"metadata" appears twice`},
-		"prose":              {second + "hunter2\n", 2, 8, "not a Kubernetes object"},
-		"no kind":            {second + "apiVersion: v1\nmetadata: {name: a}\n", 2, 8, "no kind"},
-		"no apiVersion":      {"kind: A\nmetadata: {name: a}\n", 1, 1, "no apiVersion"},
-		"bad apiVersion":     {"kind: A\napiVersion: a/b/c\nmetadata: {name: a}\n", 1, 2, "group/version"},
-		"no name in an item": {"kind: List\nitems:\n- " + serviceJSON + "\n- {apiVersion: v1, kind: A}\n", 1, 4, "no metadata.name"},
-		"number as a name":   {strings.Replace(header, ": a", ": 12", 1), 1, 4, "put it in quotes"},
-		"boolean as a label": {header + "  labels:\n    a: b\n    c: true\n", 1, 7, `"c" in metadata.labels`},
-		"listed twice":       {header + "---\n" + strings.Replace(header, "v1", "v2", 1), 2, 6, "ConfigMap a is listed twice, first at m.yaml: document 1, line 1"},
-		"JSON":               {serviceJSON + "\n{\n\"a\": 1\n\"b\": 2}", 2, 4, "invalid JSON"},
-		"JSON cut short":     {"{\n\"kind\": \"A\",\n", 1, 2, "invalid JSON"},
-		"JSON key twice":     {"{\"a\": 1,\n\"a\": 2}", 1, 2, `"a" appears twice`},
-		"Latin-1":            {second + header + "a: Gr\xfc\xdfe\n", 2, 12, "save the file as UTF-8"},
-		"no-break space":     {header + "\u00a0\u00a0namespace: b\n", 1, 5, "U+00A0"},
-		"after a colon":      {strings.Replace(header, " v1", "\u00a0v1", 1), 1, 2, "no-break space"},
-		"Markdown":           {"```yaml\n" + header + "```\n", 1, 1, "Markdown fence"},
-		"JSON comma":         {serviceJSON + "\n{\"a\": 1,\n}", 2, 3, "remove the comma"},
-		"binary":             {"\x1f\x8b\x08", 1, 1, "control character"},
-		"UTF-16 cut short":   {inUTF16("\ufeff"+header, binary.LittleEndian) + "a", 1, 5, "cut short"},
-		"alias bomb":         {bomb, 1, 10, "aliases expand"},
-		"long string bomb":   {header + "a: &a " + strings.Repeat("x", 1<<15) + "\nb: [" + strings.Repeat("*a,", 1<<11) + "]\n", 1, 6, "aliases expand"},
-		"alias loop":         {header + "a: &a [*a]\n", 1, 5, "its own anchor"},
-		"deep":               {header + "a: " + strings.Repeat("[", 1001) + strings.Repeat("]", 1001), 1, 5, "levels deep"},
+		"indentation":        {lead + header + "data:\n  a: b\n  c: d\n e: hunter2\n  f: g\n", second, "did not find expected key"},
+		"first line":         {lead + "@hunter2\n", second, "cannot start any token"},
+		"less indented":      {"  apiVersion: v1\n  kind: A\n  metadata: {name: a}\ndata: {}\n", first, "more follows"},
+		"after an end":       {header + "...\n" + header, first, "more follows"},
+		"after a marker":     {header + "--- hunter2\n", first, "separator"},
+		"tab":                {header + "data:\n\ta: hunter2\n", first, "line 6"},
+		"open quote":         {header + "a: \"hunter2\nb: c\n---\n" + header, first, "end of stream"},
+		"unknown alias":      {header + "a: *hunter2\nb: c\n", first, "unknown anchor"},
+		"unknown tag":        {header + "a: !hunter2\n", first, "line 5: text starts with !"},
+		"wrong tag":          {header + "a: !!int hunter2\n", first, "cannot decode"},
+		"infinity":           {header + "a: .inf\n", first, "unsupported value"},
+		"template":           {header + "a: {{ .Values.hunter2 }}\n", first, "map key"},
+		"missing marker":     {header + strings.Replace(header, ": a", ": b", 1), first, `line 7: the key "metadata" appears twice`},
+		"prose":              {lead + "hunter2\n", second, "not a Kubernetes object"},
+		"no kind":            {lead + "apiVersion: v1\nmetadata: {name: a}\n", second, "no kind"},
+		"no apiVersion":      {"kind: A\nmetadata: {name: a}\n", first, "no apiVersion"},
+		"bad apiVersion":     {"kind: A\napiVersion: a/b/c\nmetadata: {name: a}\n", first, "group/version"},
+		"no name in an item": {"kind: List\nitems:\n- " + serviceJSON + "\n- {apiVersion: v1, kind: A}\n", first, "no metadata.name"},
+		"number as a name":   {strings.Replace(header, ": a", ": 12", 1), first, "put it in quotes"},
+		"boolean as a label": {header + "  labels:\n    a: b\n    c: true\n", first, "metadata.labels of a"},
+		"listed twice":       {header + "---\n" + strings.Replace(header, "v1", "v2", 1), "document 2, from line 6: ", "ConfigMap a is listed twice with different contents, first at m.yaml: document 1"},
+		"JSON":               {serviceJSON + "\n{\n\"a\": 1\n\"b\": 2}", first, "invalid JSON"},
+		"JSON cut short":     {"{\n\"kind\": \"A\",\n", first, "did not find expected"},
+		"JSON key twice":     {"{\"a\": \"\\ud83d\\ude42\",\n\"a\": 2}", first, `"a" appears twice`},
+		"Latin-1":            {lead + header + "a: Gr\xfc\xdfe\n", "", encoding},
+		"Latin-1 after mark": {"\ufeff" + header + "a: Gr\xfc\xdfe\n", "", encoding},
+		"no-break space":     {header + "\u00a0\u00a0namespace: b\n", first, "no-break space"},
+		"after a colon":      {strings.Replace(header, " v1", "\u00a0v1", 1), first, "line 2"},
+		"Markdown":           {"```yaml\n" + header + "```\n", first, "cannot start any token"},
+		"JSON comma":         {serviceJSON + "\n{\"a\": 1,\n}", first, "invalid JSON"},
+		"binary":             {"\x1f\x8b\x08", "", encoding},
+		"UTF-16 cut short":   {inUTF16("\ufeff"+header, binary.LittleEndian) + "a", "", encoding},
+		"alias bomb":         {bomb, first, "aliases expand"},
+		"long string bomb":   {header + "a: &a " + strings.Repeat("x", 1<<15) + "\nb: [" + strings.Repeat("*a,", 1<<11) + "]\n", first, "aliases expand"},
+		"alias loop":         {header + "a: &a [*a]\n", first, "aliases expand"},
+		"deep":               {header + "a: " + strings.Repeat("[", 10001) + strings.Repeat("]", 10001), first, "max depth"},
 	}
 }
 
@@ -193,7 +203,7 @@ func TestABrokenDocumentIsNamedAndNothingIsReturned(t *testing.T) {
 	for name, form := range brokenForms() {
 		t.Run(name, func(t *testing.T) {
 			got, err := ensure.Load(fstest.MapFS{"a.yaml": {Data: []byte(clean)}, "m.yaml": {Data: []byte(form.text)}}, "*")
-			wantError(t, err, fmt.Sprintf("m.yaml: document %d, line %d: ", form.document, form.line), form.want)
+			wantError(t, err, "m.yaml: "+form.place, form.want)
 			if got != nil || strings.Contains(fmt.Sprint(err), "hunter2") {
 				t.Errorf("got %v, %v; want no objects, and no value in the error", got, err)
 			}
@@ -204,7 +214,7 @@ func TestABrokenDocumentIsNamedAndNothingIsReturned(t *testing.T) {
 func TestAJSONFileIsNeverReadAsYAML(t *testing.T) {
 	text := strings.Replace(serviceJSON, "80", "80 // http\n", 1)
 	_, err := ensure.Load(fstest.MapFS{"m.json": {Data: []byte(text)}}, "*")
-	wantError(t, err, "m.json: document 1, line 1: invalid JSON", "no comments")
+	wantError(t, err, "m.json: document 1, from line 1: invalid JSON")
 }
 
 func TestAPatternThatYieldsNothingIsAnError(t *testing.T) {
@@ -278,7 +288,7 @@ func TestInputPastTheLimitIsRefused(t *testing.T) {
 	wantError(t, err, "a: ", "128 MiB")
 }
 
-var placed = regexp.MustCompile(`^m\.yaml: document [1-9]\d*, line [1-9]\d*: |hold no object`)
+var placed = regexp.MustCompile(`^m\.yaml: (document [1-9]\d*, from line [1-9]\d*: |the text is)|hold no object`)
 
 func FuzzLoad(f *testing.F) {
 	for _, text := range savedForms() {

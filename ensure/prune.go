@@ -106,7 +106,7 @@ func (r *round) remove(ctx context.Context, live *unstructured.Unstructured) err
 		if answer, _ := autoUpdate(live); !answer || setOf(live) != r.label || live.GetDeletionTimestamp() != nil {
 			return nil
 		}
-		err := r.writer.Delete(ctx, live)
+		err := r.writer.Delete(ctx, live, "")
 		if apierrors.IsNotFound(err) {
 			return nil
 		}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -164,7 +165,11 @@ func (r *round) converge(ctx context.Context, m member, live *unstructured.Unstr
 	case apply.Matches(m.body, live, r.writer.Manager):
 		return live, nil
 	}
-	updated, err := r.writer.Update(ctx, m.body, live)
+	writer := r.writer
+	writer.OnRemoved = func(live *unstructured.Unstructured, fields []string) {
+		logr.FromContextOrDiscard(ctx).Info("Removed fields that were in the way", "object", identityOf(live).String(), "fields", fields)
+	}
+	updated, err := writer.Update(ctx, m.body, live)
 	if err == nil && updated.GetResourceVersion() == live.GetResourceVersion() {
 		return updated, nil
 	}

@@ -1,6 +1,7 @@
 package apply
 
 import (
+	"maps"
 	"slices"
 	"strings"
 
@@ -29,6 +30,10 @@ func entriesOf(live *unstructured.Unstructured) []entry {
 	return entries
 }
 
+func newEntry(manager, apiVersion string, fields fieldSet) entry {
+	return entry{"manager": manager, "operation": "Apply", "apiVersion": apiVersion, "fieldsType": "FieldsV1", "fieldsV1": fields}
+}
+
 func (e entry) fields() fieldSet {
 	fields, _ := e["fieldsV1"].(fieldSet)
 	return fields
@@ -50,42 +55,62 @@ type element struct {
 	keyed bool
 }
 
-func (e element) is(item any, allowDefaults bool) bool {
-	if !e.keyed {
-		return equal(e.id, item)
+// signature identifies an item by the given fields, or by all of it if there are none.
+func signature(item any, names []string) string {
+	fields, isObject := item.(map[string]any)
+	if !isObject || len(names) == 0 {
+		return string(appendCanonical(nil, item))
 	}
-	keys, _ := e.id.(map[string]any)
-	fields, _ := item.(map[string]any)
-	for key, want := range keys {
-		if have := fields[key]; !equal(want, have) && (have != nil || !allowDefaults) {
-			return false
-		}
+	var text []byte
+	for _, name := range names {
+		text = appendCanonical(text, fields[name])
 	}
-	return true
+	return string(text)
 }
 
 // elementsFor returns, for each of items, the element of set that stands for it.
 // An item may leave a key to its default, as a port does its protocol.
 func elementsFor(items []any, set fieldSet) []element {
-	free := make([]element, 0, len(set))
+	all := make([]element, 0, len(set))
+	var keys []string
 	for name := range set {
 		e := element{name: name, keyed: strings.HasPrefix(name, "k:")}
 		if (e.keyed || strings.HasPrefix(name, "v:")) && utiljson.Unmarshal([]byte(name[2:]), &e.id) == nil {
-			free = append(free, e)
+			all = append(all, e)
+			if id, _ := e.id.(map[string]any); e.keyed && len(id) > len(keys) {
+				keys = slices.Sorted(maps.Keys(id))
+			}
 		}
 	}
-	slices.SortFunc(free, func(a, b element) int { return strings.Compare(a.name, b.name) })
-	found := make([]element, len(items))
-	for _, allowDefaults := range []bool{false, true} {
-		for i, item := range items {
-			if found[i].name != "" {
-				continue
-			}
-			if at := slices.IndexFunc(free, func(e element) bool { return e.is(item, allowDefaults) }); at >= 0 {
-				found[i] = free[at]
-				free = slices.Delete(free, at, at+1)
-			}
+	slices.SortFunc(all, func(a, b element) int { return strings.Compare(a.name, b.name) })
+	exact := indexElements(all, keys, nil)
+	found, taken := make([]element, len(items)), make(map[string]bool, len(items))
+	for i, item := range items {
+		found[i] = exact[signature(item, keys)]
+		taken[found[i].name] = true
+	}
+	partial := map[string]map[string]element{} // by the keys that an item has
+	for i, item := range items {
+		fields, _ := item.(map[string]any)
+		if found[i].name != "" || fields == nil {
+			continue
 		}
+		given := slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return fields[key] == nil })
+		which := strings.Join(given, ",")
+		if partial[which] == nil {
+			partial[which] = indexElements(all, given, taken)
+		}
+		found[i] = partial[which][signature(item, given)]
 	}
 	return found
+}
+
+func indexElements(all []element, keys []string, skip map[string]bool) map[string]element {
+	index := make(map[string]element, len(all))
+	for _, e := range slices.Backward(all) {
+		if !skip[e.name] {
+			index[signature(e.id, keys)] = e
+		}
+	}
+	return index
 }

@@ -4,6 +4,8 @@ import (
 	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/ctrlkit/ctrlkit/internal/object"
 )
 
 // Matches reports whether live is still what applying the sealed body under
@@ -87,8 +89,7 @@ func (m *matcher) object(want map[string]any, have any, owned fieldSet) bool {
 	case owned == nil && !claimsNothing(want):
 		return equal(want, have)
 	case owned != nil && len(owned) == 0:
-		// Either atomic and ours, or all that is left after its fields were taken.
-		return !m.sameVersion || contains(want, have)
+		return !m.sameVersion || contains(want, have) || m.isOursWhole(have)
 	}
 	fields, _ := have.(map[string]any)
 	for name, value := range want {
@@ -107,21 +108,22 @@ func (m *matcher) list(want []any, have any, owned fieldSet) bool {
 	case owned == nil:
 		return equal(want, have)
 	case len(owned) == 0:
-		return !m.sameVersion || len(items) >= len(want)
+		return !m.sameVersion || len(items) >= len(want) || m.isOursWhole(have)
 	}
-	last := -1
-	for i, e := range elementsFor(want, owned) {
+	wanted, last := elementsFor(want, owned), -1
+	lastWanted, stored := positions(wanted), positions(elementsFor(items, owned))
+	for i, e := range wanted {
 		if e.name == "" {
 			if !slices.ContainsFunc(items, func(item any) bool { return equal(want[i], item) }) {
 				return false
 			}
 			continue
 		}
-		if !e.keyed {
+		if !e.keyed || lastWanted[e.name] != i { // of a repeated item, the last counts
 			continue
 		}
 		var item any
-		if at := slices.IndexFunc(items, func(item any) bool { return e.is(item, false) }); at >= 0 {
+		if at, ok := stored[e.name]; ok {
 			if at < last {
 				return false // order has no owner, but matters to init containers and variables
 			}
@@ -135,13 +137,45 @@ func (m *matcher) list(want []any, have any, owned fieldSet) bool {
 	return true
 }
 
+func positions(elements []element) map[string]int {
+	at := make(map[string]int, len(elements))
+	for i, e := range elements {
+		at[e.name] = i
+	}
+	return at
+}
+
+// isOursWhole is asked about an object or a list that we own, and none of its parts. It
+// is either atomic, and then only a webhook can have changed it without taking it from
+// us, or all that is left after someone took or removed its parts.
+func (m *matcher) isOursWhole(have any) bool {
+	return (have == nil || !isZero(have)) && !slices.ContainsFunc(m.entries, func(e entry) bool { return len(m.setOf(e)) > 0 })
+}
+
+func (m *matcher) setOf(e entry) fieldSet {
+	set := e.fields()
+	for _, step := range m.path {
+		set, _ = set[step].(fieldSet)
+	}
+	return set
+}
+
+// Differences lists the fields of body that live does not have as they are there.
+func Differences(body, live *unstructured.Unstructured) (paths []object.Path) {
+	for _, path := range object.DiffPaths(nil, body.Object, live.Object) {
+		want, _, _ := unstructured.NestedFieldNoCopy(body.Object, path...)
+		have, _, _ := unstructured.NestedFieldNoCopy(live.Object, path...)
+		if !contains(want, have) && path[len(path)-1] != DigestAnnotation && path[0] != "apiVersion" {
+			paths = append(paths, path)
+		}
+	}
+	return paths
+}
+
 // ownedWhole reports whether some manager holds the value at hand as an atom.
 func (m *matcher) ownedWhole() bool {
 	return slices.ContainsFunc(m.entries, func(e entry) bool {
-		set := e.fields()
-		for _, step := range m.path {
-			set, _ = set[step].(fieldSet)
-		}
+		set := m.setOf(e)
 		return set != nil && len(set) == 0
 	})
 }

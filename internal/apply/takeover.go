@@ -16,10 +16,7 @@ func takeOver(body, live *unstructured.Unstructured, manager string) []entry {
 		return nil
 	}
 	// With no entry at all the server would invent a manager for every field.
-	ours := entry{
-		"manager": manager, "operation": "Apply", "apiVersion": body.GetAPIVersion(), "fieldsType": "FieldsV1",
-		"fieldsV1": fieldSet{"f:metadata": fieldSet{"f:annotations": fieldSet{"f:" + DigestAnnotation: fieldSet{}}}},
-	}
+	ours := newEntry(manager, body.GetAPIVersion(), withPath(nil, []string{"f:metadata", "f:annotations", "f:" + DigestAnnotation}, true))
 	var kept []entry
 	changed := false
 	for _, e := range entriesOf(live) {
@@ -31,7 +28,7 @@ func takeOver(body, live *unstructured.Unstructured, manager string) []entry {
 		default:
 			rest := maps.Clone(e.fields())
 			for name, value := range body.Object {
-				subtract(rest, "f:"+name, value, false, !e.applied() && name != "metadata")
+				subtract(rest, "f:"+name, value)
 			}
 			changed = changed || !equal(rest, e.fields())
 			if len(rest) > 0 {
@@ -48,29 +45,21 @@ func takeOver(body, live *unstructured.Unstructured, manager string) []entry {
 }
 
 // subtract takes what value names out of parent[step], copying what it changes.
-//
-// A manager that wrote by update also owns the server's defaults. Were it to keep
-// them, dropping a probe from the body would leave an invalid probe of defaults.
-// So it loses the whole of a nested struct that it made.
-func subtract(parent fieldSet, step string, value any, nested, ownsDefaults bool) {
+func subtract(parent fieldSet, step string, value any) {
 	set, ok := parent[step].(fieldSet)
 	if !ok {
 		return
 	}
-	_, madeIt := set["."]
 	set = maps.Clone(set)
 	delete(set, ".")
 	switch value := value.(type) {
 	case map[string]any:
-		if nested && madeIt && ownsDefaults {
-			clear(set)
-		}
 		for name, item := range value {
-			subtract(set, "f:"+name, item, true, ownsDefaults)
+			subtract(set, "f:"+name, item)
 		}
 	case []any:
 		for i, e := range elementsFor(value, set) {
-			subtract(set, e.name, value[i], true, ownsDefaults)
+			subtract(set, e.name, value[i])
 		}
 	}
 	if parent[step] = set; len(set) == 0 {

@@ -1,6 +1,7 @@
 package apply
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -29,6 +30,9 @@ type Writer struct {
 	Reader client.Reader
 	// Manager is the field manager; see [Manager].
 	Manager string
+	// OnRemoved, if set, is told of the fields that an Update has removed because they
+	// were in the way.
+	OnRemoved func(live *unstructured.Unstructured, fields []string)
 }
 
 // Get reads the object that like names, at like's version. It returns nil if
@@ -79,6 +83,9 @@ func refusesVersion(err error) bool {
 // The first time that Manager applies to an object made by others, one more
 // request takes the body's fields from their earlier managers, so that they go
 // when they are dropped from a later body.
+//
+// If the server refuses the result although body is valid, Update leaves alone what
+// a webhook rewrote, and removes the fields of others that are in the way.
 func (w Writer) Update(ctx context.Context, body, live *unstructured.Unstructured) (*unstructured.Unstructured, error) {
 	if entries := takeOver(body, live, w.Manager); entries != nil {
 		var err error
@@ -86,8 +93,67 @@ func (w Writer) Update(ctx context.Context, body, live *unstructured.Unstructure
 			return nil, err
 		}
 	}
+	reply, refusal := w.applyWithout(ctx, body, live, aliases(nil, body.Object, live.Object, ownersOf(live, w.Manager)))
+	if !errkit.RefusesContent(refusal) || Raced(refusal) {
+		return reply, refusal
+	}
+	if reply != nil {
+		live = reply
+	}
+	adapted, err := w.AsAdmitted(ctx, body, live)
+	if sharesACause(refusal, err) {
+		return nil, refusal // body itself is at fault
+	}
+	if adapted != nil {
+		body = adapted
+		reply, refusal = w.applyWithout(ctx, body, live, nil)
+	}
+	if !errkit.RefusesContent(refusal) || Raced(refusal) || LooksImmutable(refusal) {
+		return reply, refusal
+	}
+	return w.makeWay(ctx, body, live, refusal)
+}
+
+func (w Writer) makeWay(ctx context.Context, body, live *unstructured.Unstructured, refusal error) (*unstructured.Unstructured, error) {
+	if live.GetAPIVersion() != body.GetAPIVersion() {
+		version := live.GetResourceVersion()
+		live, _ = w.Get(ctx, body)
+		if live == nil || live.GetResourceVersion() != version {
+			return nil, refusal
+		}
+	}
+	obstacles, err := w.findObstacles(ctx, body, live)
+	if err != nil || len(obstacles) == 0 {
+		return nil, cmp.Or(err, refusal)
+	}
+	var paths [][]string
+	var names []string
+	for _, obstacle := range obstacles {
+		paths, names = append(paths, obstacle.steps()), append(names, obstacle.String())
+	}
+	reply, err := w.applyWithout(ctx, body, live, paths)
+	if err != nil {
+		return nil, err
+	}
+	if w.OnRemoved != nil {
+		w.OnRemoved(reply, names)
+	}
+	return reply, nil
+}
+
+// applyWithout applies body, and removes the fields at paths in the same write. Beside an
+// error it returns live, if the preparation for that has changed it.
+func (w Writer) applyWithout(ctx context.Context, body, live *unstructured.Unstructured, paths [][]string) (claimed *unstructured.Unstructured, err error) {
+	if len(paths) > 0 {
+		claimed, err = w.PatchMetadata(ctx, live, map[string]any{"managedFields": claim(live, w.Manager, paths)})
+		if err != nil {
+			return nil, err
+		}
+		live = claimed
+	}
 	// Without the UID, an object that was just deleted would be created again.
-	return w.apply(ctx, body, guardOf(live), client.ForceOwnership)
+	reply, err := w.apply(ctx, body, guardOf(live), client.ForceOwnership)
+	return cmp.Or(reply, claimed), err
 }
 
 // Preview returns, by a dry run, what Update would make of live.
@@ -115,14 +181,14 @@ func (w Writer) CheckCreate(ctx context.Context, body *unstructured.Unstructured
 	return errkit.Redact(client.IgnoreAlreadyExists(err))
 }
 
-// Delete deletes exactly that version of live, and in the background what it
-// owns. If it is gone, the error is a NotFound. If it has changed or been replaced,
+// Delete deletes exactly that version of live, and what it owns as propagation says, by
+// default in the background. If it is gone, the error is a NotFound. If it has changed or been replaced,
 // [Raced] holds for the error.
-func (w Writer) Delete(ctx context.Context, live *unstructured.Unstructured) error {
+func (w Writer) Delete(ctx context.Context, live *unstructured.Unstructured, propagation metav1.DeletionPropagation) error {
 	uid, version := live.GetUID(), live.GetResourceVersion()
 	return w.Client.Delete(ctx, Named(live.GroupVersionKind(), client.ObjectKeyFromObject(live)), watches.SkipConsistency,
 		client.Preconditions{UID: &uid, ResourceVersion: &version},
-		client.PropagationPolicy(metav1.DeletePropagationBackground))
+		client.PropagationPolicy(cmp.Or(propagation, metav1.DeletePropagationBackground)))
 }
 
 // Raced reports whether a write was refused because the object was not as the
@@ -164,7 +230,15 @@ func (w Writer) apply(ctx context.Context, body *unstructured.Unstructured, guar
 	content := maps.Clone(body.Object)
 	maps.Copy(guard, content["metadata"].(map[string]any))
 	content["metadata"] = guard
-	return w.patch(ctx, body, types.ApplyPatchType, content, opts...)
+	reply, err := w.patch(ctx, body, types.ApplyPatchType, content, opts...)
+	if err == nil {
+		return reply, nil
+	}
+	// A plain create accepts a variable that is listed twice, and the last one counts.
+	if single := withoutRepeats(content, err); single != nil && w.CheckCreate(ctx, body) == nil {
+		return w.patch(ctx, body, types.ApplyPatchType, single, opts...)
+	}
+	return nil, err
 }
 
 func (w Writer) patch(ctx context.Context, target *unstructured.Unstructured, kind types.PatchType, content map[string]any, opts ...client.PatchOption) (*unstructured.Unstructured, error) {

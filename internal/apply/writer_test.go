@@ -72,7 +72,7 @@ func TestGuardedWritesLoseToAnyOtherChange(t *testing.T) {
 
 		_, updateErr := b.Update(ctx, b.body(name, configMap("{a: new}")), stale)
 		_, patchErr := b.PatchMetadata(ctx, stale, map[string]any{"labels": map[string]any{"a": "b"}})
-		deleteErr := b.Delete(ctx, stale)
+		deleteErr := b.Delete(ctx, stale, "")
 		if !apply.Raced(updateErr) || !apply.Raced(patchErr) || apply.Raced(deleteErr) != (want != nil) {
 			t.Errorf("%s: got %v; %v; %v", name, updateErr, patchErr, deleteErr)
 		}

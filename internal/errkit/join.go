@@ -38,7 +38,7 @@ func isTerminal(err error) bool { return errors.Is(err, reconcile.TerminalError(
 // IsTerminal reports whether err is not worth a retry. A join is terminal only if
 // each of its parts is.
 func IsTerminal(err error) bool {
-	return All(err, func(err error) bool {
+	return all(err, false, func(err error) bool {
 		marked, ok := err.(interface{ Is(error) bool })
 		return ok && marked.Is(reconcile.TerminalError(nil))
 	})
@@ -49,7 +49,9 @@ var joinType = reflect.TypeOf(errors.Join(errors.ErrUnsupported))
 // All reports whether err has a mark, which marked finds on one error without
 // unwrapping it. A mark covers all that it wraps. An errors.Join needs one on each of
 // its parts, while several %w in one fmt.Errorf are one error, and need one in all.
-func All(err error, marked func(error) bool) bool {
+func All(err error, marked func(error) bool) bool { return all(err, true, marked) }
+
+func all(err error, intoRetried bool, marked func(error) bool) bool {
 	if err == nil {
 		return false
 	}
@@ -57,15 +59,35 @@ func All(err error, marked func(error) bool) bool {
 		return true
 	}
 	switch wrapper := err.(type) { //nolint:errorlint // this is the unwrapping
+	case retried:
+		return intoRetried && all(wrapper.error, true, marked)
 	case interface{ Unwrap() error }:
-		return All(wrapper.Unwrap(), marked)
+		return all(wrapper.Unwrap(), intoRetried, marked)
 	case interface{ Unwrap() []error }:
 		if reflect.TypeOf(err) == joinType {
-			return !slices.ContainsFunc(wrapper.Unwrap(), func(part error) bool { return !All(part, marked) })
+			return !slices.ContainsFunc(wrapper.Unwrap(), func(part error) bool { return !all(part, intoRetried, marked) })
 		}
-		return slices.ContainsFunc(wrapper.Unwrap(), func(part error) bool { return All(part, marked) })
+		return slices.ContainsFunc(wrapper.Unwrap(), func(part error) bool { return all(part, intoRetried, marked) })
 	}
 	return false
+}
+
+// FindAll returns every error of type E in err, the outermost and first one first.
+func FindAll[E error](err error) (found []E) {
+	if match, ok := err.(E); ok { //nolint:errorlint // this is the unwrapping
+		found = append(found, match)
+	}
+	switch wrapper := err.(type) { //nolint:errorlint // as above
+	case retried:
+		return append(found, FindAll[E](wrapper.error)...)
+	case interface{ Unwrap() error }:
+		return append(found, FindAll[E](wrapper.Unwrap())...)
+	case interface{ Unwrap() []error }:
+		for _, part := range wrapper.Unwrap() {
+			found = append(found, FindAll[E](part)...)
+		}
+	}
+	return found
 }
 
 // Partial wraps the error of a reconciler of which other parts went on. The action

@@ -57,7 +57,11 @@ func Redact(err error) error {
 	}
 	var causes []string
 	for _, cause := range status.Details.Causes {
-		causes = append(causes, cause.Field+": "+withoutValue(cause))
+		if cause.Type == "" && cause.Field == "" {
+			causes = append(causes, cause.Message) // an admission policy, in its administrator's words
+		} else {
+			causes = append(causes, cause.Field+": "+withoutValue(cause))
+		}
 	}
 	text := fmt.Sprintf("%s %q is invalid: %s", status.Details.Kind, status.Details.Name, strings.Join(causes, "; "))
 	return &redacted{text: text, cause: err}
@@ -70,6 +74,9 @@ func RedactReply(err error) error {
 	}
 	return &redacted{text: BlankQuotes(err.Error()), cause: err}
 }
+
+// prose begins with two words, as no printed value does.
+var prose = regexp.MustCompile(`^[A-Za-z]+ [A-Za-z"]`)
 
 // withoutValue takes the value out of `<type>: <value>: <detail>`.
 func withoutValue(cause metav1.StatusCause) string {
@@ -88,10 +95,12 @@ func withoutValue(cause metav1.StatusCause) string {
 		if value[0] == '"' {
 			detail = strings.ReplaceAll(detail, string(value), `"`+ellipsis+`"`)
 		}
+	} else if prose.MatchString(rest) {
+		detail = rest // a validation rule's own message
 	} else if end := strings.LastIndex(rest, ": "); end >= 0 && !strings.ContainsAny(rest[end:], `"}`) {
 		detail = rest[end+len(": "):] // older servers print Go syntax
 	} else if !strings.ContainsAny(rest, `"{`) {
-		detail = rest // a validation rule's own message
+		detail = rest
 	}
 	if detail == "" {
 		return kind

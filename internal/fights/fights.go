@@ -12,8 +12,8 @@ import (
 const (
 	// PromptRounds is how many rounds in a row are answered at once.
 	PromptRounds = 3
-	// peace is how long after a wait has ended the next round still belongs to the same fight.
-	peace = time.Minute
+	// Peace is how long after a wait has ended the next round still belongs to the same fight.
+	Peace = time.Minute
 	// maxNamed bounds the fields that one report names.
 	maxNamed = 5
 )
@@ -44,11 +44,16 @@ func (f *Fight) Round(backoff Backoff) time.Duration {
 }
 
 // Remaining is how much of that wait is left.
-func (f *Fight) Remaining() time.Duration { return max(time.Until(f.until), 0) }
+func (f *Fight) Remaining() time.Duration {
+	if f.wait == 0 {
+		return 0
+	}
+	return max(time.Until(f.until), 0)
+}
 
 // IsOver reports whether the other writer has kept quiet for long enough. It may be
 // backing off as we do, so that is longer after a long wait.
-func (f *Fight) IsOver() bool { return time.Since(f.until) > peace+f.wait }
+func (f *Fight) IsOver() bool { return time.Since(f.until) > Peace+f.wait }
 
 // Report says who keeps changing what, for an event.
 type Report struct {

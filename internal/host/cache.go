@@ -30,7 +30,7 @@ func (h *Host) newCache(inner cache.NewCacheFunc) cache.NewCacheFunc {
 		if err != nil {
 			return nil, err
 		}
-		server, err := client.New(config, client.Options{HTTPClient: opts.HTTPClient, Scheme: opts.Scheme, Mapper: opts.Mapper, Log: h.options.Logger})
+		server, err := client.New(config, client.Options{HTTPClient: opts.HTTPClient, Scheme: opts.Scheme, Mapper: opts.Mapper})
 		if err != nil {
 			return nil, err
 		}
@@ -137,22 +137,23 @@ func (c *checkedCache) List(ctx context.Context, list client.ObjectList, opts ..
 	return c.Cache.List(ctx, list, opts...)
 }
 
+// GetInformer, like the two below, leaves an error that may pass to the informer's own retries.
 func (c *checkedCache) GetInformer(ctx context.Context, obj client.Object, opts ...cache.InformerGetOption) (cache.Informer, error) {
-	if err := c.check(ctx, obj); err != nil {
+	if err := c.check(ctx, obj); watches.IsLasting(err) {
 		return nil, err
 	}
 	return c.Cache.GetInformer(ctx, obj, opts...)
 }
 
 func (c *checkedCache) GetInformerForKind(ctx context.Context, kind schema.GroupVersionKind, opts ...cache.InformerGetOption) (cache.Informer, error) {
-	if err := c.checkKind(ctx, kind); err != nil {
+	if err := c.checkKind(ctx, kind); watches.IsLasting(err) {
 		return nil, err
 	}
 	return c.Cache.GetInformerForKind(ctx, kind, opts...)
 }
 
 func (c *checkedCache) IndexField(ctx context.Context, obj client.Object, field string, extract client.IndexerFunc) error {
-	if err := c.check(ctx, obj); err != nil {
+	if err := c.check(ctx, obj); watches.IsLasting(err) {
 		return err
 	}
 	return c.Cache.IndexField(ctx, obj, field, extract)

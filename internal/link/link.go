@@ -5,11 +5,14 @@ package link
 import (
 	"context"
 	"sync"
+	"time"
 
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
-	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/ctrlkit/ctrlkit/internal/fights"
 	"github.com/ctrlkit/ctrlkit/internal/watches"
 )
 
@@ -18,13 +21,32 @@ type Pass interface {
 	// Track implements Request.Track.
 	Track(ctx context.Context, key client.ObjectKey, obj client.Object) error
 
-	// Children returns the synced store for spec, starting its informer on first
-	// use. The first caller's Family holds for every later one.
-	Children(ctx context.Context, spec watches.Spec, family Family) (toolscache.Indexer, error)
+	// Children returns the synced store for spec and a version that it has reached, starting
+	// its informer on first use. The first caller's parentOf holds for every later one.
+	Children(ctx context.Context, spec watches.Spec, parentOf ParentOf) (store *watches.Families, version string, err error)
 
 	// Saw records that this pass has dealt with a child up to a version, so that
 	// events up to that version wake nobody. object.Gone covers its deletion.
 	Saw(child types.UID, resourceVersion string)
+
+	// Condition is Config.Condition.
+	Condition() string
+
+	// Stored returns the object as the last save or read of its status has shown it.
+	Stored() client.Object
+
+	// Tolerates reports whether err is transient, and has not gone on for too long to
+	// leave a condition that is True alone.
+	Tolerates(err error) bool
+
+	// Mapping resolves a kind without waiting on any other API.
+	Mapping(ctx context.Context, kind schema.GroupVersionKind) (*meta.RESTMapping, error)
+
+	// Backoff returns the controller's delay after so many earlier ones in a row.
+	Backoff(earlier int) time.Duration
+
+	// ReportFight says that writes are being slowed because of another writer.
+	ReportFight(ctx context.Context, report fights.Report)
 
 	// Rewinds counts the events on children that may have undone what was seen before,
 	// as after a restore of etcd.
@@ -46,15 +68,28 @@ type Pass interface {
 	Holds(obj client.Object) bool
 }
 
-// Family says how the objects of an informer relate to their parents.
-type Family struct {
-	// Parent names the parent that an event on child wakes. It is asked about the
-	// old and the new state. A parent that the controller does not know by that
-	// UID is ignored.
-	Parent func(child client.Object) (types.UID, bool)
-	// Indexers and Transform are installed before the informer starts.
-	Indexers  toolscache.Indexers
-	Transform toolscache.TransformFunc
+// ParentOf names the parent that a child is filed under, and that its events wake.
+type ParentOf func(child client.Object) (types.UID, bool)
+
+// Step is the place in a graph at which a reconciler runs. Outside of one it is zero.
+type Step struct {
+	// Path has the names of the step and of those around it.
+	Path string
+	// Conditions are those of all steps of the outermost graph.
+	Conditions []string
+}
+
+type stepKey struct{}
+
+// WithStep returns the context for a step.
+func WithStep(ctx context.Context, step Step) context.Context {
+	return context.WithValue(ctx, stepKey{}, step)
+}
+
+// StepOf returns what WithStep has put in ctx.
+func StepOf(ctx context.Context) Step {
+	step, _ := ctx.Value(stepKey{}).(Step)
+	return step
 }
 
 // Saver stores the status of obj, which is the whole status that the pass wants

@@ -1,110 +1,76 @@
-// Package manifest reads Kubernetes objects from YAML and JSON files, in the forms
-// in which editors and tools save them. Its errors name a place and no value,
-// since a manifest may be a Secret.
+// Package manifest reads Kubernetes objects from YAML and JSON files as kubectl does,
+// and refuses what kubectl would silently misread. Its errors name a place and no
+// value, since a manifest may be a Secret.
 package manifest
 
 import (
+	"bufio"
+	"bytes"
 	"errors"
 	"fmt"
-	"path"
+	"io"
 	"strings"
 
-	"go.yaml.in/yaml/v3"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 )
-
-// Place is where something stands in a file. Documents and lines count from 1.
-type Place struct {
-	File           string
-	Document, Line int
-}
-
-func (p Place) String() string {
-	return fmt.Sprintf("%s: document %d, line %d", p.File, p.Document, p.Line)
-}
 
 // Object is one object of a file, without the fields that a server sets.
 type Object struct {
 	*unstructured.Unstructured
-	Place Place
+	// Place names its file and document.
+	Place string
 }
 
 // Reader reads files under one limit on what their aliases expand to.
 type Reader struct{ expanded int }
 
+// Files that were joined keep their byte-order marks.
+var lineEnds = strings.NewReplacer("\r\n\ufeff", "\n", "\n\ufeff", "\n", "\r\r\n", "\n", "\r\n", "\n", "\r", "\n")
+
 // Read returns the objects in data, which is the content of file.
-func (r *Reader) Read(file string, data []byte) ([]Object, error) {
-	text, problem := decodeText(data)
-	chunks := split(text)
-	if problem != nil {
-		// The text ends where the problem is.
-		return nil, fmt.Errorf("%s: %w", Place{file, max(len(chunks), 1), 1 + strings.Count(text, "\n")}, problem)
+func (r *Reader) Read(file string, data []byte) (objects []Object, err error) {
+	encoding := unicode.UTF8
+	if zero := bytes.IndexByte(data[:min(len(data), 2)], 0); zero >= 0 { // UTF-16 with no mark
+		encoding = unicode.UTF16(zero == 1, unicode.IgnoreBOM)
 	}
-	var objects []Object
-	number := 0
-	for _, c := range chunks {
-		roots, err := parse(c.text, strings.EqualFold(path.Ext(file), ".json"))
-		first := number
-		for _, root := range roots {
-			number++
-			d := document{Reader: r, start: Place{file, number, c.line}}
-			found, err := d.objects(root, schema.GroupVersionKind{})
-			if err != nil {
-				return nil, err
-			}
-			objects = append(objects, found...)
+	text, _, err := transform.String(transform.Chain(unicode.BOMOverride(encoding.NewDecoder()), unicode.UTF8.NewDecoder()), string(data))
+	if err != nil || strings.Count(text, "\ufffd") > bytes.Count(data, []byte("\ufffd")) {
+		return nil, fmt.Errorf("%s: the text is neither UTF-8 nor UTF-16: save the file as UTF-8", file)
+	}
+	documents := utilyaml.NewYAMLReader(bufio.NewReader(strings.NewReader(lineEnds.Replace(strings.TrimSuffix(text, "\x1a")))))
+	for number, line := 1, 1; ; number++ {
+		place := fmt.Sprintf("%s: document %d, from line %d", file, number, line)
+		document, err := documents.Read()
+		if errors.Is(err, io.EOF) {
+			return objects, nil
 		}
-		if syntax, ok := errors.AsType[*syntaxError](err); ok {
-			return nil, fmt.Errorf("%s: %w", Place{file, number + 1, c.line + syntax.line - 1}, syntax)
+		var found []*unstructured.Unstructured
+		if err == nil {
+			found, err = r.objectsIn(document, strings.HasSuffix(strings.ToLower(file), ".json"))
 		}
-		number = max(number, first+1) // an empty document counts
+		if err != nil {
+			return nil, fmt.Errorf("%s: %s", place, quotedValue.ReplaceAllString(err.Error(), "$1…"))
+		}
+		for _, u := range found {
+			objects = append(objects, Object{Unstructured: u, Place: place})
+		}
+		line += bytes.Count(document, []byte("\n")) + 1
 	}
-	return objects, nil
 }
 
-// document turns the nodes of one document into objects.
-type document struct {
-	*Reader
-	// start is the place of the line that nodes call 1.
-	start Place
-	// alias is the outermost alias that is being expanded.
-	alias *yaml.Node
-	depth int
-}
-
-func (d *document) placeOf(n *yaml.Node) Place {
-	place := d.start
-	place.Line += n.Line - 1
-	return place
-}
-
-func (d *document) errorAt(n *yaml.Node, format string, args ...any) error {
-	return fmt.Errorf("%s: %w", d.placeOf(n), fmt.Errorf(format, args...))
-}
-
-func (d *document) objects(root *yaml.Node, kind schema.GroupVersionKind) ([]Object, error) {
-	value, err := d.value(root)
-	if err != nil {
-		return nil, err
-	}
-	return d.flatten(value, root, kind)
-}
-
-// flatten returns the objects in value, which came from n. The items of a typed
-// list may leave out their kind, which is then the given one.
-func (d *document) flatten(value any, n *yaml.Node, kind schema.GroupVersionKind) ([]Object, error) {
+// flatten returns the objects in value. The items of a typed list may leave out their
+// kind, which is then the given one.
+func flatten(value any, kind schema.GroupVersionKind) (objects []*unstructured.Unstructured, err error) {
 	switch value := value.(type) {
 	case nil:
 		return nil, nil
 	case []any:
-		var objects []Object
-		for i, item := range value {
-			at := n
-			if n.Kind == yaml.SequenceNode {
-				at = n.Content[i]
-			}
-			found, err := d.flatten(item, at, kind)
+		for _, item := range value {
+			found, err := flatten(item, kind)
 			if err != nil {
 				return nil, err
 			}
@@ -116,61 +82,40 @@ func (d *document) flatten(value any, n *yaml.Node, kind schema.GroupVersionKind
 		// A kind such as AllowList is told from a list by its name.
 		itemKind, isList := strings.CutSuffix(u.GetKind(), "List")
 		if items, has := value["items"]; has && isList && (itemKind == "" || u.GetName() == "") {
-			return d.flatten(items, find(n, "items"), u.GroupVersionKind().GroupVersion().WithKind(itemKind))
+			return flatten(items, u.GroupVersionKind().GroupVersion().WithKind(itemKind))
 		}
 		if kind.Kind != "" && value["kind"] == nil && value["apiVersion"] == nil {
 			u.SetGroupVersionKind(kind)
 		}
-		if err := d.check(u, n); err != nil {
+		if err := check(u); err != nil {
 			return nil, err
 		}
 		dropServerFields(u)
-		return []Object{{Unstructured: u, Place: d.placeOf(n)}}, nil
-	default:
-		return nil, d.errorAt(n, "this is not a Kubernetes object: it needs apiVersion, kind and metadata, each with a colon and a space after it")
+		return append(objects, u), nil
 	}
+	return nil, errors.New("this is not a Kubernetes object: it needs apiVersion, kind and metadata, each with a colon and a space after it")
 }
 
 // check refuses what the accessors of Unstructured would silently read as empty.
-func (d *document) check(u *unstructured.Unstructured, n *yaml.Node) error {
-	for _, field := range [][]string{{"kind"}, {"apiVersion"}, {"metadata", "name"}, {"metadata", "namespace"}} {
-		name := strings.Join(field, ".")
-		value, _, _ := unstructured.NestedFieldNoCopy(u.Object, field...)
+func check(u *unstructured.Unstructured) error {
+	for _, name := range []string{"kind", "apiVersion", "metadata.name", "metadata.namespace"} {
+		value, _, _ := unstructured.NestedFieldNoCopy(u.Object, strings.Split(name, ".")...)
 		if _, isText := value.(string); value != nil && !isText {
-			return d.errorAt(find(n, field...), "%s is not a string: put it in quotes", name)
-		}
-		if (value == nil || value == "") && name != "metadata.namespace" {
-			return d.errorAt(find(n, field...), "the object has no %s", name)
+			return fmt.Errorf("%s is not a string: put it in quotes", name)
+		} else if (value == nil || value == "") && name != "metadata.namespace" {
+			return fmt.Errorf("the object has no %s", name)
 		}
 	}
-	if version, err := schema.ParseGroupVersion(u.GetAPIVersion()); err != nil || version.Version == "" {
-		return d.errorAt(find(n, "apiVersion"), "apiVersion is neither a version nor group/version")
+	if u.GroupVersionKind().Version == "" {
+		return errors.New("apiVersion is neither a version nor group/version")
 	}
-	metadata := u.Object["metadata"].(map[string]any)
 	for _, field := range []string{"labels", "annotations"} {
-		entries, isMap := metadata[field].(map[string]any)
-		if metadata[field] != nil && !isMap {
-			return d.errorAt(find(n, "metadata", field), "metadata.%s is not a map of strings", field)
-		}
-		for key, value := range entries {
-			if value == nil {
-				entries[key] = ""
-			} else if _, isText := value.(string); !isText {
-				return d.errorAt(find(n, "metadata", field, key), "the value of %q in metadata.%s is not a string: put it in quotes", key, field)
-			}
+		entries, found, err := unstructured.NestedNullCoercingStringMap(u.Object, "metadata", field)
+		if err != nil {
+			return fmt.Errorf("metadata.%s of %s must map strings to strings: quote numbers and booleans", field, u.GetName())
+		} else if found {
+			_ = unstructured.SetNestedStringMap(u.Object, entries, "metadata", field) // metadata is a map
 		}
 	}
 	return nil
-}
-
-// find returns the node at a path of keys, or the nearest one above it.
-func find(n *yaml.Node, keys ...string) *yaml.Node {
-	if len(keys) > 0 && n.Kind == yaml.MappingNode {
-		for i := 0; i < len(n.Content); i += 2 {
-			if n.Content[i].Value == keys[0] {
-				return find(n.Content[i+1], keys[1:]...)
-			}
-		}
-	}
-	return n
 }

@@ -1,6 +1,7 @@
 package object
 
 import (
+	"encoding/json"
 	"fmt"
 	"reflect"
 	"slices"
@@ -9,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	utiljson "k8s.io/apimachinery/pkg/util/json"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 )
@@ -45,6 +47,19 @@ func (k Kind) Copy(obj client.Object) client.Object {
 	clone := obj.DeepCopyObject().(client.Object)
 	clone.GetObjectKind().SetGroupVersionKind(k.GVK)
 	return clone
+}
+
+// Decode makes an object of JSON content, as a client would.
+func (k Kind) Decode(content map[string]any) (client.Object, error) {
+	obj := k.New()
+	data, err := json.Marshal(content)
+	if err == nil {
+		err = utiljson.Unmarshal(data, obj)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return obj, nil
 }
 
 // Assign makes into, which has the same Go type, share all that from holds.

@@ -20,6 +20,8 @@ type Store struct {
 	// listVersion the resourceVersion of that list.
 	listed      map[types.UID]string
 	listVersion string
+	// caughtUp is set once CaughtUp has been true.
+	caughtUp bool
 }
 
 // Observe takes the informer's latest copy of an object.
@@ -72,6 +74,13 @@ func (s *Store) UIDs() []types.UID {
 	return slices.AppendSeq(slices.Collect(maps.Keys(s.records)), maps.Keys(s.parked))
 }
 
+// Owing returns the records that have an unsaved status.
+func (s *Store) Owing() []*Record {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.DeleteFunc(slices.Collect(maps.Values(s.records)), func(r *Record) bool { return r.Unsaved() == nil })
+}
+
 // Objects returns the newest copy of every object that has not been released.
 func (s *Store) Objects() []client.Object {
 	s.mu.Lock()
@@ -99,6 +108,29 @@ func (s *Store) CatchUp(versions map[types.UID]string, listVersion string) {
 		s.compare(record)
 	}
 	s.listed = maps.Collect(maps.All(s.listed)) // a map does not shrink
+}
+
+// MarkCaughtUp takes the place of CatchUp for a cache that is known to be current.
+func (s *Store) MarkCaughtUp() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.caughtUp = true
+}
+
+// CaughtUp reports whether the store has come to hold all that the list of CatchUp had.
+func (s *Store) CaughtUp() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.caughtUp || s.listVersion == "" || len(s.listed) > 0 {
+		return s.caughtUp
+	}
+	for _, record := range s.records {
+		if _, stale := record.Newest(); stale {
+			return false
+		}
+	}
+	s.caughtUp = true
+	return true
 }
 
 func (s *Store) compare(record *Record) {

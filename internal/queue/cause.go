@@ -3,6 +3,8 @@ package queue
 import (
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/ctrlkit/ctrlkit/internal/object"
 )
 
@@ -22,6 +24,7 @@ const (
 	Source  Trigger = "source"
 	Tracked Trigger = "tracked"
 	Child   Trigger = "child"
+	Used    Trigger = "used"
 )
 
 // Priority says who goes first when more objects are due than there are workers.
@@ -49,8 +52,23 @@ type Cause struct {
 	Priority Priority
 	// Dampable marks a cause that waits for [Result].Damp.
 	Dampable bool
+	// EndsRest marks a cause that does not wait for [Result].Rest.
+	EndsRest bool
+	// Origin is only set while passes are traced.
+	Origin *Origin
 	// After delays the pass.
 	After time.Duration
+}
+
+// Origin says for a trace which change a cause stems from.
+type Origin struct {
+	Kind string
+	Key  types.NamespacedName
+	// Version is a resourceVersion, unless the change is a delete.
+	Version  string
+	IsDelete bool
+	// Manager is the field manager that made the change, where the server tells.
+	Manager string
 }
 
 // alarm is a moment at which a pass is due. The zero value is never.
@@ -59,6 +77,8 @@ type alarm struct {
 	at       time.Time
 	priority Priority
 	dampable bool
+	endsRest bool
+	origin   *Origin
 }
 
 func (a alarm) isSet() bool { return a.trigger != "" }
@@ -74,6 +94,7 @@ func (a alarm) merge(b alarm) alarm {
 		a, b = b, a
 	}
 	a.priority, a.dampable = max(a.priority, b.priority), a.dampable && b.dampable
+	a.endsRest = a.endsRest || b.endsRest
 	return a
 }
 
@@ -138,6 +159,9 @@ func (e *entry) addCause(subject string, cause waitingCause) {
 func (e *entry) held(a alarm) alarm {
 	if a.dampable && e.wait != nil && a.at.Before(e.wait.dampedUntil) {
 		a.at = e.wait.dampedUntil
+	}
+	if !a.endsRest && e.wait != nil && a.at.Before(e.wait.restsUntil) {
+		a.at = e.wait.restsUntil
 	}
 	return a
 }

@@ -38,6 +38,8 @@ type wait struct {
 	requeue alarm
 	// dampedUntil delays the causes that are dampable.
 	dampedUntil time.Time
+	// restsUntil delays all causes but those that end a rest.
+	restsUntil time.Time
 	// timer fires at firesAt, to put the object on the work queue.
 	timer   *time.Timer
 	firesAt time.Time
@@ -150,7 +152,7 @@ func (q *Queue) wake(e *entry, cause Cause) {
 	fresh := waitingCause{
 		alarm: alarm{
 			trigger: cause.Trigger, at: time.Now().Add(max(cause.After, q.debounce)),
-			priority: cause.Priority, dampable: cause.Dampable,
+			priority: cause.Priority, dampable: cause.Dampable, endsRest: cause.EndsRest, origin: cause.Origin,
 		},
 		version: cause.Version,
 		rewound: cause.Rewound,

@@ -24,8 +24,8 @@ func copyOf(uid types.UID, resourceVersion string) client.Object {
 type worker struct {
 	*Queue
 	records object.Store
-	t     *testing.T
-	began time.Time
+	t       *testing.T
+	began   time.Time
 
 	mu        sync.Mutex
 	observed  string

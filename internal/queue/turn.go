@@ -12,6 +12,8 @@ import (
 type Turn struct {
 	UID     types.UID
 	Trigger Trigger
+	// Origin is that of the first cause, and may be nil.
+	Origin *Origin
 	// Dampable is set if every cause of the pass was.
 	Dampable bool
 	// Attempt counts the failures in a row before this pass.
@@ -31,6 +33,8 @@ type Result struct {
 	After   time.Duration
 	// Damp is how long the causes that are dampable must wait.
 	Damp time.Duration
+	// Rest is how long all causes must wait, apart from those that end it.
+	Rest time.Duration
 }
 
 // Turn returns the turn for a key that a worker has been given.
@@ -53,7 +57,7 @@ func (q *Queue) begin(key types.NamespacedName) bool {
 		return false
 	}
 	q.turns[key] = &Turn{
-		UID: e.uid, Trigger: next.trigger, Dampable: next.dampable, Attempt: int(e.failures), Queued: time.Since(next.at),
+		UID: e.uid, Trigger: next.trigger, Origin: next.origin, Dampable: next.dampable, Attempt: int(e.failures), Queued: time.Since(next.at),
 		queue: q, entry: e,
 	}
 	e.stopTimer()
@@ -111,11 +115,11 @@ func (t *Turn) Finish(result Result) {
 	} else {
 		e.failures = 0
 	}
-	if !result.Requeue && result.Damp <= 0 {
+	if !result.Requeue && result.Damp <= 0 && result.Rest <= 0 {
 		return
 	}
 	now := time.Now()
-	e.wait = &wait{dampedUntil: now.Add(result.Damp)}
+	e.wait = &wait{dampedUntil: now.Add(result.Damp), restsUntil: now.Add(result.Rest)}
 	if result.Requeue {
 		e.wait.requeue = alarm{trigger: trigger, at: now.Add(result.After), priority: Low}
 	}

@@ -1,11 +1,14 @@
 package status
 
 import (
+	"context"
 	"maps"
 	"reflect"
+	"regexp"
 	"slices"
 	"time"
 
+	"github.com/go-logr/logr"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -31,6 +34,10 @@ const (
 	ReasonDeleting     = "Deleting"
 	ReasonDeleteFailed = "DeleteFailed"
 	ReasonDeleted      = "Deleted"
+
+	ReasonDependencyNotReady = "DependencyNotReady"
+	ReasonInUse              = "InUse"
+	ReasonPaused             = "Paused"
 )
 
 // Reason picks the reason for the result of a pass or a step.
@@ -49,6 +56,33 @@ func Reason(deleting, pending bool, err error) string {
 	default:
 		return ReasonReconciled
 	}
+}
+
+// validReason is the pattern of metav1.Condition.
+var validReason = regexp.MustCompile(`^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$`)
+
+// ReasonOr returns the author's reason, or the kit's own if there is none or the server
+// would refuse it, which it logs.
+func ReasonOr(ctx context.Context, reason, own string) string {
+	if reason == "" {
+		return own
+	}
+	if len(reason) > 1024 || !validReason.MatchString(reason) {
+		logr.FromContextOrDiscard(ctx).Info("Ignoring a reason that the server would refuse: use one word in CamelCase", "reason", errkit.Cut(reason, 100))
+		return own
+	}
+	return reason
+}
+
+// IsTrueOn reports whether a condition is True, and speaks of that generation as far as
+// it or the status tells.
+func (t Tree) IsTrueOn(conditionType string, generation int64) bool {
+	condition := t.Condition(conditionType)
+	observed, tells := condition[GenerationKey].(int64)
+	if !tells {
+		observed, tells = t[GenerationKey].(int64)
+	}
+	return condition["status"] == string(metav1.ConditionTrue) && (!tells || observed >= generation)
 }
 
 // SetCondition makes c the one condition of its type. A long message is cut,
@@ -92,6 +126,21 @@ func HoldsConditions(obj client.Object) bool {
 	}
 	kept, err := Of(probe)
 	return err == nil && kept.Condition("Probe")["status"] == string(metav1.ConditionTrue)
+}
+
+// DifferInMessagesAlone reports whether two copies of an object have statuses that are
+// alike but for the messages of their conditions.
+func DifferInMessagesAlone(a, b client.Object) bool {
+	before, _ := Of(a) // both were decoded from JSON
+	after, _ := Of(b)
+	if len(Diff(before, after)) == 0 {
+		return false
+	}
+	for _, item := range slices.Concat(before.conditions(), after.conditions()) {
+		condition, _ := item.(map[string]any)
+		delete(condition, "message")
+	}
+	return len(Diff(before, after)) == 0
 }
 
 // Restamp moves each observedGeneration that is at least since to generation.

@@ -90,7 +90,13 @@ func isContainer(value any) bool {
 
 // ownership is what the managedFields of an object say of its status. They list every
 // field that somebody has written, also those that the Go type lacks.
-type ownership []object.Fields
+type ownership []owned
+
+type owned struct {
+	fields object.Fields
+	// byKit is set for what the kit has saved.
+	byKit bool
+}
 
 // ownershipOf returns nil for an object without managedFields, which caches often drop.
 func ownershipOf(obj client.Object) ownership {
@@ -99,19 +105,19 @@ func ownershipOf(obj client.Object) ownership {
 	}
 	owners := ownership{}
 	for _, entry := range obj.GetManagedFields() {
-		if fields, owned := object.FieldsOf(entry).At("status"); owned {
-			owners = append(owners, fields)
+		if fields, ok := object.FieldsOf(entry).At("status"); ok {
+			owners = append(owners, owned{fields, entry.Manager == string(Manager)})
 		}
 	}
 	return owners
 }
 
 func (o ownership) below(key string) (owners ownership) {
-	for _, fields := range o {
-		if len(fields) == 0 {
-			owners = append(owners, fields) // owned as a whole
-		} else if inner, owned := fields.At(key); owned {
-			owners = append(owners, inner)
+	for _, owner := range o {
+		if len(owner.fields) == 0 {
+			owners = append(owners, owner) // owned as a whole
+		} else if inner, ok := owner.fields.At(key); ok {
+			owners = append(owners, owned{inner, owner.byKit})
 		}
 	}
 	return owners
@@ -154,22 +160,24 @@ func (o ownership) hidesNothing(seen, wanted any) bool {
 		items, _ := seen.([]any)
 		return len(items) == 0 && len(seenFields) == 0
 	}
-	return !slices.ContainsFunc(o, func(fields object.Fields) bool { return !allShown(fields, seen) })
+	return !slices.ContainsFunc(o, func(owner owned) bool { return !owner.allShown(seen) })
 }
 
 // allShown reports whether value has every field that is owned. A list or an object
-// that is owned as a whole does not tell what is in it.
-func allShown(owned object.Fields, value any) bool {
-	if len(owned) == 0 {
-		return value != nil && !isContainer(value)
+// that is owned as a whole does not tell what is in it, and another's zero value may be
+// the work of a transform.
+func (o owned) allShown(value any) bool {
+	if len(o.fields) == 0 {
+		return value != nil && !isContainer(value) && (o.byKit || !reflect.ValueOf(value).IsZero())
 	}
-	for key, below := range owned {
-		inner, _ := below.(map[string]any)
+	for key, below := range o.fields {
+		inner := owned{byKit: o.byKit}
+		inner.fields, _ = below.(map[string]any)
 		if name, isField := strings.CutPrefix(key, "f:"); isField {
-			if !allShown(inner, fieldIn(value, name)) {
+			if !inner.allShown(fieldIn(value, name)) {
 				return false
 			}
-		} else if key != "." && !hasItem(value, key, inner) {
+		} else if key != "." && !inner.hasItem(value, key) {
 			return false
 		}
 	}
@@ -177,7 +185,7 @@ func allShown(owned object.Fields, value any) bool {
 }
 
 // hasItem reports whether list shows all that is owned of the item that selector names.
-func hasItem(list any, selector string, owned object.Fields) bool {
+func (o owned) hasItem(list any, selector string) bool {
 	items, _ := list.([]any)
 	var keys map[string]any
 	encoded, isKeyed := strings.CutPrefix(selector, "k:")
@@ -191,6 +199,6 @@ func hasItem(list any, selector string, owned object.Fields) bool {
 				return false
 			}
 		}
-		return allShown(owned, item)
+		return o.allShown(item)
 	})
 }

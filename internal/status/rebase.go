@@ -37,6 +37,16 @@ func rebase(seen, wanted, stored any) any {
 	return wanted
 }
 
+// onto returns c for a list that was seen as in trimmed, and is now shown as in whole.
+func (c Change) onto(trimmed, whole Tree) Change {
+	seen, _ := c.in(trimmed).([]any)
+	stored, _ := c.in(whole).([]any)
+	if wanted, isList := c.Value.([]any); isList && !c.condition && !c.order && len(seen) == len(stored) {
+		c.Value = rebaseList(seen, wanted, stored)
+	}
+	return c
+}
+
 func rebaseObject(seen, wanted, stored map[string]any) map[string]any {
 	result := make(map[string]any, len(stored))
 	maps.Copy(result, stored)

@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/go-logr/logr"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -20,12 +22,28 @@ const (
 	TypeStalled     = "Stalled"
 )
 
+// TypePaused is present while a controller has paused an object.
+const TypePaused = "Paused"
+
 // Report is how a pass ended, for its status.
 type Report struct {
 	// Condition is the outcome. With no Type, none is kept.
 	Condition metav1.Condition
 	// Reconciling and Stalled say which of these conditions go with a Ready condition.
 	Reconciling, Stalled bool
+	// OwnReason takes the place of the condition's reason if the server refuses that.
+	OwnReason string
+	// KeepOutcome leaves the condition, and all that goes with it, as it is.
+	KeepOutcome bool
+	// PausedBy begins the message of this controller's Paused condition, and Pause is the
+	// rest of it, or empty if the object is not paused.
+	PausedBy, Pause string
+}
+
+// IsPausedBy reports whether t has the Paused condition of one controller.
+func (t Tree) IsPausedBy(prefix string) bool {
+	message, _ := t.Condition(TypePaused)["message"].(string)
+	return prefix != "" && strings.HasPrefix(message, prefix)
 }
 
 // additions is a set of the things that the kit adds to a Ready condition, and that
@@ -36,9 +54,10 @@ const (
 	addGeneration additions = 1 << iota
 	addReconciling
 	addStalled
+	addPaused
 )
 
-var additionNames = [...]string{GenerationKey, TypeReconciling, TypeStalled}
+var additionNames = [...]string{GenerationKey, TypeReconciling, TypeStalled, TypePaused}
 
 func (a additions) String() string {
 	var names []string
@@ -52,7 +71,10 @@ func (a additions) String() string {
 
 // additions returns those that r calls for.
 func (r Report) additions() (a additions) {
-	if r.Condition.Type != TypeReady {
+	if r.Pause != "" {
+		return addPaused
+	}
+	if r.Condition.Type != TypeReady || r.KeepOutcome {
 		return 0
 	}
 	for i, wanted := range [...]bool{r.Condition.ObservedGeneration > 0, r.Reconciling, r.Stalled} {
@@ -66,6 +88,15 @@ func (r Report) additions() (a additions) {
 // writeTo puts r in tree, with the given additions.
 func (r Report) writeTo(tree Tree, with additions) {
 	if r.Condition.Type == "" {
+		return
+	}
+	switch ours := tree.IsPausedBy(r.PausedBy); {
+	case with&addPaused != 0 && (ours || tree.Condition(TypePaused)["status"] != string(metav1.ConditionTrue)): // another's says the same
+		tree.SetCondition(metav1.Condition{Type: TypePaused, Status: metav1.ConditionTrue, Reason: ReasonPaused, Message: r.PausedBy + r.Pause})
+	case ours:
+		tree.RemoveCondition(TypePaused)
+	}
+	if r.KeepOutcome {
 		return
 	}
 	tree.SetCondition(r.Condition)
@@ -96,6 +127,10 @@ func (w *Writer) SaveWith(ctx context.Context, obj client.Object, r Report) erro
 	}
 	w.acquire()
 	defer w.release()
+	if w.baseline == nil && r.isShownBy(obj) && Identical(w.start, obj) {
+		w.record.SetUnsaved(nil)
+		return nil
+	}
 	authored, err := Of(obj)
 	if err = errors.Join(err, w.loadBaseline()); err != nil {
 		return fmt.Errorf("save status: %w", err)
@@ -105,12 +140,24 @@ func (w *Writer) SaveWith(ctx context.Context, obj client.Object, r Report) erro
 
 // saveWith tries again without the additions if the server refuses the content.
 func (w *Writer) saveWith(ctx context.Context, obj client.Object, authored Tree, r Report) error {
+	if _, refused := w.client.refusedReasons.Load(r.Condition.Reason); refused {
+		r.Condition.Reason = r.OwnReason
+	}
 	with := r.additions() &^ additions(w.client.refused.Load())
 	full, err := w.compose(authored, r, with)
 	if err != nil {
 		return err
 	}
 	refusal := w.save(ctx, obj, authored, full)
+	if reason := r.Condition.Reason; reason != r.OwnReason && errkit.RefusesContent(refusal) && strings.Contains(refusal.Error(), ".reason") {
+		r.Condition.Reason = r.OwnReason
+		if err := w.saveWith(ctx, obj, authored, r); err != nil {
+			return err
+		}
+		w.client.refusedReasons.Store(reason, true)
+		logr.FromContextOrDiscard(ctx).Info("The server refuses a reason; using the kit's own from now on", "reason", reason)
+		return nil
+	}
 	if with == 0 || !errkit.RefusesContent(refusal) {
 		return refusal
 	}
@@ -120,6 +167,9 @@ func (w *Writer) saveWith(ctx context.Context, obj client.Object, authored Tree,
 	}
 	if err := w.save(ctx, obj, authored, bare); err != nil {
 		return err
+	}
+	if len(schemaCauses(refusal)) == 0 {
+		return nil // only a schema is sure to answer the same for every object, and next time
 	}
 	refused := blame(refusal, with)
 	if before := additions(w.client.refused.Or(uint32(refused))); refused&^before != 0 {
@@ -156,8 +206,8 @@ func (w *Writer) compose(authored Tree, r Report, with additions) (Tree, error) 
 	return Of(scratch)
 }
 
-// Salvage follows a SaveWith that the server refused, and stores what it will take:
-// r without obj's changes, which are then given up, or else those without r.
+// Salvage follows a SaveWith that the server refused, and stores what it will take. It
+// gives up obj's changes only if they are what is refused. r tells of the refusal.
 func (w *Writer) Salvage(ctx context.Context, obj client.Object, r Report, refusal error) {
 	w.acquire()
 	defer w.release()
@@ -173,13 +223,41 @@ func (w *Writer) Salvage(ctx context.Context, obj client.Object, r Report, refus
 	if err != nil || !contentRefused && !w.replayed {
 		return
 	}
-	unsaved := w.record.Unsaved()
-	err = w.saveWith(ctx, obj, w.baseline, r)
-	switch {
-	case err == nil || errors.As(err, &LostError{}):
-	case errkit.RefusesContent(err):
-		_ = w.save(ctx, obj, authored, authored) // the first refusal is the one to report
-	default:
-		w.record.SetUnsaved(unsaved)
+	stored := func(err error) bool { return err == nil || errors.As(err, &LostError{}) }
+	changes := Diff(w.baseline, authored)
+	if contentRefused && len(changes) > 0 && mayBeAboutConditions(refusal) &&
+		(stored(w.saveWith(ctx, obj, authored, r)) || stored(w.save(ctx, obj, authored, authored))) {
+		return
 	}
+	unsaved := w.record.Unsaved()
+	switch {
+	case !stored(w.saveWith(ctx, obj, w.baseline, r)):
+		w.record.SetUnsaved(unsaved)
+	case !contentRefused:
+		// Access has just worked. If the changes are refused even now, it is because of them.
+		retry := w.baseline.Clone()
+		retry.Apply(changes...)
+		if apierrors.IsForbidden(w.save(ctx, obj, retry, retry)) {
+			w.record.SetUnsaved(nil)
+		}
+	}
+}
+
+// schemaCauses returns the fields that a CRD's schema objects to. A webhook's refusal has none.
+func schemaCauses(refusal error) (fields []string) {
+	var status apierrors.APIStatus
+	if apierrors.IsInvalid(refusal) && errors.As(refusal, &status) && status.Status().Details != nil {
+		for _, cause := range status.Status().Details.Causes {
+			if cause.Type != "" && cause.Field != "<nil>" {
+				fields = append(fields, cause.Field)
+			}
+		}
+	}
+	return fields
+}
+
+func mayBeAboutConditions(refusal error) bool {
+	return !slices.ContainsFunc(schemaCauses(refusal), func(field string) bool {
+		return strings.HasPrefix(field, "status.") && !strings.HasPrefix(field, "status."+conditionsKey) && field != "status."+GenerationKey
+	})
 }

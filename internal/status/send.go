@@ -2,17 +2,16 @@ package status
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"reflect"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
-	utiljson "k8s.io/apimachinery/pkg/util/json"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit/internal/errkit"
@@ -39,12 +38,16 @@ type Client struct {
 	Reader client.Reader
 	// HasSubresource asks the server whether the kind has a status subresource.
 	HasSubresource func(context.Context) (bool, error)
+	// CacheIsTransformed is set if cached copies are known to have passed a transform.
+	CacheIsTransformed bool
 	// Stopping reports that there will be no next pass to leave anything to.
 	Stopping func() bool
 
 	hasSubresource atomic.Bool
 	// refused holds the additions that the server does not take.
 	refused atomic.Uint32
+	// refusedReasons holds the author's reasons that it does not take.
+	refusedReasons sync.Map
 }
 
 // Discover finds out where the status is written, which would otherwise take a wasted write.
@@ -119,7 +122,7 @@ func (w *Writer) refresh(ctx context.Context, mustRead bool) error {
 		if err := object.Get(ctx, w.client.Reader, w.start, raw); err != nil {
 			return nil, err
 		}
-		if whole, _ = w.decode(raw.Object); whole != nil {
+		if whole, _ = w.client.Kind.Decode(raw.Object); whole != nil {
 			return whole, nil
 		}
 		return raw, nil
@@ -129,30 +132,22 @@ func (w *Writer) refresh(ctx context.Context, mustRead bool) error {
 	}
 	if whole == nil {
 		// An edit to the spec that does not decode must not cost the status.
-		whole, err = w.decode(map[string]any{
+		whole, err = w.client.Kind.Decode(map[string]any{
 			"apiVersion": raw.GetAPIVersion(), "kind": raw.GetKind(), "metadata": raw.Object["metadata"], "status": raw.Object["status"],
 		})
 		if err != nil {
 			return fmt.Errorf("the stored status does not decode: %s", errkit.BlankQuotes(err.Error()))
 		}
 	}
-	w.base = whole
+	// At the same version the pass's own copy stays the base, since the changes were made to
+	// what that shows, which the cache's transform may have trimmed.
+	if whole.GetResourceVersion() != w.base.GetResourceVersion() {
+		w.base = whole
+	}
 	if w.raw, _ = raw.Object["status"].(map[string]any); w.raw == nil {
 		w.raw = map[string]any{}
 	}
 	return nil
-}
-
-func (w *Writer) decode(content map[string]any) (client.Object, error) {
-	obj := w.client.Kind.New()
-	data, err := json.Marshal(content)
-	if err == nil {
-		err = utiljson.Unmarshal(data, obj)
-	}
-	if err != nil {
-		return nil, err
-	}
-	return obj, nil
 }
 
 // write sends one patch with the changes whose fields nobody else has touched, and
@@ -164,9 +159,12 @@ func (w *Writer) write(ctx context.Context, obj client.Object, changes []Change)
 	}
 	wanted := seen.Clone()
 	for _, change := range changes {
-		if change.Agree(seen, w.baseline) || change.Agree(seen, w.mine) {
+		switch {
+		case change.Agree(seen, w.baseline):
 			wanted.Apply(change)
-		} else if !change.Holds(seen) {
+		case change.Agree(seen, w.mine):
+			wanted.Apply(change.onto(w.baseline, seen))
+		case !change.Holds(seen):
 			lost = append(lost, change)
 		}
 	}
@@ -226,7 +224,7 @@ func (w *Writer) patchFor(seen, wanted map[string]any) (client.Patch, error) {
 		return mergePatch(version, w.raw, result), nil
 	}
 	if owners := ownershipOf(w.base); owners != nil {
-		safe := owners.hidesNothing(seen, wanted)
+		safe := !w.client.CacheIsTransformed && owners.hidesNothing(seen, wanted)
 		seen = owners.surelyStored(seen, wanted)
 		if safe {
 			return mergePatch(version, seen, wanted), nil

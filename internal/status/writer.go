@@ -40,6 +40,7 @@ type Writer struct {
 	// replayed is set if the pass began with changes that an earlier one could not save.
 	replayed bool
 	written  []Change
+	lost     bool
 }
 
 // NewWriter returns the writer for a pass that works from start.
@@ -58,13 +59,15 @@ type Progress struct {
 	Covered string
 	// Written lists the changes that it has stored.
 	Written []Change
+	// Lost is set if it had to leave any out.
+	Lost bool
 }
 
 // Progress reports on the writer's requests so far.
 func (w *Writer) Progress() Progress {
 	w.acquire()
 	defer w.release()
-	return Progress{Last: w.base, Covered: w.covered, Written: slices.Clip(w.written)}
+	return Progress{Last: w.base, Covered: w.covered, Written: slices.Clip(w.written), Lost: w.lost}
 }
 
 func (w *Writer) loadBaseline() error {
@@ -147,6 +150,7 @@ func (w *Writer) save(ctx context.Context, obj client.Object, authored, wanted T
 	}
 	w.baseline = wanted.Clone()
 	if len(lost) > 0 {
+		w.lost = true
 		return LostError{&apierrors.StatusError{ErrStatus: metav1.Status{
 			Reason: metav1.StatusReasonConflict, Code: http.StatusConflict,
 			Message: fmt.Sprintf("save status: someone else changed %v meanwhile", lost),

@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	// maxNote is the server's limit for an event.
-	maxNote = 1024
+	// maxNote and maxReason are the server's limits for an event.
+	maxNote, maxReason = 1024, 128
 	// An object gets so many distinct events of one reason at once, and after that the
 	// newest one in each eventInterval.
 	warningBurst  = 3
@@ -94,7 +94,7 @@ func (r *Recorder) Eventf(regarding, related runtime.Object, eventType, reason, 
 		return
 	}
 	fresh := &event{
-		key:       streamKey{ref.UID, ref.Kind, ref.Namespace, ref.Name, eventType, reason, action},
+		key:       streamKey{ref.UID, ref.Kind, ref.Namespace, ref.Name, eventType, reason[:min(len(reason), maxReason)], action},
 		regarding: *ref,
 		note:      errkit.Cut(fmt.Sprintf(note, args...), maxNote),
 		first:     time.Now(),

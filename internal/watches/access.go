@@ -17,10 +17,15 @@ import (
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
+
+	"github.com/ctrlkit/ctrlkit/internal/errkit"
 )
 
-// DiscoveryTimeout bounds one request for the kinds that a server has.
+// DiscoveryTimeout bounds one request for the kinds that a server has, or for access to one.
 const DiscoveryTimeout = 20 * time.Second
+
+// ErrNotServed is the error for a kind that the server had, and has no more.
+var ErrNotServed = errors.New("the server does not serve it: install its CustomResourceDefinition")
 
 // Access finds out at once what an informer would only retry without end.
 //
@@ -92,7 +97,12 @@ func (a *Access) group(kind schema.GroupVersionKind) *groupVersion {
 
 // discover asks for all the resources of kind's group and version, and remembers them.
 func (a *Access) discover(ctx context.Context, kind schema.GroupVersionKind) (found *meta.RESTMapping, served []metav1.APIResource, err error) {
-	list, err := a.discovery.ServerResourcesForGroupVersionWithContext(ctx, kind.GroupVersion().String())
+	root, list := "/apis", &metav1.APIResourceList{}
+	if kind.Group == "" {
+		root = "/api"
+	}
+	// The discovery client's own method takes a context only from client-go v0.37.
+	err = a.discovery.RESTClient().Get().AbsPath(root, kind.GroupVersion().String()).Do(ctx).Into(list)
 	if err == nil {
 		served = list.APIResources
 	} else if !apierrors.IsNotFound(err) {
@@ -138,6 +148,31 @@ func explainMapping(kind schema.GroupVersionKind, err error) error {
 	return fmt.Errorf("discover kind %s: %w", kind.Kind, err)
 }
 
+// IsLasting reports whether an error says that a kind is missing or forbidden, which no retry cures.
+func IsLasting(err error) bool {
+	for _, status := range errkit.FindAll[*apierrors.StatusError](err) {
+		if apierrors.IsForbidden(status) || apierrors.IsUnauthorized(status) {
+			return true
+		}
+	}
+	return meta.IsNoMatchError(err) || errors.Is(err, ErrNotServed)
+}
+
+// Insist calls try until it succeeds, fails in a lasting way, or ctx ends.
+func Insist(ctx context.Context, try func() error) error {
+	for {
+		err := try()
+		if err == nil || IsLasting(err) {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return err
+		case <-time.After(time.Second):
+		}
+	}
+}
+
 // IsNamespaced reports whether the objects of a mapping live in namespaces.
 func IsNamespaced(mapping *meta.RESTMapping) bool {
 	return mapping.Scope.Name() == meta.RESTScopeNameNamespace
@@ -145,6 +180,8 @@ func IsNamespaced(mapping *meta.RESTMapping) bool {
 
 // Check tries a list and a watch of a resource, in one namespace or in all.
 func (a *Access) Check(ctx context.Context, resource schema.GroupVersionResource, namespace, fieldSelector string) error {
+	ctx, cancel := context.WithTimeout(ctx, DiscoveryTimeout)
+	defer cancel()
 	objects := a.Metadata.Resource(resource).Namespace(namespace)
 	// A selector that matches nothing spares the watch its initial events.
 	none := metav1.ListOptions{FieldSelector: fieldSelector, LabelSelector: "ctrlkit.dev/probe,!ctrlkit.dev/probe", ResourceVersion: "0"}
@@ -172,7 +209,7 @@ func explain(verb string, resource schema.GroupVersionResource, namespace string
 		return fmt.Errorf("%s: grant %q in the controller's role: %w", what, verb, err)
 	case apierrors.IsNotFound(err):
 		// Not wrapped: a missing kind must not pass for a missing object.
-		return fmt.Errorf("%s: the server does not serve it: install its CustomResourceDefinition", what)
+		return fmt.Errorf("%s: %w", what, ErrNotServed)
 	default:
 		return fmt.Errorf("%s: %w", what, err)
 	}

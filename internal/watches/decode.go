@@ -20,7 +20,7 @@ import (
 
 // decodeList reads a list one item at a time, and leaves out those that do not
 // decode. client-go would fail the whole list at the first.
-func (s *source) decodeList(body io.Reader) (runtime.Object, error) {
+func (s *source) decodeList(body io.Reader) (*metainternal.List, error) {
 	list, decoder := &metainternal.List{}, json.NewDecoder(body)
 	if _, err := decoder.Token(); err != nil {
 		return nil, err
@@ -73,6 +73,7 @@ func (s *source) decode(data []byte, deleted bool) (obj client.Object, whole boo
 	if failure == nil {
 		obj.GetObjectKind().SetGroupVersionKind(schema.GroupVersionKind{}) // as client-go does
 		s.broken.remove(client.ObjectKeyFromObject(obj))
+		s.sharer.share(obj)
 		return obj, true, nil
 	}
 	meta := &metav1.PartialObjectMetadata{}
@@ -118,6 +119,9 @@ func (d *eventDecoder) Decode() (watch.EventType, runtime.Object, error) {
 			return watch.Error, status, utiljson.Unmarshal(d.event.Object, status)
 		}
 		obj, whole, err := d.source.decode(d.event.Object, d.event.Type == watch.Deleted || d.event.Type == watch.Bookmark)
+		if err == nil && d.event.Type == watch.Bookmark && obj.GetAnnotations()[metav1.InitialEventsAnnotationKey] == "true" {
+			d.source.broken.endList()
+		}
 		if err != nil || whole || d.event.Type == watch.Bookmark {
 			return d.event.Type, obj, err
 		}

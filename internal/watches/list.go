@@ -23,7 +23,9 @@ func MetadataPages(ctx context.Context, reader client.Reader, gvk schema.GroupVe
 		for {
 			page := &metav1.PartialObjectMetadataList{}
 			page.SetGroupVersionKind(gvk.GroupVersion().WithKind(gvk.Kind + "List"))
-			err := reader.List(ctx, page, options)
+			limited, cancel := context.WithTimeout(ctx, listTimeout)
+			err := reader.List(limited, page, options)
+			cancel()
 			var expired apierrors.APIStatus
 			if apierrors.IsResourceExpired(err) && errors.As(err, &expired) && expired.Status().Continue != "" {
 				// The snapshot is gone, and the server offers to go on from a newer one.

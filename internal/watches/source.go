@@ -17,7 +17,7 @@ const (
 	// watchMargin is how long a watch may outlast the timeout that it asked the server for.
 	watchMargin = 30 * time.Second
 	// listTimeout is well above the minute that a server allows a request by default.
-	listTimeout = 5 * time.Minute
+	listTimeout = 3 * time.Minute
 )
 
 // withDeadlines ends the requests of source that get no answer in time. A proxy can

@@ -8,11 +8,9 @@ import (
 	"sync/atomic"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
-	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit/internal/errkit"
@@ -26,6 +24,9 @@ type Ref struct {
 }
 
 func (r Ref) String() string { return r.Kind.String() + " " + r.Key.String() }
+
+// Name writes r for people, as "Kind namespace/name".
+func (r Ref) Name() string { return r.Kind.Kind + " " + object.Name(r.Key) }
 
 // Tracker serves Request.Track for one controller.
 //
@@ -76,8 +77,9 @@ func (c trackedCopy) serves(version string, rewinds uint32) bool {
 	return own == version || ahead && rewinds == c.rewinds
 }
 
-// Get reads the object under key for parent, and returns what it now tracks.
-func (t *Tracker) Get(ctx context.Context, parent types.UID, ref Ref, into client.Object) (Ref, error) {
+// Get reads the object under key for parent, and returns what it now tracks. The copy is
+// no older than the version that known has for it, if any.
+func (t *Tracker) Get(ctx context.Context, parent types.UID, ref Ref, known map[Ref]string, into client.Object) (Ref, error) {
 	if ref.Key.Name == "" {
 		return ref, fmt.Errorf("the key of the %s has no name", ref.Kind.Kind)
 	}
@@ -96,14 +98,14 @@ func (t *Tracker) Get(ctx context.Context, parent types.UID, ref Ref, into clien
 	if err != nil {
 		return ref, err
 	}
-	item, exists, err := store.GetByKey(toolscache.ObjectName(ref.Key).String())
-	if err != nil {
-		return ref, err
+	version := known[ref]
+	if cached := store.versionOf(ref.Key); cached != "" && !object.Covers(version, cached) {
+		version = cached
 	}
-	if !exists {
+	if version == "" {
 		return ref, apierrors.NewNotFound(mapping.Resource.GroupResource(), ref.Key.Name)
 	}
-	return ref, watched.read(ctx, t.Reader, ref, item.(client.Object).GetResourceVersion(), into)
+	return ref, watched.read(ctx, t.Reader, ref, version, into)
 }
 
 func (o *tracked) read(ctx context.Context, reader client.Reader, ref Ref, wanted string, into client.Object) error {
@@ -128,23 +130,20 @@ func (o *tracked) read(ctx context.Context, reader client.Reader, ref Ref, wante
 
 // store returns the versions of ref's kind: in all namespaces where that is
 // allowed, which takes one watch however many are asked for.
-func (t *Tracker) store(ctx context.Context, ref Ref) (toolscache.Store, error) {
-	setup := func(informer toolscache.SharedIndexInformer) error {
-		if err := informer.SetTransform(keepIdentity); err != nil {
-			return err
-		}
-		_, err := informer.AddEventHandler(Handler(func(event Event) { t.changed(ref.Kind, event) }))
-		return err
+func (t *Tracker) store(ctx context.Context, ref Ref) (*versionStore, error) {
+	kind := ref.Kind
+	open := func() (*versionStore, func(Event)) {
+		return newVersionStore(func(key client.ObjectKey) bool { return t.isTracked(Ref{Kind: kind, Key: key}) }), func(event Event) { t.changed(kind, event) }
 	}
 	spec := Spec{Kind: ref.Kind, MetadataOnly: true}
 	if _, narrow := t.narrow.Load(ref.Kind); !narrow && !t.Confined {
-		store, err := t.Pool.Get(ctx, ref.String(), spec, setup)
+		store, _, err := Get(ctx, t.Pool, ref.String(), spec, open)
 		if !apierrors.IsForbidden(err) || ref.Key.Namespace == "" {
 			return store, err
 		}
 	}
 	spec.Namespace = ref.Key.Namespace
-	store, err := t.Pool.Get(ctx, ref.String(), spec, setup)
+	store, _, err := Get(ctx, t.Pool, ref.String(), spec, open)
 	if err == nil {
 		t.narrow.Store(ref.Kind, true)
 	} else if apierrors.IsForbidden(err) {
@@ -153,12 +152,10 @@ func (t *Tracker) store(ctx context.Context, ref Ref) (toolscache.Store, error) 
 	return store, err
 }
 
-// keepIdentity drops annotations and managed fields, which can be as large as the object.
-func keepIdentity(item any) (any, error) {
-	if obj, ok := item.(*metav1.PartialObjectMetadata); ok {
-		obj.ObjectMeta = metav1.ObjectMeta{Name: obj.Name, Namespace: obj.Namespace, UID: obj.UID, ResourceVersion: obj.ResourceVersion}
-	}
-	return item, nil
+func (t *Tracker) isTracked(ref Ref) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.objects[ref] != nil
 }
 
 func (t *Tracker) changed(kind schema.GroupVersionKind, event Event) {

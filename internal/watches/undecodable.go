@@ -66,6 +66,8 @@ type brokenSet struct {
 	report func(Broken)
 	mu     sync.Mutex
 	byKey  map[client.ObjectKey]Broken
+	// unconfirmed holds those that the list under way has not shown yet.
+	unconfirmed map[client.ObjectKey]Broken
 }
 
 func (b *brokenSet) add(broken Broken) {
@@ -74,6 +76,7 @@ func (b *brokenSet) add(broken Broken) {
 		b.byKey = map[client.ObjectKey]Broken{}
 	}
 	b.byKey[client.ObjectKeyFromObject(broken.Meta)] = broken
+	delete(b.unconfirmed, client.ObjectKeyFromObject(broken.Meta))
 	b.mu.Unlock()
 	b.report(broken)
 }
@@ -91,10 +94,19 @@ func (b *brokenSet) remove(key client.ObjectKey) {
 	delete(b.byKey, key)
 }
 
-func (b *brokenSet) reset() {
+func (b *brokenSet) beginList() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.byKey = nil
+	b.unconfirmed = maps.Clone(b.byKey)
+}
+
+func (b *brokenSet) endList() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for key := range b.unconfirmed {
+		delete(b.byKey, key)
+	}
+	b.unconfirmed = nil
 }
 
 // placeholderMark never leaves the process.

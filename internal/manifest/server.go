@@ -9,10 +9,7 @@ import (
 )
 
 var (
-	serverMetadata = []string{
-		"uid", "resourceVersion", "generation", "creationTimestamp", "deletionTimestamp",
-		"deletionGracePeriodSeconds", "managedFields", "selfLink",
-	}
+	serverMetadata = []string{"uid", "resourceVersion", "generation", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "managedFields", "selfLink"}
 	// Prefixes of the labels and annotations that record one cluster's history.
 	bookkeeping = []string{
 		"kubectl.kubernetes.io/last-applied-configuration", "deployment.kubernetes.io/", "deprecated.daemonset.template.generation",
@@ -32,12 +29,10 @@ func dropServerFields(u *unstructured.Unstructured) {
 	for _, field := range serverMetadata {
 		delete(metadata, field)
 	}
-	for _, field := range []string{"labels", "annotations"} {
-		if entries, _ := metadata[field].(map[string]any); len(entries) == 0 {
-			delete(metadata, field)
-		}
-	}
-	maps.DeleteFunc(metadata, func(_ string, value any) bool { return value == nil })
+	maps.DeleteFunc(metadata, func(_ string, value any) bool {
+		entries, isMap := value.(map[string]any)
+		return value == nil || isMap && len(entries) == 0
+	})
 	dropNullTimestamps(u.Object)
 }
 

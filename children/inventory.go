@@ -1,0 +1,179 @@
+package children
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"sync"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/ctrlkit/ctrlkit/internal/apply"
+	"github.com/ctrlkit/ctrlkit/internal/errkit"
+	"github.com/ctrlkit/ctrlkit/internal/object"
+)
+
+// inventory is what exists under the names of one set, as far as one call of
+// CreateOrUpdate or Delete knows. Only the calling goroutine changes it.
+type inventory struct {
+	family family
+	source source
+	// server is only read from.
+	server apply.Writer
+	client client.Client
+	memory *memory
+
+	kinds map[schema.GroupKind]*kind
+	// absent holds the listed kinds that the server does not have.
+	absent map[schema.GroupKind]*kind
+	// live may hold others' objects, and is never modified.
+	live map[childKey]*unstructured.Unstructured
+	// claimed holds the names that are about to be taken over.
+	claimed map[childKey]bool
+	// failed holds the names that are not tried again in this call.
+	failed map[childKey]error
+	// completed counts the tasks that have ended well, and postponed those for which time ran out.
+	completed, postponed int
+	// parentStays is set once the source has said so.
+	parentStays bool
+}
+
+// memory is what a set knows of one parent's children beyond the cache. It holds
+// versions and no objects: what the cache lacks is read from the server.
+type memory struct {
+	sync.Mutex
+	records  map[childKey]record
+	contests contests
+	// nameShared stays set once two sets were found to go by this name.
+	nameShared bool
+	// ranOutOfTime is set if the last call did.
+	ranOutOfTime bool
+	// rewinds is the source's count of that name when the records were last trusted.
+	rewinds uint32
+}
+
+type memoryKey struct{ set string }
+
+type record struct {
+	// uid and version are those of the set's own child when it was last seen.
+	uid     types.UID
+	version string
+	gone    bool
+	// unsure means that only the server can tell: a reply was lost, or the name is
+	// taken by an object that the cache does not show.
+	unsure bool
+	// wantedIn is the last pass that desired the child.
+	wantedIn types.UID
+	// settled is the sum of a body that gave this version and yet does not match it,
+	// as when a webhook rewrites a Secret. Applying it again would change nothing.
+	settled *[sha256.Size]byte
+}
+
+// openInventory takes the set's memory of the parent until close.
+func openInventory(f family, from source, server apply.Writer, c client.Client) *inventory {
+	stored, _ := from.Memory().LoadOrStore(memoryKey{f.set}, &memory{records: map[childKey]record{}})
+	in := &inventory{
+		family: f, source: from, server: server, client: c, memory: stored.(*memory),
+		kinds:   map[schema.GroupKind]*kind{},
+		absent:  map[schema.GroupKind]*kind{},
+		live:    map[childKey]*unstructured.Unstructured{},
+		claimed: map[childKey]bool{},
+		failed:  map[childKey]error{},
+	}
+	in.memory.Lock()
+	in.memory.contests.dropFinished()
+	if rewinds := from.Rewinds(); rewinds != in.memory.rewinds {
+		in.memory.rewinds = rewinds
+		for key, known := range in.memory.records {
+			if known.gone {
+				in.doubt(key) // a restore may have brought it back
+			}
+		}
+	}
+	return in
+}
+
+func (in *inventory) close() {
+	in.memory.ranOutOfTime = in.postponed > 0
+	in.memory.Unlock()
+}
+
+// learn takes live, or nil for none, as the present state of a name.
+func (in *inventory) learn(key childKey, live *unstructured.Unstructured) {
+	known := in.memory.records[key]
+	if known.uid != "" && !known.gone && (live == nil || live.GetUID() != known.uid) {
+		in.source.Saw(known.uid, object.Gone)
+		known.gone = true
+	}
+	known.unsure = false
+	delete(in.claimed, key)
+	in.live[key] = live
+	if live == nil {
+		delete(in.live, key)
+	}
+	if in.owns(key) {
+		if known.version != live.GetResourceVersion() {
+			known.settled = nil
+		}
+		known.uid, known.version, known.gone = live.GetUID(), live.GetResourceVersion(), false
+		// Never for another set's child: that set may have run on an older version.
+		in.source.Saw(known.uid, known.version)
+	}
+	in.memory.records[key] = known
+	if known == (record{}) {
+		delete(in.memory.records, key)
+	}
+}
+
+// doubt makes the next call read that name from the server.
+func (in *inventory) doubt(key childKey) {
+	known := in.memory.records[key]
+	known.unsure = true
+	in.memory.records[key] = known
+}
+
+// perform runs tasks and records how they went.
+func (in *inventory) perform(ctx context.Context, tasks []task) []outcome {
+	outcomes := runTasks(ctx, tasks)
+	for i, o := range outcomes {
+		key := tasks[i].key
+		if o.err != nil {
+			in.fail(ctx, key, o)
+			continue
+		}
+		in.completed++
+		in.learn(key, o.live)
+		if known, ok := in.memory.records[key]; ok && o.settled != nil {
+			known.settled = o.settled
+			in.memory.records[key] = known
+		}
+	}
+	return outcomes
+}
+
+func (in *inventory) fail(ctx context.Context, key childKey, o outcome) {
+	in.failed[key] = o.err
+	if errors.Is(o.err, errOutOfTime) || wasNotSent(o.err) || ctx.Err() != nil && errors.Is(o.err, ctx.Err()) {
+		in.failed[key] = errOutOfTime
+		in.postponed++
+	}
+	if !o.untouched {
+		in.doubt(key)
+	}
+}
+
+// failures joins the errors of the children, apart from those for which time ran out.
+func (in *inventory) failures() error { return joinByKey(in.failed) }
+
+func joinByKey(failed map[childKey]error) error {
+	var errs []error
+	for _, key := range sortedKeys(failed) {
+		if !errors.Is(failed[key], errOutOfTime) {
+			errs = append(errs, failed[key])
+		}
+	}
+	return errkit.Join(errs...)
+}

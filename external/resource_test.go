@@ -1,0 +1,233 @@
+package external_test
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"slices"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/go-logr/logr"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
+
+	"github.com/ctrlkit/ctrlkit"
+	"github.com/ctrlkit/ctrlkit/dag"
+	"github.com/ctrlkit/ctrlkit/external"
+	"github.com/ctrlkit/ctrlkit/internal/testing/expect"
+	"github.com/ctrlkit/ctrlkit/internal/testing/testapi"
+	"github.com/ctrlkit/ctrlkit/internal/testing/testenv"
+	"github.com/ctrlkit/ctrlkit/kittest"
+)
+
+func TestMain(m *testing.M) { testenv.Main(m) }
+
+type (
+	widget   = testapi.Widget
+	request  = ctrlkit.Request[*widget]
+	resource = external.Resource[*widget, string]
+)
+
+const lag = time.Minute
+
+// machines is a provider with one machine at most, which a test can hide.
+type machines struct {
+	mu             sync.Mutex
+	creates, looks []time.Time
+	exists, hidden bool
+	createErr      error
+}
+
+func (m *machines) with(do func()) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	do()
+}
+
+func (m *machines) resource() resource {
+	return resource{
+		Lag: lag, Intent: "Creating",
+		Find: func(context.Context, *request) (_ string, ok bool, _ error) {
+			m.with(func() { m.looks, ok = append(m.looks, time.Now()), m.exists && !m.hidden })
+			return "machine", ok, nil
+		},
+		Create: func(context.Context, *request) (err error) {
+			m.with(func() { m.creates, m.exists, err = append(m.creates, time.Now()), m.createErr == nil, m.createErr })
+			return err
+		},
+		Destroy: func(context.Context, *request, string) (ctrlkit.Action, error) {
+			m.with(func() { m.exists = false })
+			return ctrlkit.Done(), nil
+		},
+	}
+}
+
+type rig struct {
+	*testenv.Rig
+	t         *testing.T
+	namespace string
+}
+
+func onFakeClock(t *testing.T, test func(rig, *machines)) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		c := kittest.InMemory(t, kittest.Options{Scheme: testapi.Scheme(), CRDs: testapi.CRDs()[:1]})
+		test(rig{testenv.NewRig(t, c), t, "default"}, &machines{})
+	})
+}
+
+func (r rig) widget() *widget {
+	return &widget{ObjectMeta: metav1.ObjectMeta{Namespace: r.namespace, Name: "a"}}
+}
+
+// run starts a controller, and gives it the widget if that does not exist yet.
+func (r rig) run(reconciler ctrlkit.Reconciler[*widget]) (stop func()) {
+	_ = r.Client().Create(r.t.Context(), r.widget())
+	return r.Start(r.t, func(ctx context.Context, cluster *rest.Config) error {
+		return ctrlkit.Run(logr.NewContext(ctx, logr.Discard()), cluster, reconciler, ctrlkit.Config[*widget]{
+			Scheme: testapi.Scheme(), Namespaces: []string{r.namespace}, Finalizer: "example.com/machine", Condition: "Synced",
+		})
+	})
+}
+
+func (r rig) condition(conditionType string) *metav1.Condition {
+	return meta.FindStatusCondition(kittest.WaitFor(r.t, r.Cluster, r.widget(), nil).Status.Conditions, conditionType)
+}
+
+func (r rig) wantCreatesAfter(d time.Duration, m *machines, want int) {
+	r.t.Helper()
+	time.Sleep(d)
+	m.with(func() {
+		if len(m.creates) != want {
+			r.t.Errorf("%d creates, want %d", len(m.creates), want)
+		}
+	})
+}
+
+func TestAMissMeansNotYetUntilLagHasPassedAlsoAfterASightingAndARestart(t *testing.T) {
+	onFakeClock(t, func(r rig, m *machines) {
+		stop := r.run(m.resource())
+		r.wantCreatesAfter(5*time.Second, m, 1)
+		if r.condition("Synced").Status != "True" {
+			r.t.Errorf("after a sighting: %+v", r.condition("Synced"))
+		}
+		stop()
+		m.with(func() { m.hidden, m.looks = true, nil })
+		r.run(m.resource())
+		r.wantCreatesAfter(50*time.Second, m, 1)
+		m.with(func() {
+			var gaps []time.Duration
+			for i := range m.looks[1:] {
+				gaps = append(gaps, m.looks[i+1].Sub(m.looks[i]).Round(time.Second)/time.Second)
+			}
+			if m.hidden = false; !slices.Equal(gaps, []time.Duration{1, 2, 4, 8, 16}) {
+				r.t.Errorf("it looked after %d seconds", gaps)
+			}
+		})
+		if r.wantCreatesAfter(time.Minute, m, 1); r.condition("Creating") != nil {
+			r.t.Error("the intent is still there")
+		}
+	})
+}
+
+func TestAnObjectDoesNotGoWhileItsResourceMayYetShow(t *testing.T) {
+	onFakeClock(t, func(r rig, m *machines) {
+		m.hidden = true
+		r.run(m.resource())
+		r.wantCreatesAfter(time.Second, m, 1)
+		expect.NoError(r.t, r.Client().Delete(r.t.Context(), r.widget()))
+		time.Sleep(lag / 2)
+		m.with(func() { m.hidden = false })
+		kittest.WaitGone(r.t, r.Cluster, r.widget())
+		if m.exists {
+			r.t.Error("the machine has leaked")
+		}
+	})
+}
+
+func TestOnlyACreateThatSurelyFailedIsRetriedWithinLag(t *testing.T) {
+	refused := errors.New("refused")
+	for name, c := range map[string]struct {
+		err     error
+		retried bool
+	}{"unknown": {refused, false}, "not created": {external.NotCreated(refused), true}, "in part": {errors.Join(external.NotCreated(refused), refused), false}} {
+		t.Run(name, func(t *testing.T) {
+			onFakeClock(t, func(r rig, m *machines) {
+				m.createErr = c.err
+				r.run(m.resource())
+				time.Sleep(lag + 5*time.Second)
+				m.with(func() {
+					if len(m.creates) < 2 || m.creates[1].Sub(m.creates[0]) < lag != c.retried {
+						r.t.Errorf("creates at %v", m.creates)
+					}
+				})
+			})
+		})
+	}
+}
+
+func TestCreateWaitsForTheServerToConfirmTheIntent(t *testing.T) {
+	onFakeClock(t, func(r rig, m *machines) {
+		outage := r.Inject(kittest.Fault{Match: func(q kittest.Request) bool { return q.Subresource == "status" }, Refuse: http.StatusInternalServerError, Times: -1})
+		r.run(m.resource())
+		r.wantCreatesAfter(3*time.Second, m, 0)
+		outage.Remove()
+		r.wantCreatesAfter(10*time.Second, m, 1)
+	})
+}
+
+func TestABadResourceNamesTheFixAndCreatesNothing(t *testing.T) {
+	type reconciler = ctrlkit.Reconciler[*widget]
+	graph := func(steps ...dag.Step[*widget]) reconciler {
+		g, err := dag.New(steps)
+		expect.NoError(t, err)
+		return g
+	}
+	for says, spoil := range map[string]func(resource) reconciler{
+		"Find is nil":                   func(r resource) reconciler { r.Find = nil; return r },
+		"Create is nil":                 func(r resource) reconciler { r.Create = nil; return r },
+		"Destroy is nil":                func(r resource) reconciler { r.Destroy = nil; return r },
+		"Lag needs an Intent":           func(r resource) reconciler { r.Intent = ""; return r },
+		"is not a condition type":       func(r resource) reconciler { r.Intent = "two words"; return r },
+		`"Synced" is already taken`:     func(r resource) reconciler { r.Intent = "Synced"; return r },
+		`Intent "Creating" is already `: func(r resource) reconciler { return graph(dag.Step[*widget]{Name: "a", Run: r, Condition: r.Intent}) },
+	} {
+		t.Run(says, func(t *testing.T) {
+			onFakeClock(t, func(r rig, m *machines) {
+				r.run(spoil(m.resource()))
+				r.wantCreatesAfter(time.Minute, m, 0)
+				expect.Contains(r.t, r.condition("Synced").Message, says)
+			})
+		})
+	}
+}
+
+func TestTwoResourcesAreStepsOfOneGraphOnARealServer(t *testing.T) {
+	t.Parallel()
+	c, namespace := testenv.New(t)
+	r, disks, machine := rig{testenv.NewRig(t, c), t, namespace}, &machines{}, &machines{}
+	disk := disks.resource()
+	disk.Intent = "CreatingDisk"
+	g, err := dag.New([]dag.Step[*widget]{{Name: "disk", Run: disk}, {Name: "machine", Run: machine.resource()}})
+	expect.NoError(t, err)
+	r.run(g)
+	kittest.WaitFor(t, c, r.widget(), func(w *widget) bool { return meta.IsStatusConditionTrue(w.Status.Conditions, "Synced") })
+	for _, intent := range []string{"Creating", "CreatingDisk"} {
+		if c := r.condition(intent); c == nil || c.Reason != "CreateBegun" {
+			t.Errorf("%s is %+v", intent, c)
+		}
+	}
+	expect.NoError(t, c.Client().Delete(t.Context(), r.widget()))
+	kittest.WaitGone(t, c, r.widget())
+	for _, m := range []*machines{disks, machine} {
+		m.with(func() {
+			if len(m.creates) != 1 || m.exists {
+				t.Errorf("%d creates, and exists=%t", len(m.creates), m.exists)
+			}
+		})
+	}
+}

@@ -1,0 +1,227 @@
+package uses
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/ctrlkit/ctrlkit/internal/object"
+	"github.com/ctrlkit/ctrlkit/internal/status"
+	"github.com/ctrlkit/ctrlkit/internal/watches"
+)
+
+// summary is all that is kept of a used object: its name, version, finalizers and owners,
+// and in place of its annotations the verdict on each condition that is asked for.
+type summary = metav1.PartialObjectMetadata
+
+const (
+	conditionMet   = "True"
+	conditionInUse = status.ReasonInUse
+
+	// newHoldGrace is how long a hold that another shard has added is left alone. That
+	// shard adds its user's finalizer only afterwards.
+	newHoldGrace = 30 * time.Second
+)
+
+func (k *Keeper) conditionsOf(kind schema.GroupVersionKind) (conditions []string) {
+	for _, use := range k.opts.Uses {
+		if use.Kind == kind && use.Condition != "" {
+			conditions = append(conditions, use.Condition)
+		}
+	}
+	return conditions
+}
+
+// blank returns an object for a request to fill, with a status only if that is needed.
+func (k *Keeper) blank(ref watches.Ref) client.Object {
+	var obj client.Object = &summary{}
+	if len(k.conditionsOf(ref.Kind)) > 0 {
+		obj = &unstructured.Unstructured{}
+	}
+	obj.GetObjectKind().SetGroupVersionKind(ref.Kind)
+	obj.SetNamespace(ref.Key.Namespace)
+	obj.SetName(ref.Key.Name)
+	return obj
+}
+
+func (k *Keeper) summarize(kind schema.GroupVersionKind, obj client.Object) *summary {
+	conditions := k.conditionsOf(kind)
+	if already, ok := obj.(*summary); ok && len(conditions) > 0 {
+		return already // an informer may transform an object twice
+	}
+	s := &summary{ObjectMeta: metav1.ObjectMeta{
+		Name: obj.GetName(), Namespace: obj.GetNamespace(), UID: obj.GetUID(), ResourceVersion: obj.GetResourceVersion(),
+		Finalizers: obj.GetFinalizers(), OwnerReferences: obj.GetOwnerReferences(),
+		ManagedFields:     object.BareManagedFields(obj),
+		DeletionTimestamp: obj.GetDeletionTimestamp(), DeletionGracePeriodSeconds: obj.GetDeletionGracePeriodSeconds(),
+	}}
+	s.SetGroupVersionKind(kind)
+	for _, name := range conditions {
+		tree, _ := status.Of(obj) // it came from JSON
+		switch {
+		case tree.IsTrueOn(name, obj.GetGeneration()):
+			metav1.SetMetaDataAnnotation(&s.ObjectMeta, name, conditionMet)
+		case tree.Condition(name)["reason"] == status.ReasonInUse:
+			metav1.SetMetaDataAnnotation(&s.ObjectMeta, name, conditionInUse)
+		}
+	}
+	return s
+}
+
+// summaries is the watches.Store of one used kind. The keeper's lock guards it.
+type summaries struct {
+	keeper *Keeper
+	kind   schema.GroupVersionKind
+	byKey  map[client.ObjectKey]*summary
+}
+
+func (s *summaries) Trim(obj client.Object) client.Object { return s.keeper.summarize(s.kind, obj) }
+
+func (s *summaries) Put(obj client.Object) client.Object {
+	return s.swap(client.ObjectKeyFromObject(obj), obj.(*summary))
+}
+
+func (s *summaries) Remove(key client.ObjectKey) client.Object { return s.swap(key, nil) }
+
+func (s *summaries) swap(key client.ObjectKey, fresh *summary) (old client.Object) {
+	s.keeper.mu.Lock()
+	defer s.keeper.mu.Unlock()
+	if kept := s.byKey[key]; kept != nil {
+		old = kept
+	}
+	s.byKey[key] = fresh
+	if fresh == nil {
+		delete(s.byKey, key)
+	}
+	return old
+}
+
+func (s *summaries) Keys() []client.ObjectKey {
+	s.keeper.mu.Lock()
+	defer s.keeper.mu.Unlock()
+	return slices.Collect(maps.Keys(s.byKey))
+}
+
+// isGone reports whether a reply shows an object that the write has let go.
+func isGone(s *summary) bool {
+	return s.UID == "" || object.Terminating(s) && len(s.Finalizers) == 0 && !object.InGracePeriod(s)
+}
+
+// Resolve finds the used kinds on the server. It comes before any other call.
+func (k *Keeper) Resolve(ctx context.Context) error {
+	for i, use := range k.opts.Uses {
+		mapping, err := k.opts.Pool.Mapping(ctx, use.Kind)
+		if err != nil {
+			return fmt.Errorf("resolve Uses[%d]: %w", i, err)
+		}
+		k.mu.Lock()
+		k.namespaced[use.Kind] = watches.IsNamespaced(mapping)
+		k.mu.Unlock()
+	}
+	k.opts.Log.Info("What this controller's objects use is held by a finalizer", "finalizer", k.holds[0])
+	return nil
+}
+
+// Watch starts the watches that find the holds which are already there. namespaces are
+// those of the controller's cache: none for all, and nil if that is unknown.
+func (k *Keeper) Watch(ctx context.Context, namespaces []string) error {
+	k.namespaces = namespaces
+	for i, use := range k.opts.Uses {
+		places := namespaces
+		if len(places) == 0 || !k.namespaced[use.Kind] {
+			places = []string{metav1.NamespaceAll}
+		}
+		for _, namespace := range places {
+			_, err := k.store(ctx, use.Kind, namespace)
+			if err != nil && (namespaces != nil || !k.namespaced[use.Kind] || !apierrors.IsForbidden(err)) {
+				return fmt.Errorf("start Uses[%d]: %w", i, err)
+			}
+		}
+	}
+	return nil
+}
+
+// store returns the summaries of a kind in a namespace, from a watch of all if there is one.
+func (k *Keeper) store(ctx context.Context, kind schema.GroupVersionKind, namespace string) (*summaries, error) {
+	open := func() (*summaries, func(watches.Event)) {
+		return &summaries{keeper: k, kind: kind, byKey: map[client.ObjectKey]*summary{}}, func(event watches.Event) { k.onEvent(kind, event) }
+	}
+	spec := watches.Spec{Purpose: "uses", Kind: kind, MetadataOnly: len(k.conditionsOf(kind)) == 0}
+	if _, narrow := k.narrow.Load(kind); narrow || len(k.namespaces) > 0 {
+		spec.Namespace = namespace
+	}
+	store, _, err := watches.Get(ctx, k.opts.Pool, spec.Purpose, spec, open)
+	if apierrors.IsForbidden(err) && spec.Namespace == "" && k.namespaces == nil {
+		k.narrow.Store(kind, true)
+	}
+	return store, err
+}
+
+// current returns the newest summary of ref, or nil if there is no such object.
+func (k *Keeper) current(ctx context.Context, ref watches.Ref) (*summary, error) {
+	store, err := k.store(ctx, ref.Kind, ref.Key.Namespace)
+	if err != nil {
+		return nil, err
+	}
+	// Under the lock, so that the reply is not dropped between the two looks.
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	newest := store.byKey[ref.Key]
+	if t := k.targets[ref]; t != nil && t.reply != nil && newest != nil {
+		if object.Covers(t.reply.ResourceVersion, newest.ResourceVersion) {
+			newest = t.reply
+		}
+	}
+	if newest == nil || isGone(newest) {
+		return nil, nil
+	}
+	return newest, nil
+}
+
+func (k *Keeper) isHeld(s *summary) bool { return s != nil && object.HasFinalizer(s, k.holds...) }
+
+func (k *Keeper) onEvent(kind schema.GroupVersionKind, event watches.Event) {
+	ref := watches.Ref{Kind: kind, Key: client.ObjectKeyFromObject(event.Object())}
+	before, _ := event.Old.(*summary)
+	after, _ := event.New.(*summary)
+	changed := before == nil || after == nil || object.Terminating(before) != object.Terminating(after) ||
+		!maps.Equal(before.Annotations, after.Annotations) || !slices.EqualFunc(before.OwnerReferences, after.OwnerReferences, sameOwner)
+	lostHold := k.isHeld(before) && !k.isHeld(after)
+
+	var wake []types.UID
+	k.mu.Lock()
+	t := k.targets[ref]
+	if t != nil && t.reply != nil {
+		caughtUp := after == nil || event.Rewound || object.Covers(after.ResourceVersion, t.reply.ResourceVersion) && !isGone(t.reply) ||
+			!object.Covers(t.reply.ResourceVersion, after.ResourceVersion)
+		if caughtUp {
+			t.reply = nil
+		}
+	}
+	if t != nil && !event.Initial && (changed || lostHold) {
+		wake = t.namers.UnsortedList()
+	}
+	switch {
+	case after == nil:
+	case changed && k.isHeld(after), (changed || lostHold) && t != nil && len(t.users) > 0:
+		k.schedule(ref, 0)
+	case k.isHeld(after) && !k.isHeld(before):
+		k.schedule(ref, newHoldGrace)
+	}
+	k.dropIfUnused(ref)
+	k.mu.Unlock()
+	for _, uid := range wake {
+		k.opts.Wake(uid, ref, event)
+	}
+}
+
+func sameOwner(a, b metav1.OwnerReference) bool { return a.UID == b.UID }

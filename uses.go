@@ -1,0 +1,127 @@
+package ctrlkit
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/ctrlkit/ctrlkit/internal/object"
+	"github.com/ctrlkit/ctrlkit/internal/queue"
+	"github.com/ctrlkit/ctrlkit/internal/status"
+	"github.com/ctrlkit/ctrlkit/internal/uses"
+	"github.com/ctrlkit/ctrlkit/internal/watches"
+)
+
+// Use names objects of one kind that an object needs, and that must outlive it.
+//
+// CreateOrUpdate is called only once each of them exists, meets Condition and has a
+// finalizer that holds it. Until then the object is pending with the reason
+// DependencyNotReady. The hold comes off once no object with [Config].Finalizer names
+// it any more. Read a used object with [Request.Track].
+type Use[T client.Object] struct {
+	// Kind is an empty object of the used kind. The controller needs get, list, watch
+	// and patch access to it.
+	Kind client.Object
+	// Keys returns what an object uses. An empty namespace means the object's own. It
+	// must be quick and depend on the object alone. If it is nil, earlier holds on
+	// this kind are released and no new one is added.
+	Keys func(T) []client.ObjectKey
+	// Condition, if set, is a condition of the used object that must be True on its
+	// current generation.
+	Condition string
+}
+
+func (c Config[T]) checkUses(found *problems, scheme *runtime.Scheme) {
+	if len(c.Uses) > 0 && c.Finalizer == "" {
+		found.add("Uses", "needs a Finalizer, which tells that an object still uses what it names: set one")
+	}
+	for i, use := range c.Uses {
+		if object.IsNil(use.Kind) {
+			found.add(fmt.Sprintf("Uses[%d].Kind", i), "is nil: pass an empty object, such as &corev1.Secret{}")
+		} else if _, err := object.KindOf(use.Kind, scheme); err != nil {
+			found.add(fmt.Sprintf("Uses[%d].Kind", i), "%w", err)
+		}
+		if use.Condition != "" && len(validation.IsQualifiedName(use.Condition)) > 0 {
+			found.add(fmt.Sprintf("Uses[%d].Condition", i), "%q is not a condition type: use a word such as \"Ready\"", use.Condition)
+		}
+	}
+}
+
+// newKeeper returns nil for a controller that has no Uses.
+func (e *engine[T]) newKeeper(writer client.Writer) *uses.Keeper {
+	if len(e.cfg.Uses) == 0 {
+		return nil
+	}
+	opts := uses.Options{
+		Kind: e.kind, Finalizers: e.ownFinalizers, Records: e.records, Informers: e.informers, Pool: e.pool,
+		Writer: writer, Reader: e.reader, Recorder: e.recorder, Log: e.log, Wake: e.onUsedEvent,
+	}
+	for _, use := range e.cfg.Uses {
+		untyped := uses.Use{Condition: use.Condition}
+		untyped.Kind, _ = object.KindOf(use.Kind, e.mgr.GetScheme()) // the config has been checked
+		if use.Keys != nil {
+			untyped.Keys = func(obj client.Object) []client.ObjectKey { return use.Keys(e.kind.Copy(obj).(T)) }
+		}
+		opts.Uses = append(opts.Uses, untyped)
+	}
+	return uses.New(opts)
+}
+
+// usedSubject keeps what the gate has seen apart from what Track has.
+func usedSubject(ref watches.Ref) string { return "used " + ref.String() }
+
+func (e *engine[T]) onUsedEvent(user types.UID, changed watches.Ref, event watches.Event) {
+	e.queue.WakeUID(user, queue.Cause{
+		Trigger: queue.Used, Subject: usedSubject(changed), Version: event.Version(), Rewound: event.Rewound, Origin: e.originOf(changed.Kind.Kind, event),
+	})
+}
+
+// passGate returns a pending action until all that the object uses is there and held.
+func (p *pass[T]) passGate(ctx context.Context) (Action, error) {
+	if p.engine.keeper == nil {
+		return Done(), nil
+	}
+	waitsFor, err := p.visit().Pass(ctx, p.object)
+	for ref, version := range p.visit().Versions {
+		p.turn.MarkSeen(usedSubject(ref), version)
+	}
+	if waitsFor == "" {
+		return Done(), err
+	}
+	return Pending(waitsFor, 0).WithReason(status.ReasonDependencyNotReady), nil
+}
+
+func (p *pass[T]) visit() *uses.Visit {
+	if p.used == nil {
+		p.used = p.engine.keeper.Visit(p.turn.UID)
+	}
+	return p.used
+}
+
+// awaitUsers returns a pending action while anything holds a leaving object, and keeps
+// what that object itself uses held for the rest of the pass.
+func (p *pass[T]) awaitUsers(ctx context.Context) (Action, error) {
+	if p.engine.keeper != nil {
+		if err := p.visit().Pin(ctx, p.object); err != nil {
+			return Done(), err
+		}
+	}
+	judged := client.Object(p.object)
+	// A terminating object can get no new hold. One that is torn down can for as long as its
+	// condition is True, so that goes first, and the holds are read from the reply.
+	if !object.Terminating(p.object) && len(uses.HoldsOn(judged)) == 0 && p.conditionIsTrue() {
+		if err := p.save(ctx, p.judge(ctx, Pending("", 0), nil)); err != nil {
+			return Done(), err
+		}
+		judged = p.writer.Progress().Last
+	}
+	if holds := uses.HoldsOn(judged); len(holds) > 0 {
+		return Pending("it is still in use, as its events tell; held by "+strings.Join(holds, ", "), 0).WithReason(status.ReasonInUse), nil
+	}
+	return Done(), nil
+}
