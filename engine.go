@@ -33,18 +33,13 @@ type engine[T client.Object] struct {
 	kind       object.Kind
 	// ownFinalizers is Finalizer, if there is one, and then FormerFinalizers.
 	ownFinalizers []string
-	// pausedBy begins the message of our Paused condition, and so tells it from another's.
-	pausedBy string
 
-	queue      *queue.Queue
-	records    *object.Store
-	tracer     trace.Tracer
-	passTracer telemetry.PassTracer
-	metrics    *telemetry.Metrics
+	queue   *queue.Queue
+	records *object.Store
+	tracer  trace.Tracer
+	metrics *telemetry.Metrics
 	// shared holds the values of the kit's other packages.
 	shared sync.Map
-	// traced is set once a pass has been recorded. Until then no cause is described.
-	traced atomic.Bool
 	// childRewinds counts the events on children that were [watches.Event.Rewound].
 	childRewinds atomic.Uint32
 
@@ -79,8 +74,6 @@ func newEngine[T client.Object](r Reconciler[T], cfg Config[T], kind object.Kind
 	}
 	e.queue = queue.New(cfg.Debounce, e.forget)
 	e.tracer = e.cfg.TracerProvider.Tracer(telemetry.Scope)
-	e.passTracer = telemetry.NewPassTracer(e.tracer, e.cfg.Name, kind.GVK)
-	e.pausedBy = "controller " + e.cfg.Name + " "
 	e.metrics = &telemetry.Metrics{Controller: e.cfg.Name, Waiting: e.awaitingRelease}
 	e.passes, e.cancelPasses = context.WithCancel(context.Background())
 	return e
@@ -202,10 +195,6 @@ func (e *engine[T]) cachedNamespaces() (namespaces []string) {
 // catchUp compares the cache with the server before the first pass: a standby's
 // may lack the last writes of the leader before it.
 func (e *engine[T]) catchUp(ctx context.Context) {
-	if h := host.Of(e.mgr); h != nil && h.HasMissedNothing(ctx, e.kind) {
-		e.records.MarkCaughtUp()
-		return
-	}
 	var versions watches.Versions
 	var err error
 	if scopes := e.informers.Scopes(e.kind); len(scopes) > 0 {

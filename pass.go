@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
-	"go.opentelemetry.io/otel/trace"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -72,36 +71,24 @@ func (e *engine[T]) Reconcile(ctx context.Context, request reconcile.Request) (r
 		return reconcile.Result{}, nil
 	}
 
-	ctx, cancel := context.WithTimeout(passContext{Context: e.passes, values: ctx}, e.cfg.Timeout)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), e.cfg.Timeout)
 	defer cancel()
-	ctx, span := e.passTracer.Start(ctx, telemetry.PassStart{Object: newest, Trigger: string(turn.Trigger), Attempt: turn.Attempt, Queued: turn.Queued})
+	defer context.AfterFunc(e.passes, cancel)()
+	ctx, span := telemetry.StartPass(ctx, e.tracer, telemetry.PassStart{
+		Controller: e.cfg.Name, Kind: e.kind.GVK, Object: newest, Trigger: string(turn.Trigger), Attempt: turn.Attempt, Queued: turn.Queued,
+	})
 	log := e.log.WithValues("namespace", request.Namespace, "name", request.Name, "reconcileID", controller.ReconcileIDFromContext(ctx))
 	if id := span.SpanContext().TraceID(); id.IsValid() {
 		log = log.WithValues("traceID", id.String())
 	}
 	ctx = logr.NewContext(ctx, log)
-	defer e.endOverrun(e.watchForOverrun(log, newest))
-	cause := p.describeCause(span)
+	defer e.watchForOverrun(log, newest)()
 
 	action, err := p.loadAndCall(ctx, stale)
 	result := p.judgeAndSave(ctx, action, err)
 	p.finish(ctx, result)
-	p.endSpan(span, cause, result)
+	telemetry.EndPass(span, telemetry.PassEnd{Generation: p.object.GetGeneration(), Path: p.path(), Pending: result.pending, Err: result.err})
 	return result.forMetrics()
-}
-
-// passContext has the values of a worker's context, and outlasts it: a stop lets passes finish.
-type passContext struct {
-	context.Context
-	values context.Context
-}
-
-// Value asks the embedded context first, which is how package context finds what can end it.
-func (c passContext) Value(key any) any {
-	if own := c.Context.Value(key); own != nil {
-		return own
-	}
-	return c.values.Value(key)
 }
 
 // hasNothingToDo reports whether the pass would not even need a trace.
@@ -199,7 +186,6 @@ func (p *pass[T]) finish(ctx context.Context, result outcome) {
 	p.record.SetHandled(cmp.Or(p.releasedAs, progress.Last))
 
 	e.metrics.CountPass(p.path(), telemetry.OutcomeOf(result.pending, result.err))
-	p.logWait(ctx, result)
 	if result.err == nil {
 		return
 	}
@@ -207,63 +193,6 @@ func (p *pass[T]) finish(ctx context.Context, result outcome) {
 	if e.passes.Err() == nil && !result.gone {
 		e.recorder.Eventf(progress.Last, nil, corev1.EventTypeWarning, result.reason, p.path(), "%s", result.err)
 	}
-}
-
-// waitKey is where an object's memory holds the message with which it was last pending.
-type waitKey struct{}
-
-// logWait says what an object waits for, each time that changes.
-func (p *pass[T]) logWait(ctx context.Context, result outcome) {
-	switch last, waited := object.Recall[string](p.record, waitKey{}); {
-	case result.pending && (!waited || last != result.message):
-		p.record.Memory().Store(waitKey{}, result.message)
-		logr.FromContextOrDiscard(ctx).Info("Waiting", "reason", result.reason, "message", result.message)
-	case waited && !result.pending:
-		p.record.Memory().Delete(waitKey{})
-	}
-}
-
-// describeCause tells a recorded span what woke the pass, and returns that change.
-func (p *pass[T]) describeCause(span trace.Span) telemetry.Change {
-	if !span.IsRecording() {
-		return telemetry.Change{}
-	}
-	p.engine.traced.Store(true)
-	own := telemetry.Change{Kind: p.engine.kind.GVK.Kind, Key: client.ObjectKeyFromObject(p.object), Version: p.object.GetResourceVersion()}
-	var cause telemetry.Cause
-	switch origin := p.turn.Origin; {
-	case origin != nil:
-		cause.Change, cause.Manager = telemetry.Change{Kind: origin.Kind, Key: origin.Key, Version: origin.Version}, origin.Manager
-		if origin.IsDelete {
-			cause.Change.Version = telemetry.Deleted
-		}
-	case p.turn.Trigger == queue.Create:
-		cause.Change, cause.Manager = own, object.LastManager(nil, p.object)
-	case p.turn.Trigger == queue.Update:
-		cause.Change = own
-	}
-	if handled := p.record.Handled(); handled != nil && handled.GetResourceVersion() != own.Version {
-		paths := object.ChangedPaths(handled, p.object)
-		cause.Fields = object.Texts(paths)
-		// Times have whole seconds, so who owns what has changed tells better.
-		if owners := object.Managers(p.object, paths); p.turn.Trigger == queue.Update && len(owners) > 0 && !slices.Contains(owners, cause.Manager) {
-			cause.Manager = owners[0]
-		}
-	}
-	telemetry.DescribeCause(span, cause)
-	return cause.Change
-}
-
-func (p *pass[T]) endSpan(span trace.Span, cause telemetry.Change, result outcome) {
-	end := telemetry.PassEnd{
-		Generation: p.object.GetGeneration(), Path: p.path(), Pending: result.pending, Err: result.err,
-		Next: result.delay, HasNext: result.timed, Cause: cause,
-	}
-	if p.used != nil && span.IsRecording() {
-		end.Uses = p.used.Names()
-	}
-	telemetry.DescribeOutcome(span, result.reason, result.message)
-	telemetry.EndPass(span, end)
 }
 
 func (p *pass[T]) path() string {
@@ -279,17 +208,16 @@ const overrunMargin = object.ClosingTimeout + 5*time.Second
 
 // watchForOverrun reports a pass that is still running soon after its timeout. Go cannot
 // end a function that ignores its context, and each one takes a worker for good.
-func (e *engine[T]) watchForOverrun(log logr.Logger, obj client.Object) *time.Timer {
-	return time.AfterFunc(e.cfg.Timeout+min(overrunMargin, e.cfg.Timeout), func() {
+func (e *engine[T]) watchForOverrun(log logr.Logger, obj client.Object) (stop func()) {
+	timer := time.AfterFunc(e.cfg.Timeout+min(overrunMargin, e.cfg.Timeout), func() {
 		e.metrics.Overdue.Add(1)
 		err := fmt.Errorf("the pass is still running after its timeout of %s: make the function return when its context ends", e.cfg.Timeout)
 		log.Error(err, "Pass is overdue")
 		e.recorder.Eventf(obj, nil, corev1.EventTypeWarning, "PassOverdue", "Reconcile", "%s", err)
 	})
-}
-
-func (e *engine[T]) endOverrun(watch *time.Timer) {
-	if !watch.Stop() {
-		e.metrics.Overdue.Add(-1)
+	return func() {
+		if !timer.Stop() {
+			e.metrics.Overdue.Add(-1)
+		}
 	}
 }

@@ -67,7 +67,9 @@ func (c contests) note(ctx context.Context, from source, w write) {
 		paths := []object.Path{{"metadata"}} // whoever made it
 		if w.body != nil {
 			paths = apply.Differences(w.body, w.before)
-			report.Fields = object.Texts(paths)
+			for _, path := range paths {
+				report.Fields = append(report.Fields, path.String())
+			}
 		}
 		report.Managers = object.Managers(w.before, paths)
 	}

@@ -16,8 +16,6 @@ import (
 
 	"github.com/ctrlkit/ctrlkit/internal/apply"
 	"github.com/ctrlkit/ctrlkit/internal/errkit"
-	"github.com/ctrlkit/ctrlkit/internal/object"
-	"github.com/ctrlkit/ctrlkit/internal/telemetry"
 )
 
 // executor carries out the moves of a plan. It has no state, so that many can run at once.
@@ -28,9 +26,6 @@ type executor struct {
 
 // make makes one move that writes.
 func (e executor) make(ctx context.Context, m move, w want, live *unstructured.Unstructured) outcome {
-	if live != nil {
-		ctx = telemetry.WithChangedFields(ctx, func() []string { return object.Texts(apply.Differences(w.body, live)) })
-	}
 	switch m {
 	case create:
 		return e.create(ctx, w)
@@ -65,7 +60,7 @@ func (e executor) create(ctx context.Context, w want) outcome {
 func (e executor) update(ctx context.Context, w want, live *unstructured.Unstructured) outcome {
 	before := live
 	live, err := e.writer.Update(ctx, w.body, live)
-	if w.kind.Update == RecreateIfImmutable && !w.retained && errkit.BreaksARule(err) && !apply.Raced(err) {
+	if w.kind.Update == RecreateIfImmutable && !w.retained && errkit.RefusesContent(err) && !apply.Raced(err) {
 		return outcome{live: before, refusedInPlace: true}
 	}
 	if err != nil {

@@ -15,7 +15,6 @@ import (
 
 	"github.com/ctrlkit/ctrlkit/internal/testing/controlplane"
 	"github.com/ctrlkit/ctrlkit/internal/testing/expect"
-	"github.com/ctrlkit/ctrlkit/memcluster"
 )
 
 var update = flag.Bool("update", false, "record standard.jsonl from the real server")
@@ -67,7 +66,7 @@ func TestANewClusterHoldsWhatABareServerMakes(t *testing.T) {
 	bare, err := controlplane.Start(t.Context(), controlplane.Options{})
 	expect.NoError(t, err)
 	t.Cleanup(func() { expect.NoError(t, bare.Stop()) })
-	inMemory := standardObjects(t, newCluster(t, memcluster.Options{NoCollector: true}).Config())
+	inMemory := standardObjects(t, bareCluster(t))
 	var onReal []string
 	defer func() {
 		if t.Failed() {

@@ -31,7 +31,6 @@ import (
 func main() {
 	flags := flag.NewFlagSet("cloud", flag.ExitOnError)
 	verbose := flags.Bool("v", false, "print the operator's log")
-	address := flags.String("inspect", "", "stay up with objects that are stuck, and serve the page at this address; a bare :port is on loopback")
 	_ = flags.Parse(os.Args[1:]) // exits on error
 
 	log := logr.Discard()
@@ -42,13 +41,7 @@ func main() {
 	klog.SetLogger(log)
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	var err error
-	if *address == "" {
-		err = run(ctx, os.Stdout, story.play)
-	} else {
-		err = runWithPage(ctx, os.Stdout, *address)
-	}
-	if err != nil && ctx.Err() == nil {
+	if err := run(ctx, os.Stdout, story.play); err != nil && ctx.Err() == nil {
 		fmt.Fprintln(os.Stderr, "cloud:", err)
 		os.Exit(1)
 	}

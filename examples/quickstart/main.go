@@ -9,7 +9,6 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"io"
 	"log/slog"
 	"os"
 	"os/signal"
@@ -21,7 +20,6 @@ import (
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/ctrlkit/ctrlkit"
-	"github.com/ctrlkit/ctrlkit/inspect"
 )
 
 // closingTime bounds each of the things that happen after the story or a signal.
@@ -67,12 +65,12 @@ func run(ctx context.Context, opts options) (err error) {
 		err = errors.Join(err, step(closing))
 	}
 
-	outcomes := make(chan string, 100)
-	_, flush, err := inspect.Install(ctx, inspect.Options{Print: io.MultiWriter(os.Stdout, outcomeReader(outcomes))})
+	printer := newWaterfalls(os.Stdout)
+	traces, err := newTracerProvider(ctx, printer)
 	if err != nil {
 		return err
 	}
-	defer finish(flush) // after Stop, so that the last spans are flushed too
+	defer finish(traces.Shutdown) // after Stop, so that the last spans are flushed too
 
 	stage := &stage{keep: opts.keep}
 	defer finish(stage.clear)
@@ -81,7 +79,7 @@ func run(ctx context.Context, opts options) (err error) {
 	}
 
 	config := noteConfig
-	config.Scheme, config.Namespaces = stage.client.Scheme(), []string{stage.namespace}
+	config.Scheme, config.Namespaces, config.TracerProvider = stage.client.Scheme(), []string{stage.namespace}, traces
 	controller, err := ctrlkit.Start(ctx, stage.cluster, slowed(noteFiles{stage.dir}, opts.slow), config)
 	if err != nil {
 		return err
@@ -94,7 +92,7 @@ func run(ctx context.Context, opts options) (err error) {
 		fmt.Println("Stopped cleanly.")
 		return nil
 	})
-	return story{stage: stage, outcomes: outcomes, patience: time.Minute + opts.slow}.play(ctx)
+	return story{stage: stage, outcomes: printer.outcomes, patience: time.Minute + opts.slow}.play(ctx)
 }
 
 // slowed makes CreateOrUpdate take longer.

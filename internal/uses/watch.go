@@ -2,6 +2,7 @@ package uses
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -12,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit/internal/object"
@@ -61,7 +63,6 @@ func (k *Keeper) summarize(kind schema.GroupVersionKind, obj client.Object) *sum
 	s := &summary{ObjectMeta: metav1.ObjectMeta{
 		Name: obj.GetName(), Namespace: obj.GetNamespace(), UID: obj.GetUID(), ResourceVersion: obj.GetResourceVersion(),
 		Finalizers: obj.GetFinalizers(), OwnerReferences: obj.GetOwnerReferences(),
-		ManagedFields:     object.BareManagedFields(obj),
 		DeletionTimestamp: obj.GetDeletionTimestamp(), DeletionGracePeriodSeconds: obj.GetDeletionGracePeriodSeconds(),
 	}}
 	s.SetGroupVersionKind(kind)
@@ -75,40 +76,6 @@ func (k *Keeper) summarize(kind schema.GroupVersionKind, obj client.Object) *sum
 		}
 	}
 	return s
-}
-
-// summaries is the watches.Store of one used kind. The keeper's lock guards it.
-type summaries struct {
-	keeper *Keeper
-	kind   schema.GroupVersionKind
-	byKey  map[client.ObjectKey]*summary
-}
-
-func (s *summaries) Trim(obj client.Object) client.Object { return s.keeper.summarize(s.kind, obj) }
-
-func (s *summaries) Put(obj client.Object) client.Object {
-	return s.swap(client.ObjectKeyFromObject(obj), obj.(*summary))
-}
-
-func (s *summaries) Remove(key client.ObjectKey) client.Object { return s.swap(key, nil) }
-
-func (s *summaries) swap(key client.ObjectKey, fresh *summary) (old client.Object) {
-	s.keeper.mu.Lock()
-	defer s.keeper.mu.Unlock()
-	if kept := s.byKey[key]; kept != nil {
-		old = kept
-	}
-	s.byKey[key] = fresh
-	if fresh == nil {
-		delete(s.byKey, key)
-	}
-	return old
-}
-
-func (s *summaries) Keys() []client.ObjectKey {
-	s.keeper.mu.Lock()
-	defer s.keeper.mu.Unlock()
-	return slices.Collect(maps.Keys(s.byKey))
 }
 
 // isGone reports whether a reply shows an object that the write has let go.
@@ -151,15 +118,16 @@ func (k *Keeper) Watch(ctx context.Context, namespaces []string) error {
 }
 
 // store returns the summaries of a kind in a namespace, from a watch of all if there is one.
-func (k *Keeper) store(ctx context.Context, kind schema.GroupVersionKind, namespace string) (*summaries, error) {
-	open := func() (*summaries, func(watches.Event)) {
-		return &summaries{keeper: k, kind: kind, byKey: map[client.ObjectKey]*summary{}}, func(event watches.Event) { k.onEvent(kind, event) }
+func (k *Keeper) store(ctx context.Context, kind schema.GroupVersionKind, namespace string) (toolscache.Store, error) {
+	setup := func(informer toolscache.SharedIndexInformer) error {
+		_, err := informer.AddEventHandler(watches.Handler(func(event watches.Event) { k.onEvent(kind, event) }))
+		return errors.Join(err, informer.SetTransform(func(item any) (any, error) { return k.summarize(kind, item.(client.Object)), nil }))
 	}
 	spec := watches.Spec{Purpose: "uses", Kind: kind, MetadataOnly: len(k.conditionsOf(kind)) == 0}
 	if _, narrow := k.narrow.Load(kind); narrow || len(k.namespaces) > 0 {
 		spec.Namespace = namespace
 	}
-	store, _, err := watches.Get(ctx, k.opts.Pool, spec.Purpose, spec, open)
+	store, err := k.opts.Pool.Get(ctx, spec.Purpose, spec, setup)
 	if apierrors.IsForbidden(err) && spec.Namespace == "" && k.namespaces == nil {
 		k.narrow.Store(kind, true)
 	}
@@ -175,16 +143,17 @@ func (k *Keeper) current(ctx context.Context, ref watches.Ref) (*summary, error)
 	// Under the lock, so that the reply is not dropped between the two looks.
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	newest := store.byKey[ref.Key]
+	item, _, err := store.GetByKey(toolscache.ObjectName(ref.Key).String())
+	newest, _ := item.(*summary)
 	if t := k.targets[ref]; t != nil && t.reply != nil && newest != nil {
 		if object.Covers(t.reply.ResourceVersion, newest.ResourceVersion) {
 			newest = t.reply
 		}
 	}
 	if newest == nil || isGone(newest) {
-		return nil, nil
+		return nil, err
 	}
-	return newest, nil
+	return newest, err
 }
 
 func (k *Keeper) isHeld(s *summary) bool { return s != nil && object.HasFinalizer(s, k.holds...) }

@@ -8,7 +8,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"net/http"
 	"slices"
 	"sync"
@@ -21,12 +20,10 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 	toolscache "k8s.io/client-go/tools/cache"
-	"k8s.io/utils/clock"
 )
 
 // Spec names one view of a kind.
@@ -64,10 +61,10 @@ type Pool struct {
 type view struct {
 	spec Spec
 	stop context.CancelCauseFunc
-	// settled is closed once the feed is synced, or err says why it never will be.
-	settled chan struct{}
-	feed    *feed
-	err     error
+	// settled is closed once informer is synced, or err says why it never will be.
+	settled  chan struct{}
+	informer toolscache.SharedIndexInformer
+	err      error
 	// denied is set while the server refuses an informer that it once served.
 	denied atomic.Pointer[error]
 
@@ -103,35 +100,29 @@ func (p *Pool) Close() {
 	p.running.Wait()
 }
 
-// Open makes the store of a view, and the function that hears of its changes.
-type Open[S Store] func() (S, func(Event))
-
-// Get returns the synced store for spec, with a resourceVersion that it has reached, and
-// keeps its informer running until user is released. open runs once, before the informer
-// starts. After a failure the next call tries afresh.
-func Get[S Store](ctx context.Context, p *Pool, user string, spec Spec, open Open[S]) (store S, version string, err error) {
-	v, err := p.use(user, spec, func() *feed {
-		store, handle := open()
-		return &feed{store: store, handler: handler{handle: handle}, synced: make(chan struct{})}
-	})
+// Get returns the synced store for spec, and keeps its informer running until user is
+// released. setup runs once, before the informer starts. After a failure the next
+// call tries afresh.
+func (p *Pool) Get(ctx context.Context, user string, spec Spec, setup func(toolscache.SharedIndexInformer) error) (toolscache.Indexer, error) {
+	v, err := p.use(user, spec, setup)
 	if err != nil {
-		return store, "", err
+		return nil, err
 	}
 	select {
 	case <-ctx.Done():
-		return store, "", fmt.Errorf("wait for the cache of %s: %w", spec.Kind.Kind, ctx.Err())
+		return nil, fmt.Errorf("wait for the cache of %s: %w", spec.Kind.Kind, ctx.Err())
 	case <-v.settled:
 	}
 	if v.err != nil {
-		return store, "", v.err
+		return nil, v.err
 	}
 	if denied := v.denied.Load(); denied != nil {
-		return store, "", *denied
+		return nil, *denied
 	}
-	return v.feed.store.(S), *v.feed.version.Load(), nil
+	return v.informer.GetIndexer(), nil
 }
 
-func (p *Pool) use(user string, spec Spec, open func() *feed) (*view, error) {
+func (p *Pool) use(user string, spec Spec, setup func(toolscache.SharedIndexInformer) error) (*view, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.ctx.Err() != nil {
@@ -140,9 +131,9 @@ func (p *Pool) use(user string, spec Spec, open func() *feed) (*view, error) {
 	v := p.views[spec]
 	if v == nil {
 		ctx, stop := context.WithCancelCause(p.ctx)
-		v = &view{spec: spec, stop: stop, settled: make(chan struct{}), feed: open()}
+		v = &view{spec: spec, stop: stop, settled: make(chan struct{})}
 		p.views[spec] = v
-		p.running.Go(func() { p.start(ctx, v) })
+		p.running.Go(func() { p.start(ctx, v, setup) })
 	}
 	if used := p.byUser[user]; !slices.Contains(used, v) {
 		// An earlier view of the same spec has failed.
@@ -157,9 +148,6 @@ func (p *Pool) Release(user string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, v := range p.byUser[user] {
-		if families, ok := v.feed.store.(*Families); ok {
-			families.release(user)
-		}
 		v.users--
 		if v.users > 0 || p.views[v.spec] != v {
 			continue
@@ -188,9 +176,9 @@ func (p *Pool) drop(v *view) {
 	}
 }
 
-func (p *Pool) start(ctx context.Context, v *view) {
+func (p *Pool) start(ctx context.Context, v *view, setup func(toolscache.SharedIndexInformer) error) {
 	defer close(v.settled)
-	v.err = p.sync(ctx, v)
+	v.err = p.sync(ctx, v, setup)
 	if v.err != nil {
 		p.mu.Lock()
 		defer p.mu.Unlock()
@@ -198,7 +186,7 @@ func (p *Pool) start(ctx context.Context, v *view) {
 	}
 }
 
-func (p *Pool) sync(ctx context.Context, v *view) error {
+func (p *Pool) sync(ctx context.Context, v *view, setup func(toolscache.SharedIndexInformer) error) error {
 	spec := v.spec
 	mapping, err := p.Mapping(ctx, spec.Kind)
 	if err != nil {
@@ -208,7 +196,7 @@ func (p *Pool) sync(ctx context.Context, v *view) error {
 		refused := apierrors.IsForbidden(err) || apierrors.IsNotFound(err)
 		explained := explain(verb, mapping.Resource, spec.Namespace, err)
 		switch {
-		case err != nil && verb == "list" && !v.feed.hasSynced():
+		case err != nil && verb == "list" && !v.informer.HasSynced():
 			v.stop(explained)
 		case refused:
 			v.denied.Store(&explained)
@@ -216,30 +204,32 @@ func (p *Pool) sync(ctx context.Context, v *view) error {
 			v.denied.Store(nil)
 		}
 	})
+	v.informer = toolscache.NewSharedIndexInformerWithOptions(source, example, toolscache.SharedIndexInformerOptions{
+		ObjectDescription: spec.Kind.String(),
+		Indexers:          toolscache.Indexers{},
+	})
+	if err := setup(v.informer); err != nil {
+		return err
+	}
+	err = v.informer.SetWatchErrorHandlerWithContext(func(_ context.Context, reflector *toolscache.Reflector, err error) {
+		if v.informer.HasSynced() && ctx.Err() == nil { // before that, the waiting passes report it
+			toolscache.DefaultWatchErrorHandler(ctx, reflector, err)
+		}
+	})
+	if err != nil {
+		return err
+	}
 	// Side by side, since passes are waiting.
-	p.running.Go(func() { follow(ctx, source, example, v.feed, spec.Kind.String()) })
+	p.running.Go(func() { v.informer.RunWithContext(ctx) })
 	if err := p.access.Check(p.ctx, mapping.Resource, spec.Namespace, ""); err != nil {
 		return err
 	}
 	select {
-	case <-v.feed.synced:
+	case <-v.informer.HasSyncedChecker().Done():
 		return nil
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
-}
-
-// follow fills f from source until ctx ends, with the retries of an informer.
-func follow(ctx context.Context, source toolscache.ListerWatcher, example runtime.Object, f *feed, name string) {
-	reflector := toolscache.NewReflectorWithOptions(source, example, f, toolscache.ReflectorOptions{Name: name, TypeDescription: name})
-	retries := wait.Backoff{Duration: 800 * time.Millisecond, Cap: 30 * time.Second, Factor: 2, Jitter: 1, Steps: math.MaxInt}
-	_ = retries.DelayWithReset(clock.RealClock{}, 2*time.Minute).Until(ctx, true, true, func(ctx context.Context) (bool, error) {
-		// Until the first list is in, the passes that wait for it report its errors.
-		if err := reflector.ListAndWatchWithContext(ctx); err != nil && f.hasSynced() && ctx.Err() == nil {
-			toolscache.DefaultWatchErrorHandler(ctx, reflector, err)
-		}
-		return false, nil
-	})
 }
 
 // listWatch returns the source of spec, which tells report how each request went.

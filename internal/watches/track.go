@@ -8,9 +8,11 @@ import (
 	"sync/atomic"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
+	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit/internal/errkit"
@@ -98,9 +100,13 @@ func (t *Tracker) Get(ctx context.Context, parent types.UID, ref Ref, known map[
 	if err != nil {
 		return ref, err
 	}
+	item, exists, err := store.GetByKey(toolscache.ObjectName(ref.Key).String())
+	if err != nil {
+		return ref, err
+	}
 	version := known[ref]
-	if cached := store.versionOf(ref.Key); cached != "" && !object.Covers(version, cached) {
-		version = cached
+	if exists && !object.Covers(version, item.(client.Object).GetResourceVersion()) {
+		version = item.(client.Object).GetResourceVersion()
 	}
 	if version == "" {
 		return ref, apierrors.NewNotFound(mapping.Resource.GroupResource(), ref.Key.Name)
@@ -130,20 +136,23 @@ func (o *tracked) read(ctx context.Context, reader client.Reader, ref Ref, wante
 
 // store returns the versions of ref's kind: in all namespaces where that is
 // allowed, which takes one watch however many are asked for.
-func (t *Tracker) store(ctx context.Context, ref Ref) (*versionStore, error) {
-	kind := ref.Kind
-	open := func() (*versionStore, func(Event)) {
-		return newVersionStore(func(key client.ObjectKey) bool { return t.isTracked(Ref{Kind: kind, Key: key}) }), func(event Event) { t.changed(kind, event) }
+func (t *Tracker) store(ctx context.Context, ref Ref) (toolscache.Store, error) {
+	setup := func(informer toolscache.SharedIndexInformer) error {
+		if err := informer.SetTransform(keepIdentity); err != nil {
+			return err
+		}
+		_, err := informer.AddEventHandler(Handler(func(event Event) { t.changed(ref.Kind, event) }))
+		return err
 	}
 	spec := Spec{Kind: ref.Kind, MetadataOnly: true}
 	if _, narrow := t.narrow.Load(ref.Kind); !narrow && !t.Confined {
-		store, _, err := Get(ctx, t.Pool, ref.String(), spec, open)
+		store, err := t.Pool.Get(ctx, ref.String(), spec, setup)
 		if !apierrors.IsForbidden(err) || ref.Key.Namespace == "" {
 			return store, err
 		}
 	}
 	spec.Namespace = ref.Key.Namespace
-	store, _, err := Get(ctx, t.Pool, ref.String(), spec, open)
+	store, err := t.Pool.Get(ctx, ref.String(), spec, setup)
 	if err == nil {
 		t.narrow.Store(ref.Kind, true)
 	} else if apierrors.IsForbidden(err) {
@@ -152,10 +161,12 @@ func (t *Tracker) store(ctx context.Context, ref Ref) (*versionStore, error) {
 	return store, err
 }
 
-func (t *Tracker) isTracked(ref Ref) bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.objects[ref] != nil
+// keepIdentity drops annotations and managed fields, which can be as large as the object.
+func keepIdentity(item any) (any, error) {
+	if obj, ok := item.(*metav1.PartialObjectMetadata); ok {
+		obj.ObjectMeta = metav1.ObjectMeta{Name: obj.Name, Namespace: obj.Namespace, UID: obj.UID, ResourceVersion: obj.ResourceVersion}
+	}
+	return item, nil
 }
 
 func (t *Tracker) changed(kind schema.GroupVersionKind, event Event) {

@@ -55,9 +55,7 @@ type Request struct {
 	// Warn passes a webhook's warning on to the client.
 	Warn func(string)
 	// Authorizer answers the questions of match conditions.
-	Authorizer interface {
-		Authorize(context.Context, authorizer.Attributes) (authorizer.Decision, string, error)
-	}
+	Authorizer authorizer.UnconditionalAuthorizer
 }
 
 func orNil(obj *Object) runtime.Object {
