@@ -27,6 +27,12 @@ linters:
           allow: [github.com/ctrlkit/ctrlkit$, github.com/ctrlkit/ctrlkit/internal]
           deny:
             - {pkg: github.com/ctrlkit/ctrlkit, desc: see docs/architecture.md}
+        inspect:
+          files: ["${base-path}/inspect/*.go", "!$test"]
+          list-mode: lax
+          allow: [github.com/ctrlkit/ctrlkit/internal/telemetry, github.com/ctrlkit/ctrlkit/internal/errkit]
+          deny:
+            - {pkg: github.com/ctrlkit/ctrlkit, desc: it reads spans and nothing else}
         kittest:
           files: ["${base-path}/kittest/*.go", "!$test"]
           list-mode: lax

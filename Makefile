@@ -6,7 +6,7 @@ each = for module in $(MODULES); do (cd $$module && $(1)) || exit 1; done
 # Tests mostly wait on a server, so more of them run at once than there are cores.
 # Their heaps are small, and collecting them under -race is slow.
 test:
-	hack/install controlplane postgres
+	hack/install controlplane postgres browser
 	$(call each,GOGC=400 go test -race -p 3 -parallel 4 -timeout 30m $(TESTFLAGS) ./...)
 
 demo:

@@ -40,6 +40,8 @@ type engine[T client.Object] struct {
 	metrics *telemetry.Metrics
 	// shared holds the values of the kit's other packages.
 	shared sync.Map
+	// traced is set once a pass has been recorded. Until then no cause is described.
+	traced atomic.Bool
 	// childRewinds counts the events on children that were [watches.Event.Rewound].
 	childRewinds atomic.Uint32
 

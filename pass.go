@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
+	"go.opentelemetry.io/otel/trace"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -83,11 +84,12 @@ func (e *engine[T]) Reconcile(ctx context.Context, request reconcile.Request) (r
 	}
 	ctx = logr.NewContext(ctx, log)
 	defer e.watchForOverrun(log, newest)()
+	cause := p.describeCause(span)
 
 	action, err := p.loadAndCall(ctx, stale)
 	result := p.judgeAndSave(ctx, action, err)
 	p.finish(ctx, result)
-	telemetry.EndPass(span, telemetry.PassEnd{Generation: p.object.GetGeneration(), Path: p.path(), Pending: result.pending, Err: result.err})
+	p.endSpan(span, cause, result)
 	return result.forMetrics()
 }
 
@@ -186,6 +188,7 @@ func (p *pass[T]) finish(ctx context.Context, result outcome) {
 	p.record.SetHandled(cmp.Or(p.releasedAs, progress.Last))
 
 	e.metrics.CountPass(p.path(), telemetry.OutcomeOf(result.pending, result.err))
+	p.logWait(ctx, result)
 	if result.err == nil {
 		return
 	}
@@ -193,6 +196,63 @@ func (p *pass[T]) finish(ctx context.Context, result outcome) {
 	if e.passes.Err() == nil && !result.gone {
 		e.recorder.Eventf(progress.Last, nil, corev1.EventTypeWarning, result.reason, p.path(), "%s", result.err)
 	}
+}
+
+// waitKey is where an object's memory holds the message with which it was last pending.
+type waitKey struct{}
+
+// logWait says what an object waits for, each time that changes.
+func (p *pass[T]) logWait(ctx context.Context, result outcome) {
+	switch last, waited := object.Recall[string](p.record, waitKey{}); {
+	case result.pending && (!waited || last != result.message):
+		p.record.Memory().Store(waitKey{}, result.message)
+		logr.FromContextOrDiscard(ctx).Info("Waiting", "reason", result.reason, "message", result.message)
+	case waited && !result.pending:
+		p.record.Memory().Delete(waitKey{})
+	}
+}
+
+// describeCause tells a recorded span what woke the pass, and returns that change.
+func (p *pass[T]) describeCause(span trace.Span) telemetry.Change {
+	if !span.IsRecording() {
+		return telemetry.Change{}
+	}
+	p.engine.traced.Store(true)
+	own := telemetry.Change{Kind: p.engine.kind.GVK.Kind, Key: client.ObjectKeyFromObject(p.object), Version: p.object.GetResourceVersion()}
+	var cause telemetry.Cause
+	switch origin := p.turn.Origin; {
+	case origin != nil:
+		cause.Change, cause.Manager = telemetry.Change{Kind: origin.Kind, Key: origin.Key, Version: origin.Version}, origin.Manager
+		if origin.IsDelete {
+			cause.Change.Version = telemetry.Deleted
+		}
+	case p.turn.Trigger == queue.Create:
+		cause.Change, cause.Manager = own, object.LastManager(nil, p.object)
+	case p.turn.Trigger == queue.Update:
+		cause.Change = own
+	}
+	if handled := p.record.Handled(); handled != nil && handled.GetResourceVersion() != own.Version {
+		paths := object.ChangedPaths(handled, p.object)
+		cause.Fields = object.Texts(paths)
+		// Times have whole seconds, so who owns what has changed tells better.
+		if owners := object.Managers(p.object, paths); p.turn.Trigger == queue.Update && len(owners) > 0 && !slices.Contains(owners, cause.Manager) {
+			cause.Manager = owners[0]
+		}
+	}
+	telemetry.DescribeCause(span, cause)
+	return cause.Change
+}
+
+func (p *pass[T]) endSpan(span trace.Span, cause telemetry.Change, result outcome) {
+	end := telemetry.PassEnd{
+		Generation: p.object.GetGeneration(), Path: p.path(), Pending: result.pending, Err: result.err,
+		Next: result.delay, HasNext: result.timed, Cause: cause,
+	}
+	if p.used != nil && span.IsRecording() {
+		end.Uses = p.used.Names()
+	}
+	telemetry.DescribeOutcome(span, result.reason, result.message)
+	telemetry.EndPass(span, end)
 }
 
 func (p *pass[T]) path() string {

@@ -154,7 +154,7 @@ func (p *pass[T]) letGo() {
 func (p *pass[T]) Children(ctx context.Context, spec watches.Spec, family link.Family) (toolscache.Indexer, error) {
 	e := p.engine // the informer outlives the pass
 	return e.pool.Get(ctx, string(p.turn.UID), spec, func(informer toolscache.SharedIndexInformer) error {
-		_, err := informer.AddEventHandler(watches.Handler(func(event watches.Event) { e.onChildEvent(family, event) }))
+		_, err := informer.AddEventHandler(watches.Handler(func(event watches.Event) { e.onChildEvent(spec.Kind.Kind, family, event) }))
 		return errors.Join(err, informer.AddIndexers(family.Indexers), informer.SetTransform(family.Transform))
 	})
 }

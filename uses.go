@@ -76,7 +76,9 @@ func (e *engine[T]) newKeeper(writer client.Writer) *uses.Keeper {
 func usedSubject(ref watches.Ref) string { return "used " + ref.String() }
 
 func (e *engine[T]) onUsedEvent(user types.UID, changed watches.Ref, event watches.Event) {
-	e.queue.WakeUID(user, queue.Cause{Trigger: queue.Used, Subject: usedSubject(changed), Version: event.Version(), Rewound: event.Rewound})
+	e.queue.WakeUID(user, queue.Cause{
+		Trigger: queue.Used, Subject: usedSubject(changed), Version: event.Version(), Rewound: event.Rewound, Origin: e.originOf(changed.Kind.Kind, event),
+	})
 }
 
 // passGate returns a pending action until all that the object uses is there and held.

@@ -79,11 +79,11 @@ func (w Watch) check(scheme *runtime.Scheme) error {
 }
 
 // handle wakes the objects that an event on the watched kind concerns.
-func (w Watch) handle(ctx context.Context, e watches.Event, reader client.Reader, q *queue.Queue) {
+func (w Watch) handle(ctx context.Context, e watches.Event, reader client.Reader, q *queue.Queue, origin *queue.Origin) {
 	if e.Initial {
 		return // every object's first pass is still to come
 	}
-	cause := queue.Cause{Trigger: w.trigger, Subject: string(e.Object().GetUID()), Version: e.Version(), Rewound: e.Rewound}
+	cause := queue.Cause{Trigger: w.trigger, Subject: string(e.Object().GetUID()), Version: e.Version(), Rewound: e.Rewound, Origin: origin}
 	if e.Old != nil && e.Old.GetResourceVersion() == e.Version() {
 		cause.Priority = queue.Low
 	}
@@ -173,7 +173,10 @@ func (e *engine[T]) discover(ctx context.Context) error {
 
 func (e *engine[T]) startWatch(ctx, startUp context.Context, watch Watch) error {
 	if watch.source == nil {
-		return e.listen(startUp, watch.kind, func(event watches.Event) { watch.handle(ctx, event, e.mgr.GetCache(), e.queue) })
+		gvk, _ := object.KindOf(watch.kind, e.mgr.GetScheme()) // the config has been checked
+		return e.listen(startUp, watch.kind, func(event watches.Event) {
+			watch.handle(ctx, event, e.mgr.GetCache(), e.queue, e.originOf(gvk.Kind, event))
+		})
 	}
 	if err := watch.source.Start(ctx, e.queue.ForSource(e.cfg.Backoff.Min)); err != nil {
 		return err
@@ -224,7 +227,23 @@ func (e *engine[T]) onOwnEvent(event watches.Event) {
 			cause.Dampable, cause.After = !lifecycle, e.standBack(event.Old, obj)
 		}
 	}
+	if cause.Trigger == queue.Update {
+		cause.Origin = e.originOf(e.kind.GVK.Kind, event)
+	}
 	e.queue.WakeUID(obj.GetUID(), cause)
+}
+
+// originOf describes an event for the trace of the pass that it causes, or returns nil if there are no traces.
+func (e *engine[T]) originOf(kind string, event watches.Event) *queue.Origin {
+	if event.Initial || !e.traced.Load() {
+		return nil
+	}
+	origin := &queue.Origin{Kind: kind, Key: client.ObjectKeyFromObject(event.Object()), Version: event.Version()}
+	origin.IsDelete = event.New == nil || event.Old != nil && !object.Terminating(event.Old) && object.Terminating(event.New)
+	if !origin.IsDelete {
+		origin.Manager = object.LastManager(event.Old, event.New)
+	}
+	return origin
 }
 
 func (e *engine[T]) lostFinalizer(before, after client.Object) bool {
@@ -278,11 +297,13 @@ func causeOf(event watches.Event) queue.Cause {
 
 // onTrackedEvent wakes a parent that has read the object with Request.Track.
 func (e *engine[T]) onTrackedEvent(parent types.UID, changed watches.Ref, event watches.Event) {
-	e.queue.WakeUID(parent, queue.Cause{Trigger: queue.Tracked, Subject: changed.String(), Version: event.Version(), Rewound: event.Rewound})
+	e.queue.WakeUID(parent, queue.Cause{
+		Trigger: queue.Tracked, Subject: changed.String(), Version: event.Version(), Rewound: event.Rewound, Origin: e.originOf(changed.Kind.Kind, event),
+	})
 }
 
 // onChildEvent wakes the parents that a child has and had.
-func (e *engine[T]) onChildEvent(family link.Family, event watches.Event) {
+func (e *engine[T]) onChildEvent(kind string, family link.Family, event watches.Event) {
 	if event.Initial {
 		return // every read of this store comes later
 	}
@@ -293,7 +314,9 @@ func (e *engine[T]) onChildEvent(family link.Family, event watches.Event) {
 	for _, child := range event.States() {
 		if parent, ok := family.Parent(child); ok && !slices.Contains(parents, parent) {
 			parents = append(parents, parent)
-			e.queue.WakeUID(parent, queue.Cause{Trigger: queue.Child, Subject: string(child.GetUID()), Version: event.Version(), Rewound: event.Rewound})
+			e.queue.WakeUID(parent, queue.Cause{
+				Trigger: queue.Child, Subject: string(child.GetUID()), Version: event.Version(), Rewound: event.Rewound, Origin: e.originOf(kind, event),
+			})
 		}
 	}
 }

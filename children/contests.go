@@ -67,9 +67,7 @@ func (c contests) note(ctx context.Context, from source, w write) {
 		paths := []object.Path{{"metadata"}} // whoever made it
 		if w.body != nil {
 			paths = apply.Differences(w.body, w.before)
-			for _, path := range paths {
-				report.Fields = append(report.Fields, path.String())
-			}
+			report.Fields = object.Texts(paths)
 		}
 		report.Managers = object.Managers(w.before, paths)
 	}

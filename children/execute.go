@@ -16,6 +16,8 @@ import (
 
 	"github.com/ctrlkit/ctrlkit/internal/apply"
 	"github.com/ctrlkit/ctrlkit/internal/errkit"
+	"github.com/ctrlkit/ctrlkit/internal/object"
+	"github.com/ctrlkit/ctrlkit/internal/telemetry"
 )
 
 // executor carries out the moves of a plan. It has no state, so that many can run at once.
@@ -26,6 +28,9 @@ type executor struct {
 
 // make makes one move that writes.
 func (e executor) make(ctx context.Context, m move, w want, live *unstructured.Unstructured) outcome {
+	if live != nil {
+		ctx = telemetry.WithChangedFields(ctx, func() []string { return object.Texts(apply.Differences(w.body, live)) })
+	}
 	switch m {
 	case create:
 		return e.create(ctx, w)

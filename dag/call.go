@@ -45,7 +45,12 @@ func (c *call[T]) run(ctx context.Context) {
 	r := result{step: c.step, err: errExited, after: c.saw}
 	// Deferred, so that runtime.Goexit, as from t.Fatal, does not hang the pass.
 	defer func() {
-		_, pending := r.action.Pending()
+		message, pending := r.action.Pending()
+		if r.err != nil && span.IsRecording() {
+			message = r.err.Error()
+		}
+		// A reason that is not valid is logged where the condition is set.
+		telemetry.DescribeOutcome(span, status.ReasonOr(context.Background(), reasonOf(&r), status.Reason(c.tornDown, pending, r.err)), message)
 		span.SetAttributes(telemetry.Outcome.String(telemetry.OutcomeOf(pending, r.err)))
 		telemetry.End(span, r.err)
 		c.walk.ended <- r

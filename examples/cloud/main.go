@@ -31,6 +31,7 @@ import (
 func main() {
 	flags := flag.NewFlagSet("cloud", flag.ExitOnError)
 	verbose := flags.Bool("v", false, "print the operator's log")
+	address := flags.String("inspect", "", "stay up with objects that are stuck, and serve the page at this address; a bare :port is on loopback")
 	_ = flags.Parse(os.Args[1:]) // exits on error
 
 	log := logr.Discard()
@@ -41,7 +42,13 @@ func main() {
 	klog.SetLogger(log)
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	if err := run(ctx, os.Stdout, story.play); err != nil && ctx.Err() == nil {
+	var err error
+	if *address == "" {
+		err = run(ctx, os.Stdout, story.play)
+	} else {
+		err = runWithPage(ctx, os.Stdout, *address)
+	}
+	if err != nil && ctx.Err() == nil {
 		fmt.Fprintln(os.Stderr, "cloud:", err)
 		os.Exit(1)
 	}

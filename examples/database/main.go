@@ -15,9 +15,6 @@ import (
 	"syscall"
 	"time"
 
-	"go.opentelemetry.io/otel"
-	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracehttp"
-	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"k8s.io/apimachinery/pkg/runtime"
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -25,6 +22,7 @@ import (
 	"github.com/ctrlkit/ctrlkit"
 	"github.com/ctrlkit/ctrlkit/examples/database/api/v1alpha1"
 	"github.com/ctrlkit/ctrlkit/examples/database/postgres"
+	"github.com/ctrlkit/ctrlkit/inspect"
 )
 
 // flushTimeout is what the last traces may take, after the shutdown grace.
@@ -79,19 +77,14 @@ func newScheme() (*runtime.Scheme, error) {
 
 // withTracing exports run's spans if the standard variables name a collector.
 func withTracing(ctx context.Context, run func(context.Context) error) error {
-	if os.Getenv("OTEL_EXPORTER_OTLP_ENDPOINT") == "" && os.Getenv("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT") == "" {
-		return run(ctx)
-	}
-	exporter, err := otlptracehttp.New(ctx)
+	_, shutdown, err := inspect.Install(ctx, inspect.Options{})
 	if err != nil {
 		return err
 	}
-	provider := sdktrace.NewTracerProvider(sdktrace.WithBatcher(exporter))
-	otel.SetTracerProvider(provider)
 	defer func() {
 		flush, cancel := context.WithTimeout(context.WithoutCancel(ctx), flushTimeout)
 		defer cancel()
-		if err := provider.Shutdown(flush); err != nil {
+		if err := shutdown(flush); err != nil {
 			slog.Warn("The last traces are lost", "err", err)
 		}
 	}()

@@ -104,11 +104,14 @@ func TestJaegerFindsAnObjectsPassesByUID(t *testing.T) {
 
 	for protocol, endpoint := range map[string]string{"http/protobuf": overHTTP, "grpc": overGRPC} {
 		cmd := program(t)
-		cmd.Env = append(cmd.Env, "OTEL_EXPORTER_OTLP_ENDPOINT=http://"+endpoint, "OTEL_EXPORTER_OTLP_PROTOCOL="+protocol)
+		cmd.Env = append(cmd.Env, "OTEL_EXPORTER_OTLP_ENDPOINT=http://"+endpoint, "OTEL_EXPORTER_OTLP_PROTOCOL="+protocol, "OTEL_SERVICE_NAME=quickstart")
 		namespace := wantWholeStory(t, cmd, "in-memory")
 		var found []map[string]any
 		until(func() bool { found, _ = passes(query, "resource.namespace", namespace); return len(found) >= 5 })
 
+		if failed, err := passes(query, "reconcile.reason", "Failed"); err != nil || len(failed) == 0 || failed[0]["reconcile.outcome"] != "error" {
+			t.Errorf("by reason, Jaeger returned %v, %v", failed, err)
+		}
 		uid := fmt.Sprint(found[0]["resource.uid"])
 		found, err := passes(query, "resource.uid", uid)
 		must(t, err)

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"io"
 	"log/slog"
 	"os"
 	"os/signal"
@@ -20,6 +21,7 @@ import (
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/ctrlkit/ctrlkit"
+	"github.com/ctrlkit/ctrlkit/inspect"
 )
 
 // closingTime bounds each of the things that happen after the story or a signal.
@@ -65,12 +67,12 @@ func run(ctx context.Context, opts options) (err error) {
 		err = errors.Join(err, step(closing))
 	}
 
-	printer := newWaterfalls(os.Stdout)
-	traces, err := newTracerProvider(ctx, printer)
+	outcomes := make(chan string, 100)
+	_, flush, err := inspect.Install(ctx, inspect.Options{Print: io.MultiWriter(os.Stdout, outcomeReader(outcomes))})
 	if err != nil {
 		return err
 	}
-	defer finish(traces.Shutdown) // after Stop, so that the last spans are flushed too
+	defer finish(flush) // after Stop, so that the last spans are flushed too
 
 	stage := &stage{keep: opts.keep}
 	defer finish(stage.clear)
@@ -79,7 +81,7 @@ func run(ctx context.Context, opts options) (err error) {
 	}
 
 	config := noteConfig
-	config.Scheme, config.Namespaces, config.TracerProvider = stage.client.Scheme(), []string{stage.namespace}, traces
+	config.Scheme, config.Namespaces = stage.client.Scheme(), []string{stage.namespace}
 	controller, err := ctrlkit.Start(ctx, stage.cluster, slowed(noteFiles{stage.dir}, opts.slow), config)
 	if err != nil {
 		return err
@@ -92,7 +94,7 @@ func run(ctx context.Context, opts options) (err error) {
 		fmt.Println("Stopped cleanly.")
 		return nil
 	})
-	return story{stage: stage, outcomes: printer.outcomes, patience: time.Minute + opts.slow}.play(ctx)
+	return story{stage: stage, outcomes: outcomes, patience: time.Minute + opts.slow}.play(ctx)
 }
 
 // slowed makes CreateOrUpdate take longer.

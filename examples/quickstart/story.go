@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"regexp"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -87,4 +88,19 @@ func (s story) show(ctx context.Context, key client.ObjectKey) error {
 	}
 	fmt.Printf("finalizers=%v Ready=%s file=%s\n", note.Finalizers, ready.Status, file)
 	return nil
+}
+
+// outcomeReader passes on the outcome of each pass, once its waterfall is printed.
+type outcomeReader chan<- string
+
+var outcomeInWaterfall = regexp.MustCompile(`(?:create_or_update|delete) (\w+) \(`)
+
+func (o outcomeReader) Write(waterfall []byte) (int, error) {
+	if match := outcomeInWaterfall.FindSubmatch(waterfall); match != nil {
+		select {
+		case o <- string(match[1]):
+		default:
+		}
+	}
+	return len(waterfall), nil
 }

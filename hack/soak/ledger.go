@@ -8,6 +8,7 @@ import (
 	"net/rpc"
 	"slices"
 	"sync"
+	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 )
@@ -19,6 +20,8 @@ const (
 	opEnterDelete op = "enter Delete"
 	opLeave       op = "leave"
 	opFind        op = "find"
+	opSearch      op = "search" // a find that misses what is new
+	opBereft      op = "find the credentials gone"
 	opCreate      op = "create"
 	opUpdate      op = "update"
 	opDestroy     op = "destroy"
@@ -45,7 +48,8 @@ type history struct {
 	name      string
 	born      bool // the workload made it
 	deleting  bool
-	resources []string // all that it ever had
+	resources []string  // all that it ever had
+	madeAt    time.Time // when it got the last
 }
 
 // ledger is the outside world: a provider of resources, which outlives every
@@ -140,7 +144,12 @@ func (l *ledger) apply(c Call, id *string) error {
 		h.deleting = h.deleting || c.Op == opEnterDelete
 	case opLeave:
 		l.endPass(c.Name, c.Process)
-	case opFind:
+	case opBereft:
+		l.note(bereft, "%s (%s) in process %d", c.Name, c.UID, c.Process)
+	case opFind, opSearch:
+		if c.Op == opSearch && time.Since(h.madeAt) < searchLag {
+			break
+		}
 		for _, candidate := range h.resources {
 			if _, exists := l.resources[candidate]; exists {
 				*id = candidate
@@ -148,6 +157,7 @@ func (l *ledger) apply(c Call, id *string) error {
 		}
 	case opCreate:
 		l.counts[made]++
+		h.madeAt = time.Now()
 		*id = fmt.Sprintf("r%d", l.counts[made])
 		l.resources[*id] = resource{owner: c.UID}
 		if h.resources = append(h.resources, *id); len(h.resources) > 1 {

@@ -31,7 +31,7 @@ func main() {
 	flag.IntVar(&p.Restarts, "restarts", 3, "times to restart the API server")
 	flag.DurationVar(&p.Lease, "lease", 4*time.Second, "how long a lease lasts; raise it on a starved machine")
 	limit := flag.Duration("timeout", time.Hour, "fail after this long")
-	names := flag.String("operators", "sound,no-finalizer", "which to soak, side by side: sound, no-finalizer, no-election")
+	names := flag.String("operators", "sound,whole,no-finalizer", "which to soak, side by side: sound, whole, no-finalizer, no-election")
 	flag.Parse()
 	if flag.NArg() > 0 {
 		fmt.Fprintf(os.Stderr, "soak: %q is no flag: see -h\n", flag.Arg(0))

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -93,7 +94,13 @@ func runReplica() error {
 	r.led, r.lead = context.WithCancel(context.Background())
 
 	var tap wire.Tap
-	controller, err := ctrlkit.Start(ctx, tap.Wrap(cluster), r, o.config())
+	var operator ctrlkit.Reconciler[*testapi.Widget] = r
+	if o.Variant == whole {
+		if operator, err = r.graph(); err != nil {
+			return err
+		}
+	}
+	controller, err := ctrlkit.Start(ctx, tap.Wrap(cluster), operator, o.config())
 	if err != nil {
 		return fmt.Errorf("%w: %w", errNotStarted, err)
 	}
@@ -122,6 +129,9 @@ func (o orders) config() ctrlkit.Config[*testapi.Widget] {
 	}
 	if o.Variant == noFinalizer {
 		cfg.Finalizer = ""
+	}
+	if o.Variant == whole {
+		cfg.Timeout, cfg.Uses = wholeTimeout, []ctrlkit.Use[*testapi.Widget]{{Kind: &corev1.Secret{}, Keys: usesCredentials}}
 	}
 	return cfg
 }

@@ -13,11 +13,12 @@ type variant string
 
 const (
 	sound       variant = "sound"
+	whole       variant = "whole"
 	noFinalizer variant = "no-finalizer"
 	noElection  variant = "no-election"
 )
 
-var variants = []variant{sound, noFinalizer, noElection}
+var variants = []variant{sound, whole, noFinalizer, noElection}
 
 // provokes returns what the missing guard must lead to.
 func (v variant) provokes() (violation, bool) {
@@ -44,10 +45,11 @@ const (
 	vanished    violation = "objects gone before their delete"
 	stripped    violation = "foreign finalizers lost"
 	overlapped  violation = "overlapping passes"
+	bereft      violation = "calls whose credentials had gone"
 	crashed     violation = "replicas that crashed or hung"
 )
 
-var violations = []violation{leaked, doubled, untrue, stuck, resurrected, vanished, stripped, overlapped, crashed}
+var violations = []violation{leaked, doubled, untrue, stuck, resurrected, vanished, stripped, overlapped, bereft, crashed}
 
 // An event is something that a run counts.
 type event string

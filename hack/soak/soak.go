@@ -77,7 +77,7 @@ func soak(ctx context.Context, p plan, v variant, dir string, logf func(string, 
 	if err != nil {
 		return result, err
 	}
-	w := &workload{client: client.NewNamespacedClient(admin, namespace), ledger: r.ledger, patience: p.Patience}
+	w := &workload{client: client.NewNamespacedClient(admin, namespace), ledger: r.ledger, patience: p.Patience, withCredentials: v == whole}
 	r.fleet = &fleet{
 		ledger: r.ledger, logs: dir,
 		orders: orders{Plan: p, Variant: v, Ledger: listener.Addr().String(), Kubeconfig: r.plane.Kubeconfig()},
@@ -117,6 +117,9 @@ func (r *run) drive(ctx context.Context, w *workload, logf func(string, ...any))
 	}
 	close(r.lives)
 	users.Wait()
+	if w.withCredentials && ctx.Err() == nil {
+		return w.awaitEmpty(ctx)
+	}
 	return context.Cause(ctx)
 }
 

@@ -55,6 +55,8 @@ type workload struct {
 	client   client.Client
 	ledger   *ledger
 	patience time.Duration
+	// withCredentials gives each object a Secret to use.
+	withCredentials bool
 }
 
 // life is a story being played.
@@ -87,6 +89,11 @@ func (l *life) play(ctx context.Context) error {
 	if err := l.create(ctx); err != nil {
 		return err
 	}
+	if l.withCredentials {
+		if err := l.createCredentials(ctx); err != nil {
+			return err
+		}
+	}
 	if l.late {
 		if err := l.applyLate(ctx, true); err != nil {
 			return err
@@ -94,6 +101,11 @@ func (l *life) play(ctx context.Context) error {
 	}
 	for i, a := range l.acts {
 		if err := l.perform(ctx, l.value(i), a); err != nil {
+			return err
+		}
+	}
+	if l.withCredentials {
+		if err := l.deleteCredentials(ctx); err != nil {
 			return err
 		}
 	}

@@ -101,6 +101,8 @@ func (h *Host) Build(cluster *rest.Config) error {
 	options := h.options
 	// The manager would let the lease go when its time is up. Run keeps that time instead.
 	options.GracefulShutdownTimeout = new(noTimeout)
+	cluster = rest.CopyConfig(cluster)
+	cluster.Wrap(telemetry.Propagating)
 	inner, err := manager.New(cluster, options)
 	if meta.IsNoMatchError(err) {
 		return fmt.Errorf("%w: install its CustomResourceDefinition", err)

@@ -52,6 +52,14 @@ type Path []string
 
 func (p Path) String() string { return strings.Join(p, ".") }
 
+// Texts returns the paths as text.
+func Texts(paths []Path) (texts []string) {
+	for _, path := range paths {
+		texts = append(texts, path.String())
+	}
+	return texts
+}
+
 // ChangedPaths lists the fields that differ between two copies, in order, less the
 // metadata that the server keeps by itself.
 func ChangedPaths(before, after client.Object) []Path {

@@ -37,6 +37,39 @@ func (f Fields) At(path ...string) (below Fields, owned bool) {
 	return f, true
 }
 
+// LastManager names the field manager that turned before, which may be nil, into after. It
+// is empty if the server does not tell, as for a change that only removed fields.
+func LastManager(before, after metav1.Object) string {
+	var old []metav1.ManagedFieldsEntry
+	if before != nil {
+		old = before.GetManagedFields()
+	}
+	var last *metav1.ManagedFieldsEntry
+	entries := after.GetManagedFields()
+	for i := range entries {
+		entry := &entries[i]
+		// The server gives an entry a new time only when its manager changes something.
+		unmoved := slices.ContainsFunc(old, func(was metav1.ManagedFieldsEntry) bool {
+			return was.Manager == entry.Manager && was.Operation == entry.Operation && was.Subresource == entry.Subresource && was.Time.Equal(entry.Time)
+		})
+		if !unmoved && (last == nil || !entry.Time.Before(last.Time)) {
+			last = entry
+		}
+	}
+	if last == nil {
+		return ""
+	}
+	return last.Manager
+}
+
+// BareManagedFields returns who wrote obj and when, without the fields, which are large.
+func BareManagedFields(obj metav1.Object) (bare []metav1.ManagedFieldsEntry) {
+	for _, entry := range obj.GetManagedFields() {
+		bare = append(bare, metav1.ManagedFieldsEntry{Manager: entry.Manager, Operation: entry.Operation, Subresource: entry.Subresource, Time: entry.Time})
+	}
+	return bare
+}
+
 // Managers names the field managers that own any of the paths of obj, the latest
 // writer first. Nobody owns a field that was removed, so it may name none.
 func Managers(obj metav1.Object, paths []Path) (names []string) {

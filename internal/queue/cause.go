@@ -3,6 +3,8 @@ package queue
 import (
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/ctrlkit/ctrlkit/internal/object"
 )
 
@@ -52,8 +54,21 @@ type Cause struct {
 	Dampable bool
 	// EndsRest marks a cause that does not wait for [Result].Rest.
 	EndsRest bool
+	// Origin is only set while passes are traced.
+	Origin *Origin
 	// After delays the pass.
 	After time.Duration
+}
+
+// Origin says for a trace which change a cause stems from.
+type Origin struct {
+	Kind string
+	Key  types.NamespacedName
+	// Version is a resourceVersion, unless the change is a delete.
+	Version  string
+	IsDelete bool
+	// Manager is the field manager that made the change, where the server tells.
+	Manager string
 }
 
 // alarm is a moment at which a pass is due. The zero value is never.
@@ -63,6 +78,7 @@ type alarm struct {
 	priority Priority
 	dampable bool
 	endsRest bool
+	origin   *Origin
 }
 
 func (a alarm) isSet() bool { return a.trigger != "" }

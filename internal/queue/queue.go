@@ -152,7 +152,7 @@ func (q *Queue) wake(e *entry, cause Cause) {
 	fresh := waitingCause{
 		alarm: alarm{
 			trigger: cause.Trigger, at: time.Now().Add(max(cause.After, q.debounce)),
-			priority: cause.Priority, dampable: cause.Dampable, endsRest: cause.EndsRest,
+			priority: cause.Priority, dampable: cause.Dampable, endsRest: cause.EndsRest, origin: cause.Origin,
 		},
 		version: cause.Version,
 		rewound: cause.Rewound,

@@ -12,6 +12,8 @@ import (
 type Turn struct {
 	UID     types.UID
 	Trigger Trigger
+	// Origin is that of the first cause, and may be nil.
+	Origin *Origin
 	// Dampable is set if every cause of the pass was.
 	Dampable bool
 	// Attempt counts the failures in a row before this pass.
@@ -55,7 +57,7 @@ func (q *Queue) begin(key types.NamespacedName) bool {
 		return false
 	}
 	q.turns[key] = &Turn{
-		UID: e.uid, Trigger: next.trigger, Dampable: next.dampable, Attempt: int(e.failures), Queued: time.Since(next.at),
+		UID: e.uid, Trigger: next.trigger, Origin: next.origin, Dampable: next.dampable, Attempt: int(e.failures), Queued: time.Since(next.at),
 		queue: q, entry: e,
 	}
 	e.stopTimer()

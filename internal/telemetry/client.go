@@ -4,9 +4,13 @@ import (
 	"context"
 	"strings"
 
+	"go.opentelemetry.io/otel/trace"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
+
+	"github.com/ctrlkit/ctrlkit/internal/object"
 )
 
 // Write is a request that changes one object.
@@ -29,10 +33,32 @@ type Client struct {
 
 func (c *Client) write(ctx context.Context, verb string, write Write, send func(context.Context) error) error {
 	r := request{verb: verb, subresource: write.Subresource, object: write.Object, key: client.ObjectKeyFromObject(write.Object)}
+	if trace.SpanFromContext(ctx).IsRecording() && !write.DryRun {
+		send = c.noting(verb, write, send)
+	}
 	if c.Around == nil {
 		return r.record(ctx, c.Scheme(), send)
 	}
 	return c.Around(write, func() error { return r.record(ctx, c.Scheme(), send) })
+}
+
+// noting has a write remembered, so that the pass which it causes can link to it.
+func (c *Client) noting(verb string, write Write, send func(context.Context) error) func(context.Context) error {
+	return func(ctx context.Context) error {
+		if err := send(ctx); err != nil {
+			return err
+		}
+		obj, span := write.Object, trace.SpanContextFromContext(ctx)
+		gvk, _ := apiutil.GVKForObject(obj, c.Scheme()) // the write has worked
+		change := Change{Kind: gvk.Kind, Key: client.ObjectKeyFromObject(obj), Version: obj.GetResourceVersion()}
+		if verb == "delete" || object.Terminating(obj) && len(obj.GetFinalizers()) == 0 {
+			change.Version = Deleted
+		}
+		if write.Refills || verb == "delete" {
+			noteWrite(change, span)
+		}
+		return nil
+	}
 }
 
 func (c *Client) apply(ctx context.Context, subresource string, config runtime.ApplyConfiguration, send func(context.Context) error) error {

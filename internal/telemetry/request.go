@@ -57,7 +57,7 @@ func (r request) start(ctx context.Context, scheme *runtime.Scheme, at time.Time
 		gvk.Kind = strings.TrimSuffix(gvk.Kind, "List")
 	}
 	name := r.verb + " " + gvk.Kind
-	attrs := []attribute.KeyValue{attribute.String("request.verb", r.verb), attribute.String("request.kind", gvk.Kind)}
+	attrs := []attribute.KeyValue{RequestVerb.String(r.verb), attribute.String("request.kind", gvk.Kind)}
 	if r.subresource != "" {
 		name += "/" + r.subresource
 		attrs = append(attrs, attribute.String("request.subresource", r.subresource))
@@ -66,7 +66,10 @@ func (r request) start(ctx context.Context, scheme *runtime.Scheme, at time.Time
 		attrs = append(attrs, attribute.String("request.namespace", r.key.Namespace))
 	}
 	if r.key.Name != "" {
-		attrs = append(attrs, attribute.String("request.name", r.key.Name))
+		attrs = append(attrs, RequestName.String(r.key.Name))
+	}
+	if fields, _ := ctx.Value(changedFieldsKey{}).([]string); len(fields) > 0 && r.verb == "apply" {
+		attrs = append(attrs, ChangedFields.StringSlice(fields[:min(len(fields), maxListed)]))
 	}
 	return trace.SpanFromContext(ctx).TracerProvider().Tracer(Scope).Start(ctx, name,
 		trace.WithSpanKind(trace.SpanKindClient), trace.WithAttributes(attrs...), trace.WithTimestamp(at))

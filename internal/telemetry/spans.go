@@ -9,6 +9,9 @@ import (
 	"go.opentelemetry.io/otel/trace"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/ctrlkit/ctrlkit/internal/errkit"
+	"github.com/ctrlkit/ctrlkit/internal/object"
 )
 
 // The spans of the kit's own writes.
@@ -21,9 +24,30 @@ const (
 const (
 	// FinalizerNames is on the spans that add and remove finalizers.
 	FinalizerNames = attribute.Key("finalizer.names")
-	controllerName = attribute.Key("controller.name")
 
 	traceparentAnnotation = "tracing.k8s.io/traceparent"
+	tracestateAnnotation  = "tracing.k8s.io/tracestate"
+	// maxListed bounds an attribute that is a list.
+	maxListed = 20
+)
+
+// The attributes that package inspect reads.
+const (
+	ControllerName    = attribute.Key("controller.name")
+	ResourceKind      = attribute.Key("resource.kind")
+	ResourceNamespace = attribute.Key("resource.namespace")
+	ResourceName      = attribute.Key("resource.name")
+	ResourceUID       = attribute.Key("resource.uid")
+	Trigger           = attribute.Key("reconcile.trigger")
+	TriggerObject     = attribute.Key("reconcile.trigger.object")
+	TriggerManager    = attribute.Key("reconcile.trigger.manager")
+	ChangedFields     = attribute.Key("reconcile.changed_fields")
+	Reason            = attribute.Key("reconcile.reason")
+	Message           = attribute.Key("reconcile.message")
+	NextSeconds       = attribute.Key("reconcile.next_seconds")
+	Uses              = attribute.Key("reconcile.uses")
+	RequestVerb       = attribute.Key("request.verb")
+	RequestName       = attribute.Key("request.name")
 )
 
 // PassStart is what is known of a pass before it runs.
@@ -41,13 +65,13 @@ type PassStart struct {
 func StartPass(ctx context.Context, tracer trace.Tracer, pass PassStart) (context.Context, trace.Span) {
 	obj := pass.Object
 	attrs := append(make([]attribute.KeyValue, 0, 10),
-		controllerName.String(pass.Controller),
+		ControllerName.String(pass.Controller),
 		attribute.String("resource.api_version", pass.Kind.GroupVersion().String()),
-		attribute.String("resource.kind", pass.Kind.Kind),
-		attribute.String("resource.name", obj.GetName()),
-		attribute.String("resource.namespace", obj.GetNamespace()),
-		attribute.String("resource.uid", string(obj.GetUID())),
-		attribute.String("reconcile.trigger", pass.Trigger),
+		ResourceKind.String(pass.Kind.Kind),
+		ResourceName.String(obj.GetName()),
+		ResourceNamespace.String(obj.GetNamespace()),
+		ResourceUID.String(string(obj.GetUID())),
+		Trigger.String(pass.Trigger),
 		attribute.Int("reconcile.attempt", pass.Attempt),
 		attribute.Float64("reconcile.queued_seconds", pass.Queued.Seconds()),
 	)
@@ -57,12 +81,47 @@ func StartPass(ctx context.Context, tracer trace.Tracer, pass PassStart) (contex
 	opts := []trace.SpanStartOption{trace.WithNewRoot(), trace.WithAttributes(attrs...)}
 	// A link and not a parent: the annotation outlives the request that set it.
 	if header := obj.GetAnnotations()[traceparentAnnotation]; header != "" {
-		origin := propagation.TraceContext{}.Extract(context.Background(), propagation.MapCarrier{"traceparent": header})
+		origin := propagation.TraceContext{}.Extract(context.Background(), propagation.MapCarrier{"traceparent": header, "tracestate": obj.GetAnnotations()[tracestateAnnotation]})
 		if link := trace.LinkFromContext(origin); link.SpanContext.IsValid() {
 			opts = append(opts, trace.WithLinks(link))
 		}
 	}
 	return tracer.Start(ctx, "reconcile "+pass.Kind.Kind, opts...)
+}
+
+// Cause is what woke a pass, as far as that is known.
+type Cause struct {
+	// Change is zero for a timer.
+	Change  Change
+	Manager string
+	// Fields are the paths that have changed in the pass's own object since its last pass.
+	Fields []string
+}
+
+// DescribeCause adds to a recorded span what woke its pass.
+func DescribeCause(span trace.Span, cause Cause) {
+	if cause.Change.Kind != "" {
+		span.SetAttributes(TriggerObject.String(cause.Change.Kind + " " + object.Name(cause.Change.Key)))
+	}
+	if cause.Manager != "" {
+		span.SetAttributes(TriggerManager.String(cause.Manager))
+	}
+	if len(cause.Fields) > 0 {
+		span.SetAttributes(ChangedFields.StringSlice(cause.Fields[:min(len(cause.Fields), maxListed)]))
+	}
+}
+
+// DescribeOutcome adds to the span of a pass or a step what its condition says, or would.
+func DescribeOutcome(span trace.Span, reason, message string) {
+	if !span.IsRecording() {
+		return
+	}
+	if reason != "" {
+		span.SetAttributes(Reason.String(reason))
+	}
+	if message != "" {
+		span.SetAttributes(Message.String(errkit.Cut(message, maxDescription)))
+	}
 }
 
 // PassEnd is how a pass ended.
@@ -71,6 +130,13 @@ type PassEnd struct {
 	Path       string
 	Pending    bool
 	Err        error
+	// Next is when the next pass is due, if HasNext.
+	Next    time.Duration
+	HasNext bool
+	// Uses names what the object uses.
+	Uses []string
+	// Cause is the change that woke the pass.
+	Cause Change
 }
 
 // EndPass ends the root span of a pass.
@@ -81,11 +147,21 @@ func EndPass(span trace.Span, pass PassEnd) {
 			Path.String(pass.Path),
 			Outcome.String(OutcomeOf(pass.Pending, pass.Err)),
 		)
+		if pass.HasNext {
+			span.SetAttributes(NextSeconds.Float64(pass.Next.Seconds()))
+		}
+		if len(pass.Uses) > 0 {
+			span.SetAttributes(Uses.StringSlice(pass.Uses[:min(len(pass.Uses), maxListed)]))
+		}
+		// Only now, since the event of a write may come before its reply.
+		if writer := WriterOf(pass.Cause); writer.IsValid() && writer.TraceID() != span.SpanContext().TraceID() {
+			span.AddLink(trace.Link{SpanContext: writer})
+		}
 	}
 	End(span, pass.Err)
 }
 
 // StartLifecycle starts the span of a controller's start or stop.
 func StartLifecycle(ctx context.Context, tracer trace.Tracer, verb, name string) (context.Context, trace.Span) {
-	return tracer.Start(ctx, verb+" controller", trace.WithAttributes(controllerName.String(name)))
+	return tracer.Start(ctx, verb+" controller", trace.WithAttributes(ControllerName.String(name)))
 }

@@ -60,6 +60,15 @@ func (v *Visit) pin(ctx context.Context, obj client.Object) ([]need, error) {
 	return needs, err
 }
 
+// Names lists what the object names, in order.
+func (v *Visit) Names() (names []string) {
+	for ref := range v.pinned {
+		names = append(names, ref.Name())
+	}
+	slices.Sort(names)
+	return names
+}
+
 // End ends the pass's dealings.
 func (v *Visit) End() {
 	k := v.keeper

@@ -138,7 +138,7 @@ func (o *tracked) read(ctx context.Context, reader client.Reader, ref Ref, wante
 // allowed, which takes one watch however many are asked for.
 func (t *Tracker) store(ctx context.Context, ref Ref) (toolscache.Store, error) {
 	setup := func(informer toolscache.SharedIndexInformer) error {
-		if err := informer.SetTransform(keepIdentity); err != nil {
+		if err := informer.SetTransform(func(item any) (any, error) { return t.keepIdentity(ref.Kind, item) }); err != nil {
 			return err
 		}
 		_, err := informer.AddEventHandler(Handler(func(event Event) { t.changed(ref.Kind, event) }))
@@ -162,9 +162,16 @@ func (t *Tracker) store(ctx context.Context, ref Ref) (toolscache.Store, error) 
 }
 
 // keepIdentity drops annotations and managed fields, which can be as large as the object.
-func keepIdentity(item any) (any, error) {
+// Of an object that is tracked it keeps who wrote it, for traces.
+func (t *Tracker) keepIdentity(kind schema.GroupVersionKind, item any) (any, error) {
 	if obj, ok := item.(*metav1.PartialObjectMetadata); ok {
-		obj.ObjectMeta = metav1.ObjectMeta{Name: obj.Name, Namespace: obj.Namespace, UID: obj.UID, ResourceVersion: obj.ResourceVersion}
+		kept := metav1.ObjectMeta{Name: obj.Name, Namespace: obj.Namespace, UID: obj.UID, ResourceVersion: obj.ResourceVersion}
+		t.mu.Lock()
+		if t.objects[Ref{Kind: kind, Key: client.ObjectKeyFromObject(obj)}] != nil {
+			kept.ManagedFields = object.BareManagedFields(obj)
+		}
+		t.mu.Unlock()
+		obj.ObjectMeta = kept
 	}
 	return item, nil
 }

@@ -78,7 +78,7 @@ func TestLibraryPackagesImportNoSDKAndNoTestCode(t *testing.T) {
 		"go.opentelemetry.io/otel/sdk", "go.opentelemetry.io/otel/exporters", "sigs.k8s.io/controller-runtime/pkg/envtest",
 		"testing", "k8s.io/apiserver", module + "/memcluster", module + "/kittest",
 	}
-	for _, dependency := range strings.Fields(command(t, root, nil, "go", "list", "-deps", ".", "./dag", "./children", "./observe", "./ensure")) {
+	for _, dependency := range strings.Fields(command(t, root, nil, "go", "list", "-deps", ".", "./dag", "./children", "./observe", "./ensure", "./external")) {
 		if slices.ContainsFunc(forbidden, func(prefix string) bool { return strings.HasPrefix(dependency+"/", prefix+"/") }) {
 			t.Errorf("a library package depends on %s", dependency)
 		}

@@ -20,13 +20,14 @@ import (
 // Dashboards and alerts are written against these. Lines may be added, and never changed.
 var (
 	spanAttributes = map[string]string{
-		"reconcile <Kind>": "controller.name error.type k8s.namespace.name reconcile.attempt reconcile.outcome reconcile.path " +
-			"reconcile.queued_seconds reconcile.trigger resource.api_version resource.generation resource.kind resource.name " +
+		"reconcile <Kind>": "controller.name error.type k8s.namespace.name reconcile.attempt reconcile.changed_fields reconcile.message " +
+			"reconcile.next_seconds reconcile.outcome reconcile.path reconcile.queued_seconds reconcile.reason reconcile.trigger " +
+			"reconcile.trigger.manager reconcile.trigger.object resource.api_version resource.generation resource.kind resource.name " +
 			"resource.namespace resource.uid",
 		"add finalizer":    "finalizer.names",
 		"remove finalizer": "finalizer.names",
 		"save status":      "",
-		"step <name>":      "error.type reconcile.outcome reconcile.path step.name",
+		"step <name>":      "error.type reconcile.message reconcile.outcome reconcile.path reconcile.reason step.name",
 		"observe <name>":   "observer.name",
 		"ensure <name>":    "ensure.set",
 		"<verb> <Kind>":    "http.response.status_code request.kind request.name request.namespace request.subresource request.verb",

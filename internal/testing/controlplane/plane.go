@@ -31,6 +31,9 @@ type Options struct {
 	// Collector starts the garbage collector and the namespace controller, if
 	// kube-controller-manager is installed. Plane.Collecting tells.
 	Collector bool
+
+	// Flags are further flags of kube-apiserver, without their dashes.
+	Flags map[string]string
 }
 
 // Plane is a running control plane. Its methods are safe for concurrent use.
@@ -70,7 +73,7 @@ func (p *Plane) start(ctx context.Context, opts Options) (err error) {
 	if p.reaper, err = startReaper(p.dir); err != nil {
 		return err
 	}
-	if err := p.startServers(); err != nil {
+	if err := p.startServers(opts.Flags); err != nil {
 		return err
 	}
 	admin, err := p.servers.AddUser(envtest.User{Name: "admin", Groups: []string{"system:masters"}}, &rest.Config{QPS: -1})
@@ -93,7 +96,7 @@ func (p *Plane) start(ctx context.Context, opts Options) (err error) {
 	return p.startCollector(ctx)
 }
 
-func (p *Plane) startServers() error {
+func (p *Plane) startServers(flags map[string]string) error {
 	etcd, err := p.reaper.adopt(p.binaries.Etcd)
 	if err != nil {
 		return err
@@ -121,6 +124,9 @@ func (p *Plane) startServers() error {
 			Set("endpoint-reconciler-type", "none").
 			Set("service-cluster-ip-range", "10.0.0.0/16").
 			Set("shutdown-send-retry-after", "true") // else open watches hold up a stop for a minute
+		for name, value := range flags {
+			p.servers.APIServer.Configure().Set(name, value)
+		}
 		if err = p.servers.Start(); err == nil {
 			return nil
 		}
