@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/ctrlkit/ctrlkit"
 	"github.com/ctrlkit/ctrlkit/dag"
@@ -102,7 +103,7 @@ func TestPollsSpreadOut(t *testing.T) {
 			defer mu.Unlock()
 			polls = append(polls, time.Now())
 			return poll, nil
-		}}, config{})
+		}}, config{Manager: func(o *manager.Options) { o.Cache.SyncPeriod = new(time.Duration(0)) }}) // a resync is a pass too
 		r.widget("a")
 		time.Sleep(200 * 330 * time.Second)
 		mu.Lock()

@@ -290,3 +290,40 @@ func TestNoFunctionRunsAfterWhatItUsesHasGone(t *testing.T) {
 		})
 	}
 }
+
+func TestAHoldMovesToTheNewFinalizersName(t *testing.T) {
+	onFakeClock(t, func(r *rig) {
+		cfg := usingSecrets()
+		c := start(r, funcs{}, cfg)
+		secret, w := r.secret("s"), r.user("a", "s")
+		r.ready(w)
+		r.stop(c)
+		cfg.Finalizer, cfg.FormerFinalizers = "test.ctrlkit.dev/renamed", []string{ours}
+		c = start(r, funcs{}, cfg)
+		time.Sleep(time.Hour)
+		r.wantFinalizers(w, cfg.Finalizer) // so the author may drop the former one
+		r.stop(c)
+		cfg.FormerFinalizers = nil
+		start(r, funcs{}, cfg)
+		r.remove(w)
+		time.Sleep(time.Hour)
+		r.wantFinalizers(secret)
+	})
+}
+
+func TestWakeIfCannotHideTheEndOfAHold(t *testing.T) {
+	onFakeClock(t, func(r *rig) {
+		cfg := using(&widget{}, "Ready")
+		cfg.WakeIf = func(_, _ *widget) bool { return false }
+		start(r, funcs{}, cfg)
+		network, subnet := r.user("network", ""), r.user("subnet", "network")
+		r.ready(subnet)
+		r.remove(network)
+		r.reaches(network, "InUse")
+		r.remove(subnet)
+		time.Sleep(5 * time.Second)
+		if !slices.Contains(r.callsOf("network"), "delete") {
+			r.t.Errorf("calls: %v", r.callsOf("network"))
+		}
+	})
+}

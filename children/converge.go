@@ -192,7 +192,7 @@ func (r *run) write(ctx context.Context, wants []want, moves map[childKey]move) 
 	for i, w := range wants {
 		live := in.live[w.key]
 		tasks[i] = task{w.key, func(ctx context.Context) outcome { return r.executor.make(ctx, moves[w.key], w, live) }}
-		if live != nil || in.memory.records[w.key].uid != "" {
+		if live != nil || in.memory.records[w.key].uid != "" || in.memory.contests[w.key] != nil {
 			writes[i] = write{key: w.key, body: w.body, before: live}
 		}
 	}

@@ -10,8 +10,10 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
@@ -267,4 +269,39 @@ func TestAnAdministratorsOwnWordsArrive(t *testing.T) {
 	})
 	r.start(listed())
 	r.blocked(r.parent("p", "a"), `the label "team" is required`)
+}
+
+func TestASidecarStaysWhenOnlyItsMountIsInTheWay(t *testing.T) {
+	r := newRig(t)
+	r.start(single(children.Kind{}, func(value string) *appsv1.Deployment {
+		d := deployment("a", "image")
+		d.Spec.Template.Spec.Volumes = []corev1.Volume{{Name: "v" + value, VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}}}
+		return d
+	}))
+	p := r.ready(r.parent("p", "1"))
+	r.must(r.Client().Patch(t.Context(), live(r, deployment("a", "")), client.RawPatch(types.StrategicMergePatchType,
+		[]byte(`{"spec":{"template":{"spec":{"containers":[{"name":"sidecar","image":"x","volumeMounts":[{"name":"v1","mountPath":"/v"}]}]}}}}`)), client.FieldOwner("somebody")))
+	r.roll(p, "2")
+	if got := live(r, deployment("a", "")).Spec.Template.Spec.Containers; len(got) != 2 {
+		t.Errorf("%d containers are left: %s", len(got), r.AwaitEvent(r.namespace, "p", "FieldsRemoved").Note)
+	}
+}
+
+func TestAKeyThatOnlyLooksLikeAnAliasStays(t *testing.T) {
+	r := newRig(t)
+	r.start(single(children.Kind{}, func(value string) *corev1.ResourceQuota {
+		q := &corev1.ResourceQuota{}
+		q.Name, q.Spec.Hard = "a", corev1.ResourceList{"pods": resource.MustParse("1")}
+		if value == "both" {
+			q.Spec.Hard["example.com/diskName"] = resource.MustParse("1")
+		}
+		return q
+	}))
+	p := r.ready(r.parent("p", "both"))
+	q := live(r, &corev1.ResourceQuota{ObjectMeta: r.meta("a")})
+	r.patch(q, `{"spec":{"hard":{"example.com/disk":"1"}}}`)
+	r.roll(p, "one")
+	if _, stays := live(r, &corev1.ResourceQuota{ObjectMeta: r.meta("a")}).Spec.Hard["example.com/disk"]; !stays {
+		t.Error("somebody's key was removed, though nothing was refused")
+	}
 }

@@ -65,7 +65,7 @@ func (e executor) create(ctx context.Context, w want) outcome {
 func (e executor) update(ctx context.Context, w want, live *unstructured.Unstructured) outcome {
 	before := live
 	live, err := e.writer.Update(ctx, w.body, live)
-	if w.kind.Update == RecreateIfImmutable && !w.retained && errkit.RefusesContent(err) && !apply.Raced(err) {
+	if w.kind.Update == RecreateIfImmutable && !w.retained && errkit.BreaksARule(err) && !apply.Raced(err) {
 		return outcome{live: before, refusedInPlace: true}
 	}
 	if err != nil {

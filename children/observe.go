@@ -56,6 +56,10 @@ func (in *inventory) observe(ctx context.Context, listed []Kind, deleting bool) 
 		in.learn(key, obj)
 	}
 	in.perform(ctx, reads)
+	if in.postponed == 0 {
+		// So many may only make up for the writes that the last pass had to cut off.
+		in.completed = max(0, in.completed-maxRequests)
+	}
 	return in.failures()
 }
 

@@ -256,3 +256,59 @@ func TestALargeSetMakesProgressInEveryPass(t *testing.T) {
 		})
 	}
 }
+
+func TestTogglingAChildIsNoFight(t *testing.T) {
+	onFakeClock(t, func(r *rig) {
+		r.start(listed())
+		p := r.parent("p", "")
+		for i := range 8 {
+			r.setValue(p, "a")
+			time.Sleep(2 * time.Second)
+			r.setValue(p, "")
+			time.Sleep(time.Second)
+			r.nudge(p)
+			time.Sleep(time.Second)
+			if events := r.Events(r.namespace, "Contested"); len(events) > 0 {
+				r.t.Fatalf("after %d toggles by the user, with no other writer: %s", i+1, events[0].Note)
+			}
+		}
+	})
+}
+
+func TestAChildWhoseWriteAlwaysHangsKeepsFailing(t *testing.T) {
+	onFakeClock(t, func(r *rig) {
+		r.server.Wrap(func(next http.RoundTripper) http.RoundTripper {
+			return roundTripper(func(req *http.Request) (*http.Response, error) {
+				if req.Method == http.MethodPatch && strings.HasSuffix(req.URL.Path, "/configmaps/a") {
+					<-req.Context().Done()
+					return nil, req.Context().Err()
+				}
+				return next.RoundTrip(req)
+			})
+		})
+		r.start(listed(), func(cfg *config) { cfg.Timeout = 5 * time.Second })
+		r.parent("p", "a")
+		time.Sleep(time.Minute)
+		if passes := r.history(); passes[len(passes)-1].err == nil {
+			r.t.Errorf("no progress in %d passes, and no error: %v", len(passes), passes[len(passes)-1])
+		}
+	})
+}
+
+func TestARefusalThatIsNotAboutImmutabilityReplacesNothing(t *testing.T) {
+	for _, code := range []int{http.StatusForbidden, http.StatusBadRequest} {
+		t.Run(fmt.Sprint(code), func(t *testing.T) {
+			onFakeClock(t, func(r *rig) {
+				s := listed()
+				s.Kinds[0].Update = children.RecreateIfImmutable
+				r.start(s)
+				p := r.ready(r.parent("p", "a=1"))
+				first := r.configMap("a")
+				r.Inject(kittest.Fault{Match: writeTo("configmaps", "a"), Refuse: code, Times: 1})
+				r.setValue(p, "a=2")
+				time.Sleep(time.Minute)
+				r.survives(first)
+			})
+		})
+	}
+}

@@ -33,6 +33,10 @@ var standardRecords = sync.OnceValue(func() []*record {
 
 func (c *Cluster) addStandardObjects() {
 	for _, rec := range standardRecords() {
+		// Many a test runs a controller on all ConfigMaps, and has never met the server's own.
+		if rec.obj.GetKind() == "ConfigMap" && !c.noCollector {
+			continue
+		}
 		c.tables[rec.resource].records[rec.key()] = rec
 		if rec.resource == services {
 			c.pool.Record(nil, serviceIn(rec))

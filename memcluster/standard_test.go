@@ -15,6 +15,7 @@ import (
 
 	"github.com/ctrlkit/ctrlkit/internal/testing/controlplane"
 	"github.com/ctrlkit/ctrlkit/internal/testing/expect"
+	"github.com/ctrlkit/ctrlkit/memcluster"
 )
 
 var update = flag.Bool("update", false, "record standard.jsonl from the real server")
@@ -66,7 +67,7 @@ func TestANewClusterHoldsWhatABareServerMakes(t *testing.T) {
 	bare, err := controlplane.Start(t.Context(), controlplane.Options{})
 	expect.NoError(t, err)
 	t.Cleanup(func() { expect.NoError(t, bare.Stop()) })
-	inMemory := standardObjects(t, bareCluster(t))
+	inMemory := standardObjects(t, newCluster(t, memcluster.Options{NoCollector: true}).Config())
 	var onReal []string
 	defer func() {
 		if t.Failed() {

@@ -203,6 +203,14 @@ func (n *node) foreignParts(without []*node) (parts []*node) {
 	return parts
 }
 
+// removableParts returns what n can lose and stay itself. An item of a list can only lose
+// its own lists, as a container its mounts: without some field it would be another.
+func (n *node) removableParts() []*node {
+	return slices.DeleteFunc(slices.Clone(n.children), func(child *node) bool {
+		return n.isItem && (len(child.children) == 0 || !child.children[0].isItem)
+	})
+}
+
 // steps returns the keys that lead to n in a fieldSet.
 func (n *node) steps() []string {
 	if n.parent == nil {
@@ -224,24 +232,24 @@ func (n *node) String() string {
 
 // aliases returns the paths of fields that would bring back one that body drops. The
 // server keeps an old name of a field beside the new one, as serviceAccount is beside
-// serviceAccountName, and fills each from the other.
+// serviceAccountName, and fills each from the other. A field that another manager has set
+// only looks like that, except for this one, which a plain create gives to its sender.
 // See https://github.com/kubernetes/kubernetes/issues/108208.
-func aliases(path []string, want, have any, ours fieldSet) (found [][]string) {
+func aliases(path []string, want, have any, o owners) (found [][]string) {
 	wantFields, _ := want.(map[string]any)
 	haveFields, _ := have.(map[string]any)
-	for step, below := range ours {
+	for step := range o.ours {
 		name, isField := strings.CutPrefix(step, "f:")
-		inner, _ := below.(fieldSet)
 		text, isText := haveFields[name].(string)
 		switch {
 		case !isField, name == "metadata", name == "data":
 		case wantFields[name] != nil:
-			found = append(found, aliases(append(slices.Clip(path), step), wantFields[name], haveFields[name], inner)...)
+			found = append(found, aliases(append(slices.Clip(path), step), wantFields[name], haveFields[name], o.below(step))...)
 		case isText:
-			for other, value := range haveFields {
-				if value == text && other+"Name" == name && wantFields[other] == nil && ours["f:"+other] == nil {
-					found = append(found, append(slices.Clip(path), "f:"+other))
-				}
+			old, renamed := strings.CutSuffix(name, "Name")
+			holders := o.below("f:" + old)
+			if renamed && haveFields[old] == text && wantFields[old] == nil && holders.ours == nil && (holders.others == nil || old == "serviceAccount") {
+				found = append(found, append(slices.Clip(path), "f:"+old))
 			}
 		}
 	}

@@ -89,9 +89,8 @@ func (s *obstacleSearch) shrink(ctx context.Context, settled, candidates []*node
 		if len(others) > 0 && s.accepts(ctx, others) {
 			continue
 		}
-		// An item of a list goes whole if it is to go at all: without some field it would be another.
-		if !n.isItem && len(n.children) > 0 && s.accepts(ctx, slices.Concat(others, n.children)) {
-			needed = append(needed, s.shrink(ctx, others, n.children)...)
+		if parts := n.removableParts(); len(parts) > 0 && s.accepts(ctx, slices.Concat(others, parts)) {
+			needed = append(needed, s.shrink(ctx, others, parts)...)
 		} else {
 			needed = append(needed, n)
 		}

@@ -93,7 +93,7 @@ func (w Writer) Update(ctx context.Context, body, live *unstructured.Unstructure
 			return nil, err
 		}
 	}
-	reply, refusal := w.applyWithout(ctx, body, live, aliases(nil, body.Object, live.Object, ownersOf(live, w.Manager).ours))
+	reply, refusal := w.applyWithout(ctx, body, live, aliases(nil, body.Object, live.Object, ownersOf(live, w.Manager)))
 	if !errkit.RefusesContent(refusal) || Raced(refusal) {
 		return reply, refusal
 	}

@@ -177,10 +177,10 @@ func (k *Keeper) judgeFromCache(ctx context.Context, ref watches.Ref, t *target)
 	k.mu.Unlock()
 
 	switch {
+	case len(users) > 0 && !object.HasFinalizer(used, k.holds[0]) && !object.Terminating(used):
+		return nil, k.setHeld(ctx, ref, used, true) // which also replaces a former name
 	case len(users) > 0 && k.isHeld(used):
 		k.explainSome(ref, used, users, total)
-	case len(users) > 0 && !object.Terminating(used):
-		return nil, k.setHeld(ctx, ref, used, true)
 	case k.isHeld(used) && !inAPass:
 		return c, nil
 	}
