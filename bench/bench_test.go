@@ -116,6 +116,20 @@ func TestRequestCountsOnARealServer(t *testing.T) {
 	})
 }
 
+func TestARestartAgainstTheMockFindsEveryObjectSettled(t *testing.T) {
+	for _, streamed := range []bool{false, true} {
+		for _, how := range []style{bare, kit} {
+			got, err := (&cluster{}).run(t.Context(), scenario{objects: 600, mocked: true, streamed: streamed}, how)
+			if err != nil {
+				t.Fatal(err)
+			}
+			if s := got.settled; s.Calls != 600 || s.Reads != 0 || s.PeakHeap == 0 || s.Processor == 0 || !s.FirstCall.After(s.Started) {
+				t.Errorf("%s, streamed: %t: %+v", how, streamed, s)
+			}
+		}
+	}
+}
+
 // made returns a sample of 10 objects.
 func made(took time.Duration, writes int) sample {
 	start := time.Unix(0, 0)
@@ -125,11 +139,14 @@ func made(took time.Duration, writes int) sample {
 func madeResults(ofKit ...sample) results {
 	return results{{
 		scenario: scenario{name: "plain", styles: allStyles, objects: 10},
-		samples:  map[style][]sample{usual: {made(3*time.Second, 70)}, tuned: {made(time.Second, 40)}, kit: ofKit},
+		samples:  map[style][]sample{
+			usual: slices.Repeat([]sample{made(3*time.Second, 70)}, len(ofKit)), tuned: slices.Repeat([]sample{made(time.Second, 40)}, len(ofKit)), kit: ofKit,
+		},
 	}}
 }
 
 func TestAMissedTargetIsReported(t *testing.T) {
+	const nearTuned = "time at most 1.1× that of tuned"
 	good, restarting := made(time.Second, 40), made(time.Second, 39)
 	restarting.restart.Writes = 1
 	for name, tc := range map[string]struct {
@@ -137,10 +154,10 @@ func TestAMissedTargetIsReported(t *testing.T) {
 		missed []string
 	}{
 		"none":                       {ofKit: []sample{good}},
-		"one slow round of three":    {ofKit: []sample{good, good, made(time.Minute, 40)}},
+		"one slow round of three":    {[]sample{good, good, made(1200*time.Millisecond, 40)}, []string{nearTuned}},
 		"one write too many, once":   {[]sample{good, good, made(time.Second, 41)}, []string{"4 writes per object, the floor"}},
-		"slower than tuned":          {[]sample{made(1200*time.Millisecond, 40)}, []string{"time within 10% of tuned"}},
-		"hardly faster than usual":   {[]sample{made(2500*time.Millisecond, 40)}, []string{"1.4× as fast as usual", "time within 10% of tuned"}},
+		"slower than tuned":          {[]sample{made(1200*time.Millisecond, 40)}, []string{nearTuned}},
+		"hardly faster than usual":   {[]sample{made(2500*time.Millisecond, 40)}, []string{"1.5× as fast as usual", nearTuned}},
 		"a write during the restart": {[]sample{restarting}, []string{"restart and idle: no write, and no live read per object"}},
 	} {
 		var missed []string

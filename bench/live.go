@@ -20,9 +20,6 @@ import (
 
 // steady edits the objects in turn at a fixed rate, and returns how long each edit waited for Ready.
 func (c *cluster) steady(ctx context.Context, s scenario, d deployment) ([]time.Duration, error) {
-	if _, err := d.settle(ctx, s, c.checkReady); err != nil {
-		return nil, err
-	}
 	watching, cancel := context.WithTimeout(ctx, time.Duration(s.edits/s.rate)*time.Second+patience)
 	defer cancel()
 	// With no version the server waits for its cache to reach etcd's, which an older etcd may never tell it.

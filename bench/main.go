@@ -29,6 +29,10 @@ func scenarios() []scenario {
 		{name: "shards", styles: []style{kit}, rounds: 1, objects: 400, shards: 4},
 		{name: "1k", styles: []style{tuned, kit}, rounds: 2, objects: 1000},
 		{name: "10k", styles: []style{kit}, rounds: 1, objects: 10_000, backlog: true, idle: 10 * time.Second},
+		{name: "listed-10k", styles: []style{bare, kit}, rounds: 3, objects: 10_000, mocked: true},
+		{name: "streamed-10k", styles: []style{bare, kit}, rounds: 3, objects: 10_000, mocked: true, streamed: true},
+		{name: "listed-100k", styles: []style{bare, kit}, rounds: 3, objects: 100_000, mocked: true},
+		{name: "streamed-100k", styles: []style{bare, kit}, rounds: 3, objects: 100_000, mocked: true, streamed: true},
 	}
 }
 

@@ -1,8 +1,10 @@
 package main
 
 import (
+	"context"
 	"maps"
 	"net/http"
+	"runtime/metrics"
 	"sync"
 	"time"
 
@@ -21,7 +23,10 @@ type tally struct {
 	Calls        int // of the handler, for an object that exists
 	InFlight     int
 
-	FirstWrite, LastWrite, LastActive time.Time
+	Started, FirstCall, FirstWrite, LastWrite, LastActive time.Time
+
+	Processor time.Duration
+	PeakHeap  int64 // in bytes, garbage included, if job.WatchPeak is set
 
 	// Turns has the number of the latest call for each name and spec value, if job.Work is set.
 	Turns map[string]int
@@ -40,10 +45,18 @@ func (t *tally) add(other tally) {
 	t.InFlight += other.InFlight
 	t.Heap += other.Heap
 	t.Cached += other.Cached
-	if t.FirstWrite.IsZero() || !other.FirstWrite.IsZero() && other.FirstWrite.Before(t.FirstWrite) {
-		t.FirstWrite = other.FirstWrite
-	}
+	t.Processor += other.Processor
+	t.PeakHeap += other.PeakHeap
+	t.Started, t.FirstCall, t.FirstWrite = earlier(t.Started, other.Started), later(t.FirstCall, other.FirstCall), earlier(t.FirstWrite, other.FirstWrite)
 	t.LastWrite, t.LastActive = later(t.LastWrite, other.LastWrite), later(t.LastActive, other.LastActive)
+}
+
+// earlier ignores a time that is not set.
+func earlier(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
+	}
+	return a
 }
 
 func later(a, b time.Time) time.Time {
@@ -78,9 +91,22 @@ func (m *meter) read() tally {
 	return t
 }
 
+// watchPeak samples the heap until ctx ends.
+func (m *meter) watchPeak(ctx context.Context) {
+	heap := []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}}
+	for sleep(ctx, 5*time.Millisecond) == nil {
+		metrics.Read(heap)
+		m.mu.Lock()
+		m.tally.PeakHeap = max(m.tally.PeakHeap, int64(heap[0].Value.Uint64()))
+		m.mu.Unlock()
+	}
+}
+
 func (m *meter) called(w *testapi.Widget) {
 	m.update(func(t *tally) {
-		if t.Calls++; m.work > 0 {
+		t.Calls++
+		t.FirstCall = earlier(t.FirstCall, t.LastActive)
+		if m.work > 0 {
 			t.Turns[turnKey(w.Name, w.Spec.Value)] = t.Calls
 		}
 	})

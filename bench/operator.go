@@ -44,6 +44,8 @@ const (
 	usual style = "usual"
 	tuned style = "tuned"
 	kit   style = "ctrlkit"
+	// bare does none of the job, so it can only restart.
+	bare style = "bare"
 )
 
 var allStyles = []style{usual, tuned, kit}
@@ -58,6 +60,8 @@ type job struct {
 	Latency  time.Duration // added to each request
 	// Work is how long each handler call takes. With it, calls are recorded by name.
 	Work time.Duration
+	// WatchPeak samples the heap, to find its peak.
+	WatchPeak bool
 
 	Kubeconfig []byte
 	Profile    string // a path prefix for CPU and heap profiles
@@ -80,6 +84,8 @@ func (o *operator) run(ctx context.Context) error {
 		return o.runTuned(ctx)
 	case kit:
 		return o.runKit(ctx)
+	case bare:
+		return o.runBare(ctx)
 	}
 	return fmt.Errorf("there is no operator %q", o.Style)
 }

@@ -45,10 +45,10 @@ func rewritePage(path, text, chart string) error {
 }
 
 func (c *cluster) provenance(took time.Duration) string {
-	processor, server := runtime.GOARCH, "of unknown version"
+	chip, server := runtime.GOARCH, "of unknown version"
 	cpuinfo, _ := os.ReadFile("/proc/cpuinfo") // only Linux has it
 	if name := regexp.MustCompile(`model name\s*: (.+)`).FindSubmatch(cpuinfo); name != nil {
-		processor = string(name[1])
+		chip = string(name[1])
 	}
 	if api, err := discovery.NewDiscoveryClientForConfig(c.plane.Config()); err == nil {
 		if version, err := api.ServerVersion(); err == nil {
@@ -58,7 +58,7 @@ func (c *cluster) provenance(took time.Duration) string {
 	return fmt.Sprintf("Measured by `%s` in %s, on %d cores (%s, %s) that the operator shares with etcd and\nkube-apiserver %s, with %s. "+
 		"Figures are medians, with the range over the rounds in brackets.",
 		strings.Join(append([]string{"go run ./bench"}, os.Args[1:]...), " "), took.Round(time.Second),
-		runtime.NumCPU(), processor, runtime.GOOS, server, runtime.Version())
+		runtime.NumCPU(), chip, runtime.GOOS, server, runtime.Version())
 }
 
 func (s scenario) title() string {
@@ -77,6 +77,9 @@ func (s scenario) title() string {
 	}
 	if s.latency > 0 {
 		title += fmt.Sprintf(", %d ms added to each request", s.latency.Milliseconds())
+	}
+	if s.mocked {
+		title += " that are settled, at a restart against a mock"
 	}
 	if s.edits > 0 {
 		title += fmt.Sprintf(", %d edits at %d a second, from edit to Ready", s.edits, s.rate)
@@ -112,11 +115,6 @@ func (all results) markdown() string {
 			t.row(loss...)
 		}
 	}
-	if r, ok := all.named("10k"); ok {
-		const many = 100_000
-		fmt.Fprintf(&t, "\n### An estimate for 100,000 objects\n\nNot measured, but `10k` scaled up: %.0f MB of live heap, and %.0f minutes "+
-			"for the %d writes of their whole lives\nat this control plane's pace.\n", r.perObject(heap)*many, r.perObject(seconds)*many/60, r.floor()*many)
-	}
 	return t.String()
 }
 
@@ -139,8 +137,8 @@ func (r result) tabulate(t *table) {
 
 func (all results) losses() (rows [][]string) {
 	for _, r := range all {
-		judged := []metric{seconds, writes, heap}
-		if r.edits > 0 {
+		judged := []metric{seconds, writes, heap, restartTime}
+		if r.edits > 0 || r.mocked {
 			judged = r.metrics()
 		}
 		for _, m := range judged {

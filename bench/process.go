@@ -12,6 +12,8 @@ import (
 	"runtime"
 	"runtime/pprof"
 	"strings"
+	"syscall"
+	"time"
 
 	"github.com/go-logr/logr"
 	"k8s.io/client-go/tools/clientcmd"
@@ -121,6 +123,10 @@ func serve(in *json.Decoder, out *json.Encoder) error {
 	ctx, stop := context.WithCancel(context.Background())
 	failure := make(chan error, 1)
 	before := liveHeap()
+	o.meter.update(func(t *tally) { t.Started = t.LastActive })
+	if o.WatchPeak {
+		go o.meter.watchPeak(ctx)
+	}
 	go func() {
 		defer stop()
 		failure <- o.answer(ctx, in, out, before)
@@ -140,6 +146,11 @@ func (o *operator) answer(ctx context.Context, in *json.Decoder, out *json.Encod
 			return err
 		}
 		t := o.meter.read()
+		var usage syscall.Rusage
+		if err := syscall.Getrusage(syscall.RUSAGE_SELF, &usage); err != nil {
+			return err
+		}
+		t.Processor = time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 		if q.Memory {
 			t.Heap = liveHeap() - heapBefore
 			var all testapi.WidgetList

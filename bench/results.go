@@ -60,15 +60,22 @@ var (
 	heap          = metric{"heap (MB)", "%.2f", func(s sample, _ float64) float64 { return float64(s.restart.Heap) / 1e6 }}
 	restartWrites = metric{"writes at restart", "%.0f", func(s sample, _ float64) float64 { return float64(s.restart.Writes) }}
 	restartLists  = metric{"lists and watches at restart", "%.0f", func(s sample, _ float64) float64 { return float64(s.restart.Lists) }}
+	startUp       = metric{"start to first call (s)", "%.2f", func(s sample, _ float64) float64 { return s.settled.FirstCall.Sub(s.settled.Started).Seconds() }}
+	restartTime   = metric{"restart (s)", "%.2f", func(s sample, _ float64) float64 { return s.settled.LastActive.Sub(s.settled.Started).Seconds() }}
+	processor     = metric{"processor time (s)", "%.2f", func(s sample, _ float64) float64 { return s.settled.Processor.Seconds() }}
+	peakHeap      = metric{"peak heap (MB)", "%.0f", func(s sample, _ float64) float64 { return float64(s.settled.PeakHeap) / 1e6 }}
 	medianWait    = percentile("median (ms)", 0.5)
 	tailWait      = percentile("99th percentile (ms)", 0.99)
 )
 
 func (s scenario) metrics() []metric {
-	if s.edits > 0 {
-		return []metric{medianWait, tailWait}
+	switch {
+	case s.edits > 0:
+		return []metric{medianWait, tailWait, startUp}
+	case s.mocked:
+		return []metric{processor, peakHeap, heap, startUp, restartTime}
 	}
-	return []metric{seconds, writes, reads, calls, heap, restartWrites, restartLists}
+	return []metric{seconds, writes, reads, calls, heap, startUp, restartTime, restartWrites, restartLists}
 }
 
 // spread is a metric over the rounds.
@@ -79,6 +86,19 @@ func (r result) spread(how style, m metric) spread {
 	for _, s := range r.samples[how] {
 		values = append(values, m.of(s, float64(r.objects)))
 	}
+	return spreadOf(values)
+}
+
+// byRound is the spread of one operator's figure over that of another in the same round.
+func (r result) byRound(one, other style, m metric) spread {
+	var ratios []float64
+	for round, s := range r.samples[one] {
+		ratios = append(ratios, m.of(s, float64(r.objects))/m.of(r.samples[other][round], float64(r.objects)))
+	}
+	return spreadOf(ratios)
+}
+
+func spreadOf(values []float64) spread {
 	slices.Sort(values)
 	n := len(values)
 	return spread{median: (values[(n-1)/2] + values[n/2]) / 2, low: values[0], high: values[n-1]}
@@ -101,7 +121,7 @@ func (s spread) text(format string) string {
 
 // split shows where a run's time went.
 func (s sample) split() string {
-	if s.waits != nil {
+	if s.create.Calls == 0 {
 		return ""
 	}
 	return fmt.Sprintf(" (create %.2f s, restart %.2f s, edit %.2f s, delete %.2f s)",

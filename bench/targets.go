@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"slices"
+	"strings"
 )
 
 // verdict says whether the kit met one target.
@@ -11,20 +12,23 @@ type verdict struct {
 	met                     bool
 }
 
-// verdicts judges the targets whose cases were run. Counts must hold in every
-// round; times and heaps are medians.
+// verdicts judges the targets whose cases were run. A target is met only if it holds in every round.
 func (all results) verdicts() []verdict {
 	var list []verdict
 	for _, r := range all {
 		switch r.name {
 		case "plain":
-			list = append(list, r.atTheFloor(), r.fasterThanUsual(1.4), r.nearTuned())
+			list = append(list, r.atTheFloor(), r.fasterThanUsual(1.5), r.within(1.1, tuned, seconds))
 		case "children":
-			list = append(list, r.atTheFloor(), r.fasterThanUsual(2), r.nearTuned(), r.quarterOfTheHeap())
+			list = append(list, r.atTheFloor(), r.fasterThanUsual(2), r.within(1.1, tuned, seconds), r.within(0.25, usual, heap), r.within(1.3, tuned, heap))
 		case "track":
 			most := r.most(func(s sample) int { return max(s.create.Reads, s.restart.Reads, s.edit.Reads, s.delete.Reads) })
-			list = append(list, r.quarterOfTheHeap(),
+			list = append(list, r.within(0.25, usual, heap), r.within(1.3, tuned, heap),
 				verdict{r.name, "no live read while unchanged, after a process's first", fmt.Sprintf("%d in %d passes", most, r.objects), most <= 1})
+		case "steady":
+			list = append(list, r.within(1.15, tuned, medianWait))
+		case "listed-100k", "streamed-100k":
+			list = append(list, r.within(1.5, bare, processor), r.within(1.1, bare, peakHeap), r.within(0.9, bare, heap))
 		case "shards":
 			list = append(list, r.evenShards(), r.atTheFloor())
 		case "10k":
@@ -49,22 +53,22 @@ func (s scenario) floor() int { return 2 + 2*(1+s.children) }
 
 func (r result) atTheFloor() verdict {
 	got := r.spread(kit, writes)
-	return verdict{r.name, fmt.Sprintf("%d writes per object, the floor", r.floor()), got.text(writes.format), got.high == float64(r.floor())}
+	measured := got.text(writes.format)
+	if r.children > 0 {
+		measured += fmt.Sprintf(", and %.0f child deletes that the others leave to the garbage collector", r.childDeletes[kit])
+	}
+	return verdict{r.name, fmt.Sprintf("%d writes per object, the floor", r.floor()), measured, got.high == float64(r.floor())}
 }
 
 func (r result) fasterThanUsual(factor float64) verdict {
-	got := 1 / r.ratio(usual, seconds)
-	return verdict{r.name, fmt.Sprintf("%g× as fast as usual", factor), fmt.Sprintf("%.2f×", got), got >= factor}
+	got := r.byRound(usual, kit, seconds)
+	return verdict{r.name, fmt.Sprintf("%g× as fast as usual", factor), got.text("%.2f"), got.low >= factor}
 }
 
-func (r result) nearTuned() verdict {
-	got := r.ratio(tuned, seconds)
-	return verdict{r.name, "time within 10% of tuned", fmt.Sprintf("%+.1f%%", 100*(got-1)), got <= 1.1}
-}
-
-func (r result) quarterOfTheHeap() verdict {
-	got := r.ratio(usual, heap)
-	return verdict{r.name, "a quarter of usual's heap", fmt.Sprintf("%.2f", got), got <= 0.25}
+func (r result) within(factor float64, other style, m metric) verdict {
+	got := r.byRound(kit, other, m)
+	what, _, _ := strings.Cut(m.name, " (")
+	return verdict{r.name, fmt.Sprintf("%s at most %g× that of %s", what, factor, other), got.text("%.2f"), got.high <= factor}
 }
 
 func (r result) evenShards() verdict {
@@ -82,10 +86,11 @@ func (r result) evenShards() verdict {
 
 func scales(small, large result, m metric, what, unit string, scale float64) verdict {
 	a, b := small.perObject(m)*scale, large.perObject(m)*scale
-	factor := max(a/b, b/a)
+	few, many, sizes := small.spread(kit, m), large.spread(kit, m), float64(large.objects)/float64(small.objects)
+	factor := max(few.high*sizes/many.low, many.high/sizes/few.low)
 	return verdict{
 		small.name + ", " + large.name, what + " per object within 1.3× of each other",
-		fmt.Sprintf("%.2f and %.2f %s: %.2f×", a, b, unit, factor), factor <= 1.3,
+		fmt.Sprintf("%.2f and %.2f %s; at worst %.2f×", a, b, unit, factor), factor <= 1.3,
 	}
 }
 

@@ -32,6 +32,7 @@ type scenario struct {
 	idle              time.Duration // how long the restarted operator is watched after it has settled
 	backlog           bool          // add a restart during which some objects are edited
 	edits, rate       int           // if set, steady edits and their number a second, in place of the phases
+	mocked, streamed  bool          // only a restart, against a mock, which may stream its list
 
 	// keepChildren leaves the children to the operator when their parents are deleted.
 	keepChildren bool
@@ -40,6 +41,7 @@ type scenario struct {
 // sample is the result of one run of one operator.
 type sample struct {
 	create, restart, edit, delete tally
+	settled                       tally   // restart, or the start of steady edits, when it first came to rest
 	shards                        []tally // each process's part of restart
 	overtaking                    overtaking
 	waits                         []time.Duration // from each steady edit to Ready, in ascending order
@@ -52,7 +54,10 @@ type deployment []*process
 
 // with runs use while the operator is up.
 func (c *cluster) with(ctx context.Context, s scenario, j job, phase string, use func(deployment) error) (err error) {
-	j.Children, j.Track, j.Latency, j.Kubeconfig = s.children, s.track, s.latency, c.plane.Kubeconfig()
+	j.Children, j.Track, j.Latency = s.children, s.track, s.latency
+	if !s.mocked {
+		j.Kubeconfig = c.plane.Kubeconfig()
+	}
 	var d deployment
 	defer func() {
 		for _, p := range d {
@@ -124,6 +129,9 @@ func (d deployment) settle(ctx context.Context, s scenario, right check) (tally,
 func (c *cluster) run(ctx context.Context, s scenario, how style) (result sample, err error) {
 	ctx, cancel := context.WithTimeout(ctx, runLimit)
 	defer cancel()
+	if s.mocked {
+		return c.restart(ctx, s, how)
+	}
 	j := job{Style: how}
 	phase := func(name string, into *tally, right check) error {
 		return c.with(ctx, s, j, name, func(d deployment) (err error) {
@@ -136,6 +144,9 @@ func (c *cluster) run(ctx context.Context, s scenario, how style) (result sample
 	}
 	if s.edits > 0 {
 		err = c.with(ctx, s, j, "steady", func(d deployment) (err error) {
+			if result.settled, err = d.settle(ctx, s, c.checkReady); err != nil {
+				return err
+			}
 			result.waits, err = c.steady(ctx, s, d)
 			return err
 		})
@@ -145,7 +156,7 @@ func (c *cluster) run(ctx context.Context, s scenario, how style) (result sample
 		return result, err
 	}
 	if err := c.with(ctx, s, j, "restart", func(d deployment) (err error) {
-		if _, err := d.settle(ctx, s, c.checkReady); err != nil {
+		if result.settled, err = d.settle(ctx, s, c.checkReady); err != nil {
 			return err
 		}
 		if err := sleep(ctx, s.idle); err != nil {
