@@ -197,6 +197,10 @@ func (e *engine[T]) cachedNamespaces() (namespaces []string) {
 // catchUp compares the cache with the server before the first pass: a standby's
 // may lack the last writes of the leader before it.
 func (e *engine[T]) catchUp(ctx context.Context) {
+	if h := host.Of(e.mgr); h != nil && h.HasMissedNothing(ctx, e.kind) {
+		e.records.MarkCaughtUp()
+		return
+	}
 	var versions watches.Versions
 	var err error
 	if scopes := e.informers.Scopes(e.kind); len(scopes) > 0 {

@@ -13,7 +13,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
-	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 
@@ -151,11 +150,11 @@ func (p *pass[T]) letGo() {
 }
 
 // Children implements link.Pass.
-func (p *pass[T]) Children(ctx context.Context, spec watches.Spec, family link.Family) (toolscache.Indexer, error) {
+func (p *pass[T]) Children(ctx context.Context, spec watches.Spec, parentOf link.ParentOf) (*watches.Families, string, error) {
 	e := p.engine // the informer outlives the pass
-	return e.pool.Get(ctx, string(p.turn.UID), spec, func(informer toolscache.SharedIndexInformer) error {
-		_, err := informer.AddEventHandler(watches.Handler(func(event watches.Event) { e.onChildEvent(spec.Kind.Kind, family, event) }))
-		return errors.Join(err, informer.AddIndexers(family.Indexers), informer.SetTransform(family.Transform))
+	return watches.Get(ctx, e.pool, string(p.turn.UID), spec, func() (*watches.Families, func(watches.Event)) {
+		store := &watches.Families{ParentOf: parentOf, IsOurs: func(parent types.UID) bool { return e.records.Get(parent) != nil }}
+		return store, func(event watches.Event) { e.onChildEvent(spec.Kind.Kind, parentOf, event) }
 	})
 }
 

@@ -303,7 +303,7 @@ func (e *engine[T]) onTrackedEvent(parent types.UID, changed watches.Ref, event 
 }
 
 // onChildEvent wakes the parents that a child has and had.
-func (e *engine[T]) onChildEvent(kind string, family link.Family, event watches.Event) {
+func (e *engine[T]) onChildEvent(kind string, parentOf link.ParentOf, event watches.Event) {
 	if event.Initial {
 		return // every read of this store comes later
 	}
@@ -312,7 +312,7 @@ func (e *engine[T]) onChildEvent(kind string, family link.Family, event watches.
 	}
 	var parents []types.UID
 	for _, child := range event.States() {
-		if parent, ok := family.Parent(child); ok && !slices.Contains(parents, parent) {
+		if parent, ok := parentOf(child); ok && !slices.Contains(parents, parent) {
 			parents = append(parents, parent)
 			e.queue.WakeUID(parent, queue.Cause{
 				Trigger: queue.Child, Subject: string(child.GetUID()), Version: event.Version(), Rewound: event.Rewound, Origin: e.originOf(kind, event),

@@ -139,7 +139,7 @@ func made(took time.Duration, writes int) sample {
 func madeResults(ofKit ...sample) results {
 	return results{{
 		scenario: scenario{name: "plain", styles: allStyles, objects: 10},
-		samples:  map[style][]sample{
+		samples: map[style][]sample{
 			usual: slices.Repeat([]sample{made(3*time.Second, 70)}, len(ofKit)), tuned: slices.Repeat([]sample{made(time.Second, 40)}, len(ofKit)), kit: ofKit,
 		},
 	}}

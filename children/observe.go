@@ -11,6 +11,7 @@ import (
 
 	"github.com/ctrlkit/ctrlkit/internal/apply"
 	"github.com/ctrlkit/ctrlkit/internal/object"
+	"github.com/ctrlkit/ctrlkit/internal/watches"
 )
 
 // observe fills live: from the cache where it has caught up with the set's
@@ -21,12 +22,18 @@ func (in *inventory) observe(ctx context.Context, listed []Kind, deleting bool) 
 		return err
 	}
 	cached := map[childKey]*unstructured.Unstructured{}
+	unread := map[childKey]*watches.Families{}
 	var errs []error
 	for _, k := range kinds {
 		errs = append(errs, in.lookIfInstalled(ctx, k, deleting))
 		for _, v := range k.views {
 			for _, obj := range v.objects {
 				cached[keyOf(k.gvk.GroupKind(), obj)] = obj
+			}
+			for _, name := range v.unread {
+				key := childKey{k.gvk.GroupKind(), name.Namespace, name.Name}
+				unread[key] = v.store
+				in.doubt(key)
 			}
 		}
 	}
@@ -56,6 +63,11 @@ func (in *inventory) observe(ctx context.Context, listed []Kind, deleting bool) 
 		in.learn(key, obj)
 	}
 	in.perform(ctx, reads)
+	for key, store := range unread {
+		if live := in.live[key]; live != nil {
+			store.Fill(live)
+		}
+	}
 	if in.postponed == 0 {
 		// So many may only make up for the writes that the last pass had to cut off.
 		in.completed = max(0, in.completed-maxRequests)

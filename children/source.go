@@ -10,7 +10,6 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
-	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit/internal/apply"
@@ -44,6 +43,9 @@ type view struct {
 	objects []*unstructured.Unstructured
 	// version is one that the cache had reached before objects were read from it.
 	version string
+	// unread names the objects of which store has no copy, as the parent was another shard's.
+	unread []client.ObjectKey
+	store  *watches.Families
 }
 
 // cacheSource reads from the informers of a running controller.
@@ -53,19 +55,6 @@ type cacheSource struct {
 	server apply.Writer
 }
 
-const byParent = "parent"
-
-var cachedFamily = link.Family{
-	Parent:    parentUIDOf,
-	Transform: shareManagedFields,
-	Indexers: toolscache.Indexers{byParent: func(obj any) ([]string, error) {
-		if uid, ok := parentUIDOf(obj.(client.Object)); ok {
-			return []string{string(uid)}, nil
-		}
-		return nil, nil
-	}},
-}
-
 func (c cacheSource) isNamespaced(ctx context.Context, gvk schema.GroupVersionKind) (bool, error) {
 	mapping, err := c.Mapping(ctx, gvk)
 	return err == nil && watches.IsNamespaced(mapping), err
@@ -73,16 +62,13 @@ func (c cacheSource) isNamespaced(ctx context.Context, gvk schema.GroupVersionKi
 
 func (c cacheSource) view(ctx context.Context, gvk schema.GroupVersionKind, namespace string) (view, error) {
 	spec := watches.Spec{Kind: gvk, Namespace: namespace, Labels: parentKindLabel + "=" + c.family.kindLabel()}
-	store, err := c.Children(ctx, spec, cachedFamily)
+	store, version, err := c.Children(ctx, spec, parentUIDOf)
 	if err != nil {
 		return view{}, err
 	}
-	v := view{version: store.LastStoreSyncResourceVersion()}
-	items, err := store.ByIndex(byParent, string(c.family.uid))
-	for _, item := range items {
-		v.objects = append(v.objects, item.(*unstructured.Unstructured))
-	}
-	return v, err
+	v := view{version: version, store: store}
+	v.objects, v.unread = store.Of(c.family.uid)
+	return v, nil
 }
 
 // parentStays asks the server. The collector's work on the children can reach their

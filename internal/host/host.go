@@ -22,6 +22,7 @@ import (
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
+	"github.com/ctrlkit/ctrlkit/internal/object"
 	"github.com/ctrlkit/ctrlkit/internal/telemetry"
 	"github.com/ctrlkit/ctrlkit/internal/watches"
 )
@@ -34,6 +35,9 @@ type Host struct {
 	cache     *checkedCache
 	// lock is nil without leader election.
 	lock resourcelock.Interface
+	// nextTerm is set if nobody held the lease before the cache started. It is the count
+	// of transitions that the lease has under its next holder.
+	nextTerm *int32
 	// overrun makes the error for passes that had to be cancelled.
 	overrun func(unfinished []client.ObjectKey) error
 
@@ -63,7 +67,7 @@ type Options struct {
 func Plan(ctx context.Context, cluster *rest.Config, opts Options) (*Host, error) {
 	h := &Host{options: opts.Manager, overrun: opts.Overrun}
 	h.running, h.stopManager = context.WithCancel(context.WithoutCancel(ctx))
-	h.informers = &watches.Informers{ShardKind: opts.ShardKind, Shard: opts.Shard, Report: h.reportBroken}
+	h.informers = &watches.Informers{ShardKind: opts.ShardKind, Shard: opts.Shard, Report: h.reportBroken, MustBeCurrent: h.mustBeCurrent}
 	h.options.NewCache = h.newCache(h.options.NewCache)
 	if h.options.MapperProvider == nil {
 		h.options.MapperProvider = newBoundedMapper
@@ -173,7 +177,27 @@ func (h *Host) Members() []*Member {
 }
 
 // CheckLease tries, without changing anything, all that an election needs.
-func (h *Host) CheckLease(ctx context.Context) error { return checkLock(ctx, h.lock) }
+func (h *Host) CheckLease(ctx context.Context) error {
+	nextTerm, err := checkLock(ctx, h.lock)
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if !h.started {
+		h.nextTerm = nextTerm
+	}
+	return err
+}
+
+// mustBeCurrent reports whether a current first list of a kind is likely to spare its
+// controller a second one. Behind a leader it would be out of date when our turn comes.
+func (h *Host) mustBeCurrent(kind object.Kind) bool {
+	return (h.lock == nil || h.nextTerm != nil) && slices.ContainsFunc(h.Members(), func(m *Member) bool { return reflect.TypeOf(m.Kinds[0]) == kind.Type })
+}
+
+// HasMissedNothing reports, once the host leads, whether its cache of a kind is known to
+// have all the writes of the leaders before it.
+func (h *Host) HasMissedNothing(ctx context.Context, kind object.Kind) bool {
+	return h.informers.BeganCurrent(kind) && (h.lock == nil || h.nextTerm != nil && isInTerm(ctx, h.lock, *h.nextTerm))
+}
 
 // CheckKinds tries all the kinds that the members watch.
 func (h *Host) CheckKinds(ctx context.Context) error {

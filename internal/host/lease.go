@@ -49,11 +49,12 @@ type noEvents struct{ recorder.Provider }
 func (noEvents) GetEventRecorderFor(string) record.EventRecorder { return nil }
 
 // checkLock tries, without changing anything, each verb that an election needs. An
-// elector would retry a refusal for ever.
-func checkLock(ctx context.Context, lock resourcelock.Interface) error {
+// elector would retry a refusal for ever. If the lease is free, checkLock also returns
+// the count of transitions that its next holder will give it.
+func checkLock(ctx context.Context, lock resourcelock.Interface) (nextTerm *int32, _ error) {
 	leaseLock, ok := lock.(*resourcelock.LeaseLock)
 	if !ok {
-		return nil
+		return nil, nil
 	}
 	namespace := leaseLock.LeaseMeta.Namespace
 	leases, dryRun := leaseLock.Client.Leases(namespace), []string{metav1.DryRunAll}
@@ -69,20 +70,37 @@ func checkLock(ctx context.Context, lock resourcelock.Interface) error {
 	existing, err := leases.Get(ctx, lease.Name, metav1.GetOptions{})
 	if err == nil {
 		lease = existing
+		if held := resourcelock.LeaseSpecToLeaderElectionRecord(&lease.Spec); held.HolderIdentity == "" {
+			nextTerm = new(int32(held.LeaderTransitions + 1))
+		}
 	} else {
-		if !apierrors.IsNotFound(err) {
+		if apierrors.IsNotFound(err) {
+			nextTerm = new(int32(0))
+		} else {
 			report("get", err)
 		}
 		// A lease that was made beforehand needs no create access.
 		if _, err := leases.Create(ctx, lease, metav1.CreateOptions{DryRun: dryRun}); err != nil && !apierrors.IsAlreadyExists(err) {
 			report("create", err)
-			return errors.Join(problems...)
+			return nil, errors.Join(problems...)
 		}
 	}
 	if _, err := leases.Update(ctx, lease, metav1.UpdateOptions{DryRun: dryRun}); apierrors.IsForbidden(err) {
 		report("update", err)
 	}
-	return errors.Join(problems...)
+	return nextTerm, errors.Join(problems...)
+}
+
+// isInTerm reports whether this process holds the lease, which checkLock has tried, with
+// that count of transitions.
+func isInTerm(ctx context.Context, lock resourcelock.Interface, term int32) bool {
+	leaseLock := lock.(*resourcelock.LeaseLock) // its own Get would race with the elector
+	lease, err := leaseLock.Client.Leases(leaseLock.LeaseMeta.Namespace).Get(ctx, leaseLock.LeaseMeta.Name, metav1.GetOptions{})
+	if err != nil {
+		return false
+	}
+	held := resourcelock.LeaseSpecToLeaderElectionRecord(&lease.Spec)
+	return held.HolderIdentity == lock.Identity() && held.LeaderTransitions == int(term)
 }
 
 // releaseLock gives the lease up if this process holds it. The elector must have stopped.

@@ -10,7 +10,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
-	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit/internal/fights"
@@ -22,9 +21,9 @@ type Pass interface {
 	// Track implements Request.Track.
 	Track(ctx context.Context, key client.ObjectKey, obj client.Object) error
 
-	// Children returns the synced store for spec, starting its informer on first
-	// use. The first caller's Family holds for every later one.
-	Children(ctx context.Context, spec watches.Spec, family Family) (toolscache.Indexer, error)
+	// Children returns the synced store for spec and a version that it has reached, starting
+	// its informer on first use. The first caller's parentOf holds for every later one.
+	Children(ctx context.Context, spec watches.Spec, parentOf ParentOf) (store *watches.Families, version string, err error)
 
 	// Saw records that this pass has dealt with a child up to a version, so that
 	// events up to that version wake nobody. object.Gone covers its deletion.
@@ -69,16 +68,8 @@ type Pass interface {
 	Holds(obj client.Object) bool
 }
 
-// Family says how the objects of an informer relate to their parents.
-type Family struct {
-	// Parent names the parent that an event on child wakes. It is asked about the
-	// old and the new state. A parent that the controller does not know by that
-	// UID is ignored.
-	Parent func(child client.Object) (types.UID, bool)
-	// Indexers and Transform are installed before the informer starts.
-	Indexers  toolscache.Indexers
-	Transform toolscache.TransformFunc
-}
+// ParentOf names the parent that a child is filed under, and that its events wake.
+type ParentOf func(child client.Object) (types.UID, bool)
 
 // Step is the place in a graph at which a reconciler runs. Outside of one it is zero.
 type Step struct {

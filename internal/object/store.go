@@ -110,6 +110,13 @@ func (s *Store) CatchUp(versions map[types.UID]string, listVersion string) {
 	s.listed = maps.Collect(maps.All(s.listed)) // a map does not shrink
 }
 
+// MarkCaughtUp takes the place of CatchUp for a cache that is known to be current.
+func (s *Store) MarkCaughtUp() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.caughtUp = true
+}
+
 // CaughtUp reports whether the store has come to hold all that the list of CatchUp had.
 func (s *Store) CaughtUp() bool {
 	s.mu.Lock()

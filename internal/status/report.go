@@ -127,6 +127,10 @@ func (w *Writer) SaveWith(ctx context.Context, obj client.Object, r Report) erro
 	}
 	w.acquire()
 	defer w.release()
+	if w.baseline == nil && r.isShownBy(obj) && Identical(w.start, obj) {
+		w.record.SetUnsaved(nil)
+		return nil
+	}
 	authored, err := Of(obj)
 	if err = errors.Join(err, w.loadBaseline()); err != nil {
 		return fmt.Errorf("save status: %w", err)

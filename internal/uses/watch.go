@@ -2,7 +2,6 @@ package uses
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -13,7 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
-	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit/internal/object"
@@ -79,6 +77,40 @@ func (k *Keeper) summarize(kind schema.GroupVersionKind, obj client.Object) *sum
 	return s
 }
 
+// summaries is the watches.Store of one used kind. The keeper's lock guards it.
+type summaries struct {
+	keeper *Keeper
+	kind   schema.GroupVersionKind
+	byKey  map[client.ObjectKey]*summary
+}
+
+func (s *summaries) Trim(obj client.Object) client.Object { return s.keeper.summarize(s.kind, obj) }
+
+func (s *summaries) Put(obj client.Object) client.Object {
+	return s.swap(client.ObjectKeyFromObject(obj), obj.(*summary))
+}
+
+func (s *summaries) Remove(key client.ObjectKey) client.Object { return s.swap(key, nil) }
+
+func (s *summaries) swap(key client.ObjectKey, fresh *summary) (old client.Object) {
+	s.keeper.mu.Lock()
+	defer s.keeper.mu.Unlock()
+	if kept := s.byKey[key]; kept != nil {
+		old = kept
+	}
+	s.byKey[key] = fresh
+	if fresh == nil {
+		delete(s.byKey, key)
+	}
+	return old
+}
+
+func (s *summaries) Keys() []client.ObjectKey {
+	s.keeper.mu.Lock()
+	defer s.keeper.mu.Unlock()
+	return slices.Collect(maps.Keys(s.byKey))
+}
+
 // isGone reports whether a reply shows an object that the write has let go.
 func isGone(s *summary) bool {
 	return s.UID == "" || object.Terminating(s) && len(s.Finalizers) == 0 && !object.InGracePeriod(s)
@@ -119,16 +151,15 @@ func (k *Keeper) Watch(ctx context.Context, namespaces []string) error {
 }
 
 // store returns the summaries of a kind in a namespace, from a watch of all if there is one.
-func (k *Keeper) store(ctx context.Context, kind schema.GroupVersionKind, namespace string) (toolscache.Store, error) {
-	setup := func(informer toolscache.SharedIndexInformer) error {
-		_, err := informer.AddEventHandler(watches.Handler(func(event watches.Event) { k.onEvent(kind, event) }))
-		return errors.Join(err, informer.SetTransform(func(item any) (any, error) { return k.summarize(kind, item.(client.Object)), nil }))
+func (k *Keeper) store(ctx context.Context, kind schema.GroupVersionKind, namespace string) (*summaries, error) {
+	open := func() (*summaries, func(watches.Event)) {
+		return &summaries{keeper: k, kind: kind, byKey: map[client.ObjectKey]*summary{}}, func(event watches.Event) { k.onEvent(kind, event) }
 	}
 	spec := watches.Spec{Purpose: "uses", Kind: kind, MetadataOnly: len(k.conditionsOf(kind)) == 0}
 	if _, narrow := k.narrow.Load(kind); narrow || len(k.namespaces) > 0 {
 		spec.Namespace = namespace
 	}
-	store, err := k.opts.Pool.Get(ctx, spec.Purpose, spec, setup)
+	store, _, err := watches.Get(ctx, k.opts.Pool, spec.Purpose, spec, open)
 	if apierrors.IsForbidden(err) && spec.Namespace == "" && k.namespaces == nil {
 		k.narrow.Store(kind, true)
 	}
@@ -144,17 +175,16 @@ func (k *Keeper) current(ctx context.Context, ref watches.Ref) (*summary, error)
 	// Under the lock, so that the reply is not dropped between the two looks.
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	item, _, err := store.GetByKey(toolscache.ObjectName(ref.Key).String())
-	newest, _ := item.(*summary)
+	newest := store.byKey[ref.Key]
 	if t := k.targets[ref]; t != nil && t.reply != nil && newest != nil {
 		if object.Covers(t.reply.ResourceVersion, newest.ResourceVersion) {
 			newest = t.reply
 		}
 	}
 	if newest == nil || isGone(newest) {
-		return nil, err
+		return nil, nil
 	}
-	return newest, err
+	return newest, nil
 }
 
 func (k *Keeper) isHeld(s *summary) bool { return s != nil && object.HasFinalizer(s, k.holds...) }

@@ -73,6 +73,7 @@ func (s *source) decode(data []byte, deleted bool) (obj client.Object, whole boo
 	if failure == nil {
 		obj.GetObjectKind().SetGroupVersionKind(schema.GroupVersionKind{}) // as client-go does
 		s.broken.remove(client.ObjectKeyFromObject(obj))
+		s.sharer.share(obj)
 		return obj, true, nil
 	}
 	meta := &metav1.PartialObjectMetadata{}

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -34,6 +35,8 @@ type Informers struct {
 	Shard     labels.Selector
 	// Report is called for each version of an object that does not decode.
 	Report func(Broken)
+	// MustBeCurrent picks the kinds whose first list is asked for as of now, and not at any age.
+	MustBeCurrent func(object.Kind) bool
 
 	mu      sync.Mutex
 	sources []*source
@@ -65,6 +68,7 @@ func (i *Informers) Install(opts *cache.Options) {
 			typed: !object.CarriesKind(example),
 		}
 		s.broken.report = i.Report
+		s.mustBeCurrent = func() bool { return i.MustBeCurrent(s.kind) }
 		if gvk == i.ShardKind && i.Shard != nil {
 			s.shard = i.Shard.String()
 		}
@@ -98,6 +102,21 @@ func (i *Informers) Scopes(kind object.Kind) (scopes []Scope) {
 	return scopes
 }
 
+// BeganCurrent reports whether every informer of a kind has had all that the server had
+// when it started.
+func (i *Informers) BeganCurrent(kind object.Kind) (current bool) {
+	for _, s := range i.all() {
+		s.mu.Lock()
+		stale := s.mayBeStale
+		s.mu.Unlock()
+		if s.kind == kind && stale {
+			return false
+		}
+		current = current || s.kind == kind
+	}
+	return current
+}
+
 // source is the ListerWatcher of one informer.
 type source struct {
 	inner  toolscache.ListerWatcherWithContext
@@ -105,9 +124,14 @@ type source struct {
 	typed  bool
 	shard  string
 	broken brokenSet
+	sharer sharer
+	// mustBeCurrent reports whether the first list may not come from a server's stale cache.
+	mustBeCurrent func() bool
 
 	mu    sync.Mutex
 	scope *Scope
+	// mayBeStale is set once a list of any age has been asked for.
+	mayBeStale bool
 }
 
 // call is one request of a source. It travels to the transport in the context.
@@ -120,8 +144,20 @@ type call struct {
 type callKey struct{}
 
 func (s *source) ListWithContext(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
+	if opts.ResourceVersion == "0" && s.mustBeCurrent() {
+		opts.ResourceVersion = "" // which a streamed list asks for anyway
+	}
+	s.mu.Lock()
+	s.mayBeStale = s.mayBeStale || opts.ResourceVersion == "0"
+	s.mu.Unlock()
 	c := &call{source: s}
 	list, err := s.inner.ListWithContext(context.WithValue(ctx, callKey{}, c), opts)
+	if c.body == nil && err == nil && s.typed {
+		err = meta.EachListItem(list, func(item runtime.Object) error {
+			s.sharer.share(item.(metav1.Object))
+			return nil
+		})
+	}
 	if c.body == nil {
 		return list, err
 	}
@@ -142,6 +178,9 @@ func (s *source) ListWithContext(ctx context.Context, opts metav1.ListOptions) (
 func (s *source) WatchWithContext(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
 	c := &call{source: s}
 	stream, err := s.inner.WatchWithContext(context.WithValue(ctx, callKey{}, c), opts)
+	if c.body == nil && err == nil && s.typed {
+		return drainedOnStop{watch.Filter(stream, s.shareEvent)}, nil
+	}
 	if c.body == nil {
 		return stream, err
 	}
@@ -152,6 +191,14 @@ func (s *source) WatchWithContext(ctx context.Context, opts metav1.ListOptions) 
 		s.broken.beginList()
 	}
 	return s.decodeWatch(ctx, c.body), nil
+}
+
+// shareEvent is for the kinds that client-go decodes.
+func (s *source) shareEvent(event watch.Event) (watch.Event, bool) {
+	if obj, ok := event.Object.(metav1.Object); ok {
+		s.sharer.share(obj)
+	}
+	return event, true
 }
 
 type transport struct{ next http.RoundTripper }

@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"net/http"
 	"slices"
 	"sync"
@@ -20,10 +21,12 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 	toolscache "k8s.io/client-go/tools/cache"
+	"k8s.io/utils/clock"
 )
 
 // Spec names one view of a kind.
@@ -61,10 +64,10 @@ type Pool struct {
 type view struct {
 	spec Spec
 	stop context.CancelCauseFunc
-	// settled is closed once informer is synced, or err says why it never will be.
-	settled  chan struct{}
-	informer toolscache.SharedIndexInformer
-	err      error
+	// settled is closed once the feed is synced, or err says why it never will be.
+	settled chan struct{}
+	feed    *feed
+	err     error
 	// denied is set while the server refuses an informer that it once served.
 	denied atomic.Pointer[error]
 
@@ -100,29 +103,35 @@ func (p *Pool) Close() {
 	p.running.Wait()
 }
 
-// Get returns the synced store for spec, and keeps its informer running until user is
-// released. setup runs once, before the informer starts. After a failure the next
-// call tries afresh.
-func (p *Pool) Get(ctx context.Context, user string, spec Spec, setup func(toolscache.SharedIndexInformer) error) (toolscache.Indexer, error) {
-	v, err := p.use(user, spec, setup)
+// Open makes the store of a view, and the function that hears of its changes.
+type Open[S Store] func() (S, func(Event))
+
+// Get returns the synced store for spec, with a resourceVersion that it has reached, and
+// keeps its informer running until user is released. open runs once, before the informer
+// starts. After a failure the next call tries afresh.
+func Get[S Store](ctx context.Context, p *Pool, user string, spec Spec, open Open[S]) (store S, version string, err error) {
+	v, err := p.use(user, spec, func() *feed {
+		store, handle := open()
+		return &feed{store: store, handler: handler{handle: handle}, synced: make(chan struct{})}
+	})
 	if err != nil {
-		return nil, err
+		return store, "", err
 	}
 	select {
 	case <-ctx.Done():
-		return nil, fmt.Errorf("wait for the cache of %s: %w", spec.Kind.Kind, ctx.Err())
+		return store, "", fmt.Errorf("wait for the cache of %s: %w", spec.Kind.Kind, ctx.Err())
 	case <-v.settled:
 	}
 	if v.err != nil {
-		return nil, v.err
+		return store, "", v.err
 	}
 	if denied := v.denied.Load(); denied != nil {
-		return nil, *denied
+		return store, "", *denied
 	}
-	return v.informer.GetIndexer(), nil
+	return v.feed.store.(S), *v.feed.version.Load(), nil
 }
 
-func (p *Pool) use(user string, spec Spec, setup func(toolscache.SharedIndexInformer) error) (*view, error) {
+func (p *Pool) use(user string, spec Spec, open func() *feed) (*view, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.ctx.Err() != nil {
@@ -131,9 +140,9 @@ func (p *Pool) use(user string, spec Spec, setup func(toolscache.SharedIndexInfo
 	v := p.views[spec]
 	if v == nil {
 		ctx, stop := context.WithCancelCause(p.ctx)
-		v = &view{spec: spec, stop: stop, settled: make(chan struct{})}
+		v = &view{spec: spec, stop: stop, settled: make(chan struct{}), feed: open()}
 		p.views[spec] = v
-		p.running.Go(func() { p.start(ctx, v, setup) })
+		p.running.Go(func() { p.start(ctx, v) })
 	}
 	if used := p.byUser[user]; !slices.Contains(used, v) {
 		// An earlier view of the same spec has failed.
@@ -148,6 +157,9 @@ func (p *Pool) Release(user string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, v := range p.byUser[user] {
+		if families, ok := v.feed.store.(*Families); ok {
+			families.release(user)
+		}
 		v.users--
 		if v.users > 0 || p.views[v.spec] != v {
 			continue
@@ -176,9 +188,9 @@ func (p *Pool) drop(v *view) {
 	}
 }
 
-func (p *Pool) start(ctx context.Context, v *view, setup func(toolscache.SharedIndexInformer) error) {
+func (p *Pool) start(ctx context.Context, v *view) {
 	defer close(v.settled)
-	v.err = p.sync(ctx, v, setup)
+	v.err = p.sync(ctx, v)
 	if v.err != nil {
 		p.mu.Lock()
 		defer p.mu.Unlock()
@@ -186,7 +198,7 @@ func (p *Pool) start(ctx context.Context, v *view, setup func(toolscache.SharedI
 	}
 }
 
-func (p *Pool) sync(ctx context.Context, v *view, setup func(toolscache.SharedIndexInformer) error) error {
+func (p *Pool) sync(ctx context.Context, v *view) error {
 	spec := v.spec
 	mapping, err := p.Mapping(ctx, spec.Kind)
 	if err != nil {
@@ -196,7 +208,7 @@ func (p *Pool) sync(ctx context.Context, v *view, setup func(toolscache.SharedIn
 		refused := apierrors.IsForbidden(err) || apierrors.IsNotFound(err)
 		explained := explain(verb, mapping.Resource, spec.Namespace, err)
 		switch {
-		case err != nil && verb == "list" && !v.informer.HasSynced():
+		case err != nil && verb == "list" && !v.feed.hasSynced():
 			v.stop(explained)
 		case refused:
 			v.denied.Store(&explained)
@@ -204,32 +216,30 @@ func (p *Pool) sync(ctx context.Context, v *view, setup func(toolscache.SharedIn
 			v.denied.Store(nil)
 		}
 	})
-	v.informer = toolscache.NewSharedIndexInformerWithOptions(source, example, toolscache.SharedIndexInformerOptions{
-		ObjectDescription: spec.Kind.String(),
-		Indexers:          toolscache.Indexers{},
-	})
-	if err := setup(v.informer); err != nil {
-		return err
-	}
-	err = v.informer.SetWatchErrorHandlerWithContext(func(_ context.Context, reflector *toolscache.Reflector, err error) {
-		if v.informer.HasSynced() && ctx.Err() == nil { // before that, the waiting passes report it
-			toolscache.DefaultWatchErrorHandler(ctx, reflector, err)
-		}
-	})
-	if err != nil {
-		return err
-	}
 	// Side by side, since passes are waiting.
-	p.running.Go(func() { v.informer.RunWithContext(ctx) })
+	p.running.Go(func() { follow(ctx, source, example, v.feed, spec.Kind.String()) })
 	if err := p.access.Check(p.ctx, mapping.Resource, spec.Namespace, ""); err != nil {
 		return err
 	}
 	select {
-	case <-v.informer.HasSyncedChecker().Done():
+	case <-v.feed.synced:
 		return nil
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
+}
+
+// follow fills f from source until ctx ends, with the retries of an informer.
+func follow(ctx context.Context, source toolscache.ListerWatcher, example runtime.Object, f *feed, name string) {
+	reflector := toolscache.NewReflectorWithOptions(source, example, f, toolscache.ReflectorOptions{Name: name, TypeDescription: name})
+	retries := wait.Backoff{Duration: 800 * time.Millisecond, Cap: 30 * time.Second, Factor: 2, Jitter: 1, Steps: math.MaxInt}
+	_ = retries.DelayWithReset(clock.RealClock{}, 2*time.Minute).Until(ctx, true, true, func(ctx context.Context) (bool, error) {
+		// Until the first list is in, the passes that wait for it report its errors.
+		if err := reflector.ListAndWatchWithContext(ctx); err != nil && f.hasSynced() && ctx.Err() == nil {
+			toolscache.DefaultWatchErrorHandler(ctx, reflector, err)
+		}
+		return false, nil
+	})
 }
 
 // listWatch returns the source of spec, which tells report how each request went.

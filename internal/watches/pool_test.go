@@ -5,7 +5,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
-	toolscache "k8s.io/client-go/tools/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit/internal/testing/wire"
 	"github.com/ctrlkit/ctrlkit/memcluster"
@@ -36,7 +36,9 @@ func TestOnlyAViewOfMetadataAsksForAStreamingList(t *testing.T) {
 	for metadataOnly, want := range map[bool]int{false: 0, true: 1} {
 		asked := tap.Inject(wire.Fault{Times: -1, Match: func(r wire.Request) bool { return r.Query().Has("sendInitialEvents") }})
 		spec := Spec{Kind: corev1.SchemeGroupVersion.WithKind("ConfigMap"), MetadataOnly: metadataOnly}
-		if _, err := pool.Get(t.Context(), "user", spec, func(toolscache.SharedIndexInformer) error { return nil }); err != nil {
+		if _, _, err := Get(t.Context(), pool, "user", spec, func() (*versionStore, func(Event)) {
+			return newVersionStore(func(client.ObjectKey) bool { return false }), func(Event) {}
+		}); err != nil {
 			t.Fatal(err)
 		}
 		if got := asked.Fired(); got != want {

@@ -8,11 +8,9 @@ import (
 	"sync/atomic"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
-	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit/internal/errkit"
@@ -100,13 +98,9 @@ func (t *Tracker) Get(ctx context.Context, parent types.UID, ref Ref, known map[
 	if err != nil {
 		return ref, err
 	}
-	item, exists, err := store.GetByKey(toolscache.ObjectName(ref.Key).String())
-	if err != nil {
-		return ref, err
-	}
 	version := known[ref]
-	if exists && !object.Covers(version, item.(client.Object).GetResourceVersion()) {
-		version = item.(client.Object).GetResourceVersion()
+	if cached := store.versionOf(ref.Key); cached != "" && !object.Covers(version, cached) {
+		version = cached
 	}
 	if version == "" {
 		return ref, apierrors.NewNotFound(mapping.Resource.GroupResource(), ref.Key.Name)
@@ -136,23 +130,20 @@ func (o *tracked) read(ctx context.Context, reader client.Reader, ref Ref, wante
 
 // store returns the versions of ref's kind: in all namespaces where that is
 // allowed, which takes one watch however many are asked for.
-func (t *Tracker) store(ctx context.Context, ref Ref) (toolscache.Store, error) {
-	setup := func(informer toolscache.SharedIndexInformer) error {
-		if err := informer.SetTransform(func(item any) (any, error) { return t.keepIdentity(ref.Kind, item) }); err != nil {
-			return err
-		}
-		_, err := informer.AddEventHandler(Handler(func(event Event) { t.changed(ref.Kind, event) }))
-		return err
+func (t *Tracker) store(ctx context.Context, ref Ref) (*versionStore, error) {
+	kind := ref.Kind
+	open := func() (*versionStore, func(Event)) {
+		return newVersionStore(func(key client.ObjectKey) bool { return t.isTracked(Ref{Kind: kind, Key: key}) }), func(event Event) { t.changed(kind, event) }
 	}
 	spec := Spec{Kind: ref.Kind, MetadataOnly: true}
 	if _, narrow := t.narrow.Load(ref.Kind); !narrow && !t.Confined {
-		store, err := t.Pool.Get(ctx, ref.String(), spec, setup)
+		store, _, err := Get(ctx, t.Pool, ref.String(), spec, open)
 		if !apierrors.IsForbidden(err) || ref.Key.Namespace == "" {
 			return store, err
 		}
 	}
 	spec.Namespace = ref.Key.Namespace
-	store, err := t.Pool.Get(ctx, ref.String(), spec, setup)
+	store, _, err := Get(ctx, t.Pool, ref.String(), spec, open)
 	if err == nil {
 		t.narrow.Store(ref.Kind, true)
 	} else if apierrors.IsForbidden(err) {
@@ -161,19 +152,10 @@ func (t *Tracker) store(ctx context.Context, ref Ref) (toolscache.Store, error) 
 	return store, err
 }
 
-// keepIdentity drops annotations and managed fields, which can be as large as the object.
-// Of an object that is tracked it keeps who wrote it, for traces.
-func (t *Tracker) keepIdentity(kind schema.GroupVersionKind, item any) (any, error) {
-	if obj, ok := item.(*metav1.PartialObjectMetadata); ok {
-		kept := metav1.ObjectMeta{Name: obj.Name, Namespace: obj.Namespace, UID: obj.UID, ResourceVersion: obj.ResourceVersion}
-		t.mu.Lock()
-		if t.objects[Ref{Kind: kind, Key: client.ObjectKeyFromObject(obj)}] != nil {
-			kept.ManagedFields = object.BareManagedFields(obj)
-		}
-		t.mu.Unlock()
-		obj.ObjectMeta = kept
-	}
-	return item, nil
+func (t *Tracker) isTracked(ref Ref) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.objects[ref] != nil
 }
 
 func (t *Tracker) changed(kind schema.GroupVersionKind, event Event) {
