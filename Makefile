@@ -1,13 +1,22 @@
 MODULES := . examples/database
 each = for module in $(MODULES); do (cd $$module && $(1)) || exit 1; done
 
-.PHONY: test demo lint soak bench jaeger
+.PHONY: test oldest newest demo lint soak bench jaeger
 
 # Tests mostly wait on a server, so more of them run at once than there are cores.
 # Their heaps are small, and collecting them under -race is slow.
 test:
 	hack/install controlplane postgres browser
 	$(call each,GOGC=400 go test -race -p 3 -parallel 4 -timeout 30m $(TESTFLAGS) ./...)
+
+# The oldest supported server, behind an etcd that cannot stream a list.
+oldest:
+	hack/install oldest
+	KUBEBUILDER_ASSETS=$(CURDIR)/.cache/oldest/bin GOGC=400 go test -race -short -parallel 4 -timeout 30m $(TESTFLAGS) . ./children
+
+newest:
+	hack/install controlplane
+	hack/newest $(TESTFLAGS)
 
 demo:
 	hack/install controlplane

@@ -2,6 +2,7 @@ package ctrlkit_test
 
 import (
 	"context"
+	"reflect"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -15,8 +16,14 @@ import (
 )
 
 func TestReadYourWritesConsistencyChangesNothingForTheKit(t *testing.T) {
+	option := func(o *client.CacheOptions) reflect.Value {
+		return reflect.ValueOf(o).Elem().FieldByName("EnableReadYourWritesConsistency")
+	}
+	if !option(&client.CacheOptions{}).IsValid() {
+		t.Skip("controller-runtime has this option from v0.25, on which `make newest` runs the test")
+	}
 	r, cfg := newRig(t), usual()
-	cfg.Manager = func(o *manager.Options) { o.Client.Cache.EnableReadYourWritesConsistency = new(true) }
+	cfg.Manager = func(o *manager.Options) { option(o.Client.Cache).Set(reflect.ValueOf(new(true))) }
 	cfg.Setup = func(ctx context.Context, mgr manager.Manager) error {
 		ctx, cancel := context.WithTimeout(ctx, patience/3)
 		defer cancel()

@@ -33,11 +33,14 @@ type engine[T client.Object] struct {
 	kind       object.Kind
 	// ownFinalizers is Finalizer, if there is one, and then FormerFinalizers.
 	ownFinalizers []string
+	// pausedBy begins the message of our Paused condition, and so tells it from another's.
+	pausedBy string
 
-	queue   *queue.Queue
-	records *object.Store
-	tracer  trace.Tracer
-	metrics *telemetry.Metrics
+	queue      *queue.Queue
+	records    *object.Store
+	tracer     trace.Tracer
+	passTracer telemetry.PassTracer
+	metrics    *telemetry.Metrics
 	// shared holds the values of the kit's other packages.
 	shared sync.Map
 	// traced is set once a pass has been recorded. Until then no cause is described.
@@ -76,6 +79,8 @@ func newEngine[T client.Object](r Reconciler[T], cfg Config[T], kind object.Kind
 	}
 	e.queue = queue.New(cfg.Debounce, e.forget)
 	e.tracer = e.cfg.TracerProvider.Tracer(telemetry.Scope)
+	e.passTracer = telemetry.NewPassTracer(e.tracer, e.cfg.Name, kind.GVK)
+	e.pausedBy = "controller " + e.cfg.Name + " "
 	e.metrics = &telemetry.Metrics{Controller: e.cfg.Name, Waiting: e.awaitingRelease}
 	e.passes, e.cancelPasses = context.WithCancel(context.Background())
 	return e

@@ -61,9 +61,9 @@ func (p *pass[T]) pause(context.Context) (Action, error) {
 	p.keepsOutcome, p.pauseNote = true, "has paused this object"
 	if object.Terminating(p.object) && object.HasFinalizer(p.object, p.engine.ownFinalizers...) {
 		p.pauseNote += ", and the pause holds up its deletion"
-		p.engine.recorder.Eventf(p.object, nil, corev1.EventTypeWarning, status.ReasonPaused, "Pause", "%s", p.engine.pausedBy()+p.pauseNote)
+		p.engine.recorder.Eventf(p.object, nil, corev1.EventTypeWarning, status.ReasonPaused, "Pause", "%s", p.engine.pausedBy+p.pauseNote)
 	}
-	return Action{pending: true, reason: status.ReasonPaused, message: p.engine.pausedBy() + p.pauseNote}, nil
+	return Action{pending: true, reason: status.ReasonPaused, message: p.engine.pausedBy + p.pauseNote}, nil
 }
 
 // endPause takes the Paused condition off an object that has ceased to be ours meanwhile.
@@ -77,11 +77,8 @@ func (p *pass[T]) showsPause() bool {
 		return false
 	}
 	tree, _ := status.Of(p.object) // it was decoded from JSON
-	return tree.IsPausedBy(p.engine.pausedBy())
+	return tree.IsPausedBy(p.engine.pausedBy)
 }
-
-// pausedBy begins the message of our Paused condition, and so tells it from another's.
-func (e *engine[T]) pausedBy() string { return "controller " + e.cfg.Name + " " }
 
 func (p *pass[T]) addFinalizer(ctx context.Context) (Action, error) {
 	if action, err := p.passGate(ctx); err != nil || action.pending {

@@ -186,7 +186,7 @@ func (p *pass[T]) report(result outcome) status.Report {
 	return status.Report{
 		Condition: condition, OwnReason: result.ownReason, KeepOutcome: p.keepsOutcome || result.tolerated,
 		Reconciling: result.pending || result.err != nil && !result.stalled, Stalled: result.stalled,
-		PausedBy: p.engine.pausedBy(), Pause: p.pauseNote,
+		PausedBy: p.engine.pausedBy, Pause: p.pauseNote,
 	}
 }
 

@@ -72,18 +72,15 @@ func (e *engine[T]) Reconcile(ctx context.Context, request reconcile.Request) (r
 		return reconcile.Result{}, nil
 	}
 
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), e.cfg.Timeout)
+	ctx, cancel := context.WithTimeout(passContext{Context: e.passes, values: ctx}, e.cfg.Timeout)
 	defer cancel()
-	defer context.AfterFunc(e.passes, cancel)()
-	ctx, span := telemetry.StartPass(ctx, e.tracer, telemetry.PassStart{
-		Controller: e.cfg.Name, Kind: e.kind.GVK, Object: newest, Trigger: string(turn.Trigger), Attempt: turn.Attempt, Queued: turn.Queued,
-	})
+	ctx, span := e.passTracer.Start(ctx, telemetry.PassStart{Object: newest, Trigger: string(turn.Trigger), Attempt: turn.Attempt, Queued: turn.Queued})
 	log := e.log.WithValues("namespace", request.Namespace, "name", request.Name, "reconcileID", controller.ReconcileIDFromContext(ctx))
 	if id := span.SpanContext().TraceID(); id.IsValid() {
 		log = log.WithValues("traceID", id.String())
 	}
 	ctx = logr.NewContext(ctx, log)
-	defer e.watchForOverrun(log, newest)()
+	defer e.endOverrun(e.watchForOverrun(log, newest))
 	cause := p.describeCause(span)
 
 	action, err := p.loadAndCall(ctx, stale)
@@ -91,6 +88,20 @@ func (e *engine[T]) Reconcile(ctx context.Context, request reconcile.Request) (r
 	p.finish(ctx, result)
 	p.endSpan(span, cause, result)
 	return result.forMetrics()
+}
+
+// passContext has the values of a worker's context, and outlasts it: a stop lets passes finish.
+type passContext struct {
+	context.Context
+	values context.Context
+}
+
+// Value asks the embedded context first, which is how package context finds what can end it.
+func (c passContext) Value(key any) any {
+	if own := c.Context.Value(key); own != nil {
+		return own
+	}
+	return c.values.Value(key)
 }
 
 // hasNothingToDo reports whether the pass would not even need a trace.
@@ -268,16 +279,17 @@ const overrunMargin = object.ClosingTimeout + 5*time.Second
 
 // watchForOverrun reports a pass that is still running soon after its timeout. Go cannot
 // end a function that ignores its context, and each one takes a worker for good.
-func (e *engine[T]) watchForOverrun(log logr.Logger, obj client.Object) (stop func()) {
-	timer := time.AfterFunc(e.cfg.Timeout+min(overrunMargin, e.cfg.Timeout), func() {
+func (e *engine[T]) watchForOverrun(log logr.Logger, obj client.Object) *time.Timer {
+	return time.AfterFunc(e.cfg.Timeout+min(overrunMargin, e.cfg.Timeout), func() {
 		e.metrics.Overdue.Add(1)
 		err := fmt.Errorf("the pass is still running after its timeout of %s: make the function return when its context ends", e.cfg.Timeout)
 		log.Error(err, "Pass is overdue")
 		e.recorder.Eventf(obj, nil, corev1.EventTypeWarning, "PassOverdue", "Reconcile", "%s", err)
 	})
-	return func() {
-		if !timer.Stop() {
-			e.metrics.Overdue.Add(-1)
-		}
+}
+
+func (e *engine[T]) endOverrun(watch *time.Timer) {
+	if !watch.Stop() {
+		e.metrics.Overdue.Add(-1)
 	}
 }

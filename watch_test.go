@@ -193,10 +193,7 @@ func TestAnObjectThatDoesNotDecodeHoldsUpNoOther(t *testing.T) {
 			r.Inject(kittest.Fault{Match: func(q kittest.Request) bool { return wire.Behind(q).Query().Has("sendInitialEvents") }, Refuse: 422, Times: -1})
 			return r
 		},
-		// The real server streams a list only with a recent etcd.
-		"streamed": func(t *testing.T) *rig {
-			return rigOn(t, kittest.InMemory(t, kittest.Options{Scheme: testapi.Scheme(), CRDs: testapi.CRDs()}), "default")
-		},
+		"streamed": newRig,
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := open(t)

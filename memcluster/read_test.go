@@ -139,11 +139,7 @@ func TestAStreamingListEndsWithABookmark(t *testing.T) {
 		x := a.create(plainWidgets, `{metadata: {name: x}}`).is(201)
 		a.get(plainWidgets, "?watch=true&sendInitialEvents=true").is(422)
 		w := a.watch(plainWidgets, "sendInitialEvents=true&allowWatchBookmarks=true&resourceVersionMatch=NotOlderThan&resourceVersion=%s", x.version())
-		first := w.any()
-		if strings.Contains(first.field("object.message"), "RequestWatchProgress") {
-			a.Skip("streaming lists need etcd 3.4.31 or 3.5.13")
-		}
-		first.has("type", "ADDED").has("object.metadata.name", "x")
+		w.any().has("type", "ADDED").has("object.metadata.name", "x")
 		w.next("BOOKMARK", "").has("object.metadata.annotations", "map[k8s.io/initial-events-end:true]")
 	})
 }

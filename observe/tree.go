@@ -1,17 +1,15 @@
 package observe
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
-	"math"
 	"reflect"
 	"slices"
 	"strconv"
 	"strings"
 
-	utiljson "k8s.io/apimachinery/pkg/util/json"
+	"github.com/ctrlkit/ctrlkit/internal/object"
 )
 
 // tree is a JSON object in the form in which it comes back from the server.
@@ -19,39 +17,11 @@ type tree = map[string]any
 
 // toTree never returns a nil tree without an error.
 func toTree(value any) (tree, error) {
-	data, err := json.Marshal(value)
-	if err != nil {
-		return nil, err
-	}
-	var decoded tree
-	if err := utiljson.Unmarshal(data, &decoded); err != nil {
-		return nil, err
-	}
-	if decoded == nil {
+	decoded, err := object.AsStored(value)
+	if decoded == nil && err == nil {
 		return tree{}, nil
 	}
-	return tidy(decoded).(tree), nil
-}
-
-// tidy drops the nulls that a merge patch could not store, and respells 1.0 as 1.
-func tidy(value any) any {
-	switch value := value.(type) {
-	case tree:
-		for key, child := range value {
-			if value[key] = tidy(child); child == nil {
-				delete(value, key)
-			}
-		}
-	case []any:
-		for i, child := range value {
-			value[i] = tidy(child)
-		}
-	case float64:
-		if value == math.Trunc(value) && math.Abs(value) < math.MaxInt64 {
-			return int64(value)
-		}
-	}
-	return value
+	return decoded, err
 }
 
 // part is what one observer has at some path.
@@ -139,9 +109,7 @@ func diff(from, to tree) difference {
 }
 
 func (d *difference) walk(path string, from, to tree) {
-	keys := slices.AppendSeq(slices.Collect(maps.Keys(from)), maps.Keys(to))
-	slices.Sort(keys)
-	for _, key := range slices.Compact(keys) {
+	for _, key := range object.Keys(from, to) {
 		before, after, here := from[key], to[key], join(path, key)
 		oldTree, _ := before.(tree)
 		newTree, _ := after.(tree)

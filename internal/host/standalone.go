@@ -50,7 +50,7 @@ func (d Defaults) Options(base context.Context) manager.Options {
 		Scheme:                  d.Scheme,
 		Logger:                  log,
 		BaseContext:             func() context.Context { return base },
-		Client:                  client.Options{Cache: &client.CacheOptions{Unstructured: true}, Log: log},
+		Client:                  client.Options{Cache: &client.CacheOptions{Unstructured: true}},
 		Metrics:                 metricsserver.Options{BindAddress: "0"},
 		Controller:              config.Controller{SkipNameValidation: new(true)},
 		LeaderElectionID:        LeaseName(d.Name, d.Shard),

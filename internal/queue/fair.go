@@ -26,7 +26,9 @@ type fairOrder struct {
 	incoming Priority
 
 	waiting map[reconcile.Request]*list.Element
-	lanes   [High - Low + 1]lane
+	// grew is set once waiting has held more than a few keys.
+	grew  bool
+	lanes [High - Low + 1]lane
 	// sinceAged counts the turns since one went to a key for its age, and lastAged is
 	// that key's priority.
 	sinceAged int
@@ -75,6 +77,7 @@ func (f *fairOrder) Push(request reconcile.Request) {
 		l.byNamespace[request.Namespace] = place
 	}
 	f.waiting[request] = place.Value.(*line).waiters.PushBack(&waiter{request: request, priority: f.incoming, since: time.Now()})
+	f.grew = f.grew || len(f.waiting) > 64
 }
 
 // Touch implements workqueue.Queue. A key that is added again can only rise.
@@ -100,8 +103,8 @@ func (f *fairOrder) Pop() reconcile.Request {
 	}
 	l.lines.MoveToBack(place)
 	request := f.remove(element)
-	if len(f.waiting) == 0 {
-		f.waiting = map[reconcile.Request]*list.Element{} // a map does not shrink
+	if len(f.waiting) == 0 && f.grew {
+		f.waiting, f.grew = map[reconcile.Request]*list.Element{}, false // a map does not shrink
 	}
 	return request
 }

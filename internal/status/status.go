@@ -12,6 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/ctrlkit/ctrlkit/internal/object"
 )
 
 // Tree is a status as decoded JSON, without nulls. It is nil for a type that has
@@ -49,32 +51,11 @@ func Of(obj client.Object) (Tree, error) {
 	}
 	// Through JSON, so that an int or a struct put in an unstructured object is
 	// treated as the server would see it.
-	data, err := json.Marshal(value)
+	tree, err := object.AsStored(value)
 	if err != nil {
-		return nil, fmt.Errorf("the status does not encode as JSON: %w", err)
+		return nil, fmt.Errorf("the status does not encode as a JSON object: %w", err)
 	}
-	var tree map[string]any
-	if err := utiljson.Unmarshal(data, &tree); err != nil {
-		return nil, fmt.Errorf("the status is not a JSON object: %w", err)
-	}
-	dropNulls(tree)
 	return tree, nil
-}
-
-func dropNulls(value any) {
-	switch value := value.(type) {
-	case map[string]any:
-		for key, child := range value {
-			if child == nil {
-				delete(value, key)
-			}
-			dropNulls(child)
-		}
-	case []any:
-		for _, child := range value {
-			dropNulls(child)
-		}
-	}
 }
 
 // Set replaces obj's status with a copy of tree, less what obj's type cannot hold.

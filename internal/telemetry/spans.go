@@ -52,22 +52,32 @@ const (
 
 // PassStart is what is known of a pass before it runs.
 type PassStart struct {
-	Controller string
-	Kind       schema.GroupVersionKind
-	Object     client.Object
-	Trigger    string
-	Attempt    int
-	Queued     time.Duration
+	Object  client.Object
+	Trigger string
+	Attempt int
+	Queued  time.Duration
 }
 
-// StartPass starts the root span of a pass. What is known beforehand is given at the
+// PassTracer starts the passes of one controller.
+type PassTracer struct {
+	tracer trace.Tracer
+	name   string
+	// fixed holds the attributes that all passes have alike.
+	fixed []attribute.KeyValue
+}
+
+// NewPassTracer returns the PassTracer of a controller.
+func NewPassTracer(tracer trace.Tracer, controller string, kind schema.GroupVersionKind) PassTracer {
+	return PassTracer{tracer: tracer, name: "reconcile " + kind.Kind, fixed: []attribute.KeyValue{
+		ControllerName.String(controller), attribute.String("resource.api_version", kind.GroupVersion().String()), ResourceKind.String(kind.Kind),
+	}}
+}
+
+// Start starts the root span of a pass. What is known beforehand is given at the
 // start, where a sampler can see it.
-func StartPass(ctx context.Context, tracer trace.Tracer, pass PassStart) (context.Context, trace.Span) {
+func (t PassTracer) Start(ctx context.Context, pass PassStart) (context.Context, trace.Span) {
 	obj := pass.Object
-	attrs := append(make([]attribute.KeyValue, 0, 10),
-		ControllerName.String(pass.Controller),
-		attribute.String("resource.api_version", pass.Kind.GroupVersion().String()),
-		ResourceKind.String(pass.Kind.Kind),
+	attrs := append(append(make([]attribute.KeyValue, 0, 10), t.fixed...),
 		ResourceName.String(obj.GetName()),
 		ResourceNamespace.String(obj.GetNamespace()),
 		ResourceUID.String(string(obj.GetUID())),
@@ -86,7 +96,7 @@ func StartPass(ctx context.Context, tracer trace.Tracer, pass PassStart) (contex
 			opts = append(opts, trace.WithLinks(link))
 		}
 	}
-	return tracer.Start(ctx, "reconcile "+pass.Kind.Kind, opts...)
+	return t.tracer.Start(ctx, t.name, opts...)
 }
 
 // Cause is what woke a pass, as far as that is known.

@@ -97,7 +97,12 @@ func (a *Access) group(kind schema.GroupVersionKind) *groupVersion {
 
 // discover asks for all the resources of kind's group and version, and remembers them.
 func (a *Access) discover(ctx context.Context, kind schema.GroupVersionKind) (found *meta.RESTMapping, served []metav1.APIResource, err error) {
-	list, err := a.discovery.ServerResourcesForGroupVersionWithContext(ctx, kind.GroupVersion().String())
+	root, list := "/apis", &metav1.APIResourceList{}
+	if kind.Group == "" {
+		root = "/api"
+	}
+	// The discovery client's own method takes a context only from client-go v0.37.
+	err = a.discovery.RESTClient().Get().AbsPath(root, kind.GroupVersion().String()).Do(ctx).Into(list)
 	if err == nil {
 		served = list.APIResources
 	} else if !apierrors.IsNotFound(err) {

@@ -2,6 +2,7 @@ package watches
 
 import (
 	"context"
+	"reflect"
 	"slices"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -38,4 +39,24 @@ func (r Uncached) List(ctx context.Context, list client.ObjectList, opts ...clie
 // SkipConsistency goes with every request that the kit makes for itself. Under
 // EnableReadYourWritesConsistency a request would otherwise start an informer for its
 // whole kind and wait for it, which before the manager has started is for ever.
-const SkipConsistency = client.DisableReadYourWritesConsistency
+const SkipConsistency = skipConsistency(true)
+
+// skipConsistency is client.DisableReadYourWritesConsistency, which controller-runtime has
+// only from v0.25. It sets that field by its name, where there is one.
+type skipConsistency bool
+
+func setSkip[Options any](opts *Options) {
+	if field := reflect.ValueOf(opts).Elem().FieldByName("DisableReadYourWritesConsistency"); field.IsValid() {
+		field.SetBool(true)
+	}
+}
+
+func (skipConsistency) ApplyToGet(opts *client.GetOptions)       { setSkip(opts) }
+func (skipConsistency) ApplyToList(opts *client.ListOptions)     { setSkip(opts) }
+func (skipConsistency) ApplyToCreate(opts *client.CreateOptions) { setSkip(opts) }
+func (skipConsistency) ApplyToPatch(opts *client.PatchOptions)   { setSkip(opts) }
+func (skipConsistency) ApplyToDelete(opts *client.DeleteOptions) { setSkip(opts) }
+
+func (skipConsistency) ApplyToSubResourcePatch(opts *client.SubResourcePatchOptions) {
+	setSkip(&opts.PatchOptions)
+}

@@ -12,7 +12,6 @@ import (
 	"strings"
 	"testing"
 
-	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -26,18 +25,18 @@ import (
 	"github.com/ctrlkit/ctrlkit/kittest"
 )
 
-const (
-	fixtureNamespace = "format-1"
-	fixtureFile      = "internal/testing/contract/testdata/format-1.yaml"
-)
+// fixtureSet is a file of objects as a release has stored them, all in one namespace.
+type fixtureSet struct{ namespace, file string }
+
+var format1 = fixtureSet{namespace: "format-1", file: "internal/testing/contract/testdata/format-1.yaml"}
 
 var record = flag.Bool("record", false, "write the fixtures of a new format; never those of a released one")
 
 // stored holds objects by their keys in etcd.
 type stored map[string]*unstructured.Unstructured
 
-func fixtures(t *testing.T) (objects stored) {
-	must(t, yaml.Unmarshal([]byte(read(t, fixtureFile)), &objects))
+func (f fixtureSet) objects(t *testing.T) (objects stored) {
+	must(t, yaml.Unmarshal([]byte(read(t, f.file)), &objects))
 	return objects
 }
 
@@ -63,8 +62,8 @@ func snapshot(t *testing.T, c *kittest.Cluster, namespace string) stored {
 	return objects
 }
 
-func createFixtureNamespace(t *testing.T, c *kittest.Cluster) {
-	must(t, client.IgnoreAlreadyExists(c.Client().Create(t.Context(), &corev1.Namespace{ObjectMeta: named("", fixtureNamespace)})))
+func (f fixtureSet) createNamespace(t *testing.T, c *kittest.Cluster) {
+	must(t, client.IgnoreAlreadyExists(c.Client().Create(t.Context(), &corev1.Namespace{ObjectMeta: named("", f.namespace)})))
 }
 
 var uid = regexp.MustCompile(`[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}`)
@@ -97,54 +96,50 @@ func (s stored) marks(namespace string) sets.Set[string] {
 	return marks
 }
 
-func TestNewObjectsGetTheMarksOfFormat1(t *testing.T) {
+// compare fails unless fill stores the same marks as the fixtures have.
+func (f fixtureSet) compare(t *testing.T, fill func(c *kittest.Cluster, namespace string)) {
 	c, namespace := testenv.New(t)
 	if *record {
-		namespace = fixtureNamespace
-		createFixtureNamespace(t, c)
+		namespace = f.namespace
+		f.createNamespace(t, c)
 	}
-	populate(t, c, namespace, nil)()
+	fill(c, namespace)
 	objects := snapshot(t, c, namespace)
 	if *record {
 		data, err := yaml.Marshal(objects)
 		must(t, err)
-		write(t, filepath.Join(root, fixtureFile), "# Objects as format 1 stores them, by their keys in etcd. Never edit or record this again.\n"+string(data))
+		write(t, filepath.Join(root, f.file), "# Objects as format 1 stores them, by their keys in etcd. Never edit or record this again.\n"+string(data))
 	}
-	if got, want := objects.marks(namespace), fixtures(t).marks(fixtureNamespace); !got.Equal(want) {
+	if got, want := objects.marks(namespace), f.objects(t).marks(f.namespace); !got.Equal(want) {
 		t.Errorf("no longer stored:\n%s\nnewly stored:\n%s", sets.List(want.Difference(got)), sets.List(got.Difference(want)))
 	}
 }
 
-func TestObjectsOfFormat1AreTakenUpWithNoWriteAndDeletedCleanly(t *testing.T) {
-	c, _ := testenv.New(t)
-	createFixtureNamespace(t, c)
-	objects := fixtures(t)
-	// Past the API server, which would give them new UIDs. Owners go first, or the
-	// garbage collector would take their children.
+// store goes past the API server, which would give the objects new UIDs. Owners go first,
+// or the garbage collector would take their children.
+func (f fixtureSet) store(t *testing.T, c *kittest.Cluster) {
+	f.createNamespace(t, c)
+	objects := f.objects(t)
 	for _, key := range slices.Backward(slices.Sorted(maps.Keys(objects))) {
 		data, err := json.Marshal(objects[key])
 		must(t, err)
 		must(t, testenv.Plane(t).Store(t.Context(), key, data))
 		kittest.WaitFor(t, c, objects[key], nil)
 	}
+}
 
-	ended := make(passEnds, 100)
-	startOperator(t, c, fixtureNamespace, sdktrace.NewTracerProvider(sdktrace.WithSyncer(ended)))
-	ended.wait(t, len(widgetNames))
-	counted, err := client.New(c.Config(), client.Options{Scheme: testapi.Scheme()})
-	must(t, err)
-	if changes, err := defaults(fixtureNamespace).Ensure(t.Context(), counted); err != nil || len(changes) > 0 || len(c.Writes()) > 0 {
-		t.Fatalf("error: %v; changes: %v; writes: %v", err, changes, c.Writes())
-	}
+func TestNewObjectsGetTheMarksOfFormat1(t *testing.T) {
+	format1.compare(t, func(c *kittest.Cluster, namespace string) { populate(t, c, namespace, nil)() })
+}
 
-	for _, name := range widgetNames {
-		w := &widget{ObjectMeta: named(fixtureNamespace, name)}
-		must(t, c.Client().Delete(t.Context(), w))
-		kittest.WaitGone(t, c, w)
-	}
-	_, err = ensure.Set{Name: fixtureNamespace, Kinds: []client.Object{&corev1.ConfigMap{}}}.Ensure(t.Context(), counted)
+func TestObjectsOfFormat1AreTakenUpWithNoWriteAndDeletedCleanly(t *testing.T) {
+	c, _ := testenv.New(t)
+	format1.store(t, c)
+	takeUp(t, c, format1.namespace)
+	deleteWidgets(t, c, format1.namespace)
+	_, err := ensure.Set{Name: format1.namespace, Kinds: []client.Object{&corev1.ConfigMap{}}}.Ensure(t.Context(), c.Client())
 	must(t, err)
-	if left := slices.Collect(maps.Keys(snapshot(t, c, fixtureNamespace))); !slices.Equal(left, []string{"/registry/configmaps/format-1/ready-retained"}) {
+	if left := slices.Collect(maps.Keys(snapshot(t, c, format1.namespace))); !slices.Equal(left, []string{"/registry/configmaps/format-1/ready-retained"}) {
 		t.Errorf("left: %v, want the retained child alone", left)
 	}
 }

@@ -93,10 +93,20 @@ func (s *Schema) Prune(obj map[string]any) ([]string, error) {
 	return append(unknown, embedded...), nil
 }
 
+// validateEmbedded checks the metadata of embedded objects. The library's function takes a
+// context from v0.37, and both versions are supported.
+func (s *Schema) validateEmbedded(obj map[string]any) field.ErrorList {
+	if validate, ok := any(objectmeta.Validate).(func(*field.Path, any, *structural.Structural, bool) field.ErrorList); ok {
+		return validate(nil, obj, s.structure, false)
+	}
+	validate := any(objectmeta.Validate).(func(context.Context, *field.Path, any, *structural.Structural, bool) field.ErrorList)
+	return validate(context.Background(), nil, obj, s.structure, false)
+}
+
 // ValidateCreate validates a new object.
 func (s *Schema) ValidateCreate(obj map[string]any) field.ErrorList {
 	errs := validation.ValidateCustomResource(nil, obj, s.whole)
-	errs = append(errs, objectmeta.Validate(context.Background(), nil, obj, s.structure, false)...)
+	errs = append(errs, s.validateEmbedded(obj)...)
 	errs = append(errs, listtype.ValidateListSetsAndMaps(nil, s.structure, obj)...)
 	return s.withRules(errs, obj, nil)
 }
@@ -105,7 +115,7 @@ func (s *Schema) ValidateCreate(obj map[string]any) field.ErrorList {
 func (s *Schema) ValidateUpdate(obj, old map[string]any) field.ErrorList {
 	pair := s.correlate(obj, old)
 	errs := validation.ValidateCustomResourceUpdate(nil, obj, old, s.whole, validation.WithRatcheting(pair))
-	errs = append(errs, objectmeta.Validate(context.Background(), nil, obj, s.structure, false)...)
+	errs = append(errs, s.validateEmbedded(obj)...)
 	errs = append(errs, s.newListFaults(obj, old)...)
 	return s.withRules(errs, obj, old, cel.WithRatcheting(pair))
 }

@@ -55,7 +55,9 @@ type Request struct {
 	// Warn passes a webhook's warning on to the client.
 	Warn func(string)
 	// Authorizer answers the questions of match conditions.
-	Authorizer authorizer.UnconditionalAuthorizer
+	Authorizer interface {
+		Authorize(context.Context, authorizer.Attributes) (authorizer.Decision, string, error)
+	}
 }
 
 func orNil(obj *Object) runtime.Object {

@@ -155,10 +155,13 @@ func (h *Hook) match(ctx context.Context, r *Request) (*invocation, error) {
 	if len(h.spec.MatchConditions) == 0 {
 		return call, nil
 	}
-	result := h.conditions().Match(ctx, &admission.VersionedAttributes{
-		Attributes: r.attributes(r.Version), VersionedKind: version.Kind,
-		VersionedObject: admission.NewLazyObject(orNil(call.object)), VersionedOldObject: admission.NewLazyObject(orNil(call.old)),
-	}, nil, r.Authorizer)
+	converted := *r
+	converted.Object, converted.OldObject = call.object, call.old
+	versioned, err := admission.NewVersionedAttributes(converted.attributes(r.Version), version.Kind, nil) // it has nothing left to convert
+	if err != nil {
+		return nil, err
+	}
+	result := h.conditions().Match(ctx, versioned, nil, r.Authorizer)
 	if result.Error != nil {
 		return nil, admission.NewForbidden(r.attributes(r.Version), result.Error)
 	}
