@@ -131,6 +131,7 @@ func (p *pass[T]) decide(ctx context.Context, obj client.Object) (Action, error)
 	if p.decisions > object.MaxRaces {
 		return Done(), errors.New("another writer keeps changing the finalizers")
 	}
+	obj = p.pinWhatItUses(ctx, obj)
 	p.object = obj.(T)
 	p.turn.MarkSeen(string(obj.GetUID()), obj.GetResourceVersion())
 	step := p.nextStep()

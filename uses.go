@@ -103,8 +103,23 @@ func (p *pass[T]) visit() *uses.Visit {
 	return p.used
 }
 
-// awaitUsers returns a pending action while anything holds a leaving object, and keeps
-// what that object itself uses held for the rest of the pass.
+// pinWhatItUses keeps what obj names held for the rest of the pass. It returns the copy to work
+// from: a newer one that came before the pin may already have cost that one its holds.
+func (p *pass[T]) pinWhatItUses(ctx context.Context, obj client.Object) client.Object {
+	if p.engine.keeper == nil {
+		return obj
+	}
+	for {
+		_ = p.visit().Pin(ctx, obj) // the step that needs the keys reports a panic
+		newest, _ := p.record.Newest()
+		if newest.GetResourceVersion() == obj.GetResourceVersion() || !object.Covers(newest.GetResourceVersion(), obj.GetResourceVersion()) {
+			return obj
+		}
+		obj = newest
+	}
+}
+
+// awaitUsers returns a pending action while anything holds a leaving object.
 func (p *pass[T]) awaitUsers(ctx context.Context) (Action, error) {
 	if p.engine.keeper != nil {
 		if err := p.visit().Pin(ctx, p.object); err != nil {
@@ -121,7 +136,7 @@ func (p *pass[T]) awaitUsers(ctx context.Context) (Action, error) {
 		judged = p.writer.Progress().Last
 	}
 	if holds := uses.HoldsOn(judged); len(holds) > 0 {
-		return Pending("it is still in use, as its events tell; held by "+strings.Join(holds, ", "), 0).WithReason(status.ReasonInUse), nil
+		return Pending("held by "+strings.Join(holds, ", ")+"; its events name the users", 0).WithReason(status.ReasonInUse), nil
 	}
 	return Done(), nil
 }

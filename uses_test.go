@@ -3,6 +3,7 @@ package ctrlkit_test
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -205,11 +206,13 @@ func TestOneShardNeverReleasesWhatTheOtherUses(t *testing.T) {
 	r.gone(secret)
 }
 
+var manyUsers = flag.Int("users", 100, "how many users share one Secret")
+
 func TestManyUsersCostOneWriteEachWay(t *testing.T) {
 	r := newRig(t)
 	secret := r.secret("s")
 	start(r, funcs{}, usingSecrets())
-	const users = 100
+	users := *manyUsers
 	for i := range users {
 		r.user(fmt.Sprint("w", i), "s")
 	}
@@ -221,6 +224,7 @@ func TestManyUsersCostOneWriteEachWay(t *testing.T) {
 	r.must(r.Client().DeleteAllOf(t.Context(), &widget{}, client.InNamespace(r.namespace)))
 	waitHolds(r, secret)
 	r.wantWrites("s", 2)
+	t.Logf("the removal of %d users took %d requests", users, len(r.Requests())-from)
 	if lists := slices.DeleteFunc(r.Requests()[from:], func(q kittest.Request) bool { return q.Verb != "list" }); len(lists) > 3 {
 		t.Errorf("their removal took %d lists", len(lists))
 	}
@@ -263,7 +267,10 @@ func TestNoFunctionRunsAfterWhatItUsesHasGone(t *testing.T) {
 				case 0, 1:
 					_ = c.Create(t.Context(), secret)
 				case 2:
-					_ = c.Delete(t.Context(), secret)
+					// With no precondition, the server itself can lose a finalizer that races with the delete.
+					if c.Get(t.Context(), client.ObjectKeyFromObject(secret), secret) == nil {
+						_ = c.Delete(t.Context(), secret, client.Preconditions{ResourceVersion: &secret.ResourceVersion})
+					}
 				case 3, 4:
 					_ = c.Create(t.Context(), w)
 				case 5:

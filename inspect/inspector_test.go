@@ -176,10 +176,11 @@ func TestInABrowserNamesAndMessagesStayTextAmongThousands(t *testing.T) {
 	defer server.Close()
 	b.Open(server.URL + "/debug/passes/")
 	b.Screenshots("thousands")
-	for _, link := range []string{name, " ago", ""} {
-		if expect.Contains(t, b.Text(), name, message); link != "" {
-			b.Click(link)
-		}
+	expect.Contains(t, b.Text(), name, message)
+	for _, view := range []struct{ link, name string }{{name, "story"}, {" ago", "pass"}} {
+		b.Click(view.link)
+		expect.Contains(t, b.Text(), name, message)
+		b.Screenshots("thousands-" + view.name)
 	}
 	b.Open(server.URL + "/debug/passes/?q=%22%3E%3Cb%3Ex")
 	expect.Contains(t, b.Text(), "No object matches")

@@ -9,7 +9,6 @@ import (
 	"sync"
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
-	crdapply "k8s.io/apiextensions-apiserver/pkg/client/applyconfiguration"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/managedfields"
@@ -18,6 +17,7 @@ import (
 	"sigs.k8s.io/structured-merge-diff/v6/typed"
 
 	"github.com/ctrlkit/ctrlkit/memcluster/internal/apiservice"
+	"github.com/ctrlkit/ctrlkit/memcluster/internal/openapi"
 )
 
 // The field managers of the writes that the cluster makes itself.
@@ -148,7 +148,11 @@ func (a adapter) ObjectToTyped(obj runtime.Object, opts ...typed.ValidationOptio
 	case k.gvk == scaleKind || k.gvk.Group == apiservice.GroupVersion.Group: // client-go has no schema for these
 		return managedfields.NewDeducedTypeConverter().ObjectToTyped(obj, opts...)
 	case k.gvk.Group == apiextensionsv1.GroupName:
-		return crdapply.NewTypeConverter(builtinScheme()).ObjectToTyped(obj, opts...)
+		types, err := openapi.DefinitionTypes()
+		if err != nil {
+			return nil, err
+		}
+		return types.ObjectToTyped(obj, opts...)
 	}
 	return applyconfigurations.NewTypeConverter(builtinScheme()).ObjectToTyped(obj, opts...)
 }

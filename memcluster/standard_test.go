@@ -67,7 +67,10 @@ func TestANewClusterHoldsWhatABareServerMakes(t *testing.T) {
 	bare, err := controlplane.Start(t.Context(), controlplane.Options{})
 	expect.NoError(t, err)
 	t.Cleanup(func() { expect.NoError(t, bare.Stop()) })
-	inMemory := standardObjects(t, newCluster(t, memcluster.Options{NoCollector: true}).Config())
+	cluster, err := memcluster.New(memcluster.Options{NoCollector: true})
+	expect.NoError(t, err)
+	t.Cleanup(cluster.Close)
+	inMemory := standardObjects(t, cluster.Config())
 	var onReal []string
 	defer func() {
 		if t.Failed() {

@@ -261,7 +261,7 @@ func (r *rig) wantUnpublished(secret string) {
 	for _, span := range r.spans.Ended() {
 		published = append(published, fmt.Sprintf("%+v", tracetest.SpanStubFromReadOnlySpan(span).Events), span.Status().Description)
 		for _, attribute := range span.Attributes() {
-			published = append(published, attribute.Value.String())
+			published = append(published, fmt.Sprint(attribute.Value.AsInterface()))
 		}
 	}
 	for _, text := range published {

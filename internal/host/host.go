@@ -11,6 +11,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -87,6 +88,8 @@ func Plan(ctx context.Context, cluster *rest.Config, opts Options) (*Host, error
 	h.options.Logger = telemetry.WithoutErrors(h.options.Logger, func(err error) bool {
 		return h.running.Err() != nil && (err.Error() == leaseLost || errors.Is(err, context.Canceled))
 	})
+	// Before v0.25, a manager leaves the elector with the logger of its context.
+	h.running = logr.NewContext(h.running, h.options.Logger)
 	return h, err
 }
 

@@ -34,6 +34,14 @@ func TestEveryGoBlockIsAnExcerptOfCompiledCode(t *testing.T) {
 	}
 }
 
+func TestTheTutorialHasEachOfItsFilesWhole(t *testing.T) {
+	for _, path := range files(t, "") {
+		if strings.HasPrefix(path, "examples/tutorial/") && !strings.Contains(read(t, "docs/tutorial.md"), "\n"+read(t, path)+"```\n") {
+			t.Errorf("the tutorial does not have %s as it is", path)
+		}
+	}
+}
+
 func TestTheReadmeOpensWithAShortProgramAndListsEveryPage(t *testing.T) {
 	if program := readmeProgram(t); !strings.HasPrefix(program, "package main\n") || strings.Count(program, "\n") > 35 {
 		t.Errorf("want a whole program of at most 35 lines, got %d", strings.Count(program, "\n"))
