@@ -161,7 +161,7 @@ func (s *source) ListWithContext(ctx context.Context, opts metav1.ListOptions) (
 	if c.body == nil {
 		return list, err
 	}
-	defer c.body.Close() //nolint:errcheck // it was only read
+	defer c.body.Close()
 	if opts.Continue == "" {
 		s.broken.beginList()
 	}
