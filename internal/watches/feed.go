@@ -1,6 +1,8 @@
 package watches
 
 import (
+	"slices"
+	"strings"
 	"sync/atomic"
 
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -67,6 +69,8 @@ func (f *feed) Replace(items []any, version string) error {
 	for key := range gone {
 		f.handler.OnDelete(f.store.Remove(key))
 	}
+	// A streamed list comes in any order, and the stores are sorted.
+	slices.SortFunc(items, func(a, b any) int { return strings.Compare(a.(client.Object).GetName(), b.(client.Object).GetName()) })
 	for _, item := range items {
 		_ = f.Add(item) // it cannot fail
 	}

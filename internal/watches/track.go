@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"reflect"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -44,7 +45,7 @@ type Tracker struct {
 
 	mu       sync.Mutex
 	objects  map[Ref]*tracked
-	byParent map[types.UID]sets.Set[Ref]
+	byParent map[types.UID][]Ref
 	// narrow holds the kinds that may be watched in some namespaces but not in all.
 	narrow sync.Map
 }
@@ -181,16 +182,15 @@ func (t *Tracker) add(parent types.UID, ref Ref) *tracked {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.objects == nil {
-		t.objects, t.byParent = map[Ref]*tracked{}, map[types.UID]sets.Set[Ref]{}
+		t.objects, t.byParent = map[Ref]*tracked{}, map[types.UID][]Ref{}
 	}
 	if t.objects[ref] == nil {
 		t.objects[ref] = &tracked{parents: sets.New[types.UID](), lock: make(chan struct{}, 1), copies: map[reflect.Type]trackedCopy{}}
 	}
-	if t.byParent[parent] == nil {
-		t.byParent[parent] = sets.New[Ref]()
+	if parents := t.objects[ref].parents; !parents.Has(parent) {
+		parents.Insert(parent)
+		t.byParent[parent] = append(t.byParent[parent], ref)
 	}
-	t.byParent[parent].Insert(ref)
-	t.objects[ref].parents.Insert(parent)
 	return t.objects[ref]
 }
 
@@ -198,18 +198,16 @@ func (t *Tracker) add(parent types.UID, ref Ref) *tracked {
 func (t *Tracker) Retain(parent types.UID, keep sets.Set[Ref]) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	refs := t.byParent[parent]
-	for ref := range refs {
-		if keep.Has(ref) {
-			continue
-		}
-		delete(refs, ref)
-		if t.objects[ref].parents.Delete(parent).Len() == 0 {
+	refs := slices.DeleteFunc(t.byParent[parent], func(ref Ref) bool {
+		if !keep.Has(ref) && t.objects[ref].parents.Delete(parent).Len() == 0 {
 			delete(t.objects, ref)
 			t.Pool.Release(ref.String())
 		}
-	}
+		return !keep.Has(ref)
+	})
 	if len(refs) == 0 {
 		delete(t.byParent, parent)
+	} else {
+		t.byParent[parent] = refs
 	}
 }

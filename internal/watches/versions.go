@@ -1,6 +1,8 @@
 package watches
 
 import (
+	"slices"
+	"strings"
 	"sync"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -14,21 +16,36 @@ import (
 type versionStore struct {
 	isTracked func(client.ObjectKey) bool
 
-	mu          sync.Mutex
-	byNamespace map[string]map[string]string
+	mu sync.Mutex
+	// byNamespace holds "name/version" for each object, sorted by name.
+	byNamespace map[string][]string
 	// writers says who has written the tracked objects, for traces.
 	writers map[client.ObjectKey][]metav1.ManagedFieldsEntry
 }
 
 func newVersionStore(isTracked func(client.ObjectKey) bool) *versionStore {
-	return &versionStore{isTracked: isTracked, byNamespace: map[string]map[string]string{}, writers: map[client.ObjectKey][]metav1.ManagedFieldsEntry{}}
+	return &versionStore{isTracked: isTracked, byNamespace: map[string][]string{}, writers: map[client.ObjectKey][]metav1.ManagedFieldsEntry{}}
 }
 
 // versionOf returns "" for an object that does not exist.
 func (s *versionStore) versionOf(key client.ObjectKey) string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.byNamespace[key.Namespace][key.Name]
+	_, version := s.find(key)
+	return version
+}
+
+// find returns where an object is, or would be.
+func (s *versionStore) find(key client.ObjectKey) (at int, version string) {
+	entries := s.byNamespace[key.Namespace]
+	at, found := slices.BinarySearchFunc(entries, key.Name, func(entry, wanted string) int {
+		name, _, _ := strings.Cut(entry, "/")
+		return strings.Compare(name, wanted)
+	})
+	if found {
+		version = entries[at][len(key.Name)+1:]
+	}
+	return at, version
 }
 
 func identity(key client.ObjectKey, version string, writers []metav1.ManagedFieldsEntry) client.Object {
@@ -48,11 +65,13 @@ func (s *versionStore) Put(obj client.Object) (old client.Object) {
 	key := client.ObjectKeyFromObject(obj)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	old = s.remove(key)
-	if s.byNamespace[key.Namespace] == nil {
-		s.byNamespace[key.Namespace] = map[string]string{}
+	at, version := s.find(key)
+	if entry := key.Name + "/" + obj.GetResourceVersion(); version == "" {
+		s.byNamespace[key.Namespace] = slices.Insert(s.byNamespace[key.Namespace], at, entry)
+	} else {
+		s.byNamespace[key.Namespace][at], old = entry, identity(key, version, s.writers[key])
 	}
-	s.byNamespace[key.Namespace][key.Name] = obj.GetResourceVersion()
+	delete(s.writers, key)
 	if writers := obj.GetManagedFields(); writers != nil {
 		s.writers[key] = writers
 	}
@@ -62,17 +81,14 @@ func (s *versionStore) Put(obj client.Object) (old client.Object) {
 func (s *versionStore) Remove(key client.ObjectKey) (old client.Object) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.remove(key)
-}
-
-func (s *versionStore) remove(key client.ObjectKey) (old client.Object) {
-	names := s.byNamespace[key.Namespace]
-	if version, exists := names[key.Name]; exists {
-		old = identity(key, version, s.writers[key])
+	at, version := s.find(key)
+	if version == "" {
+		return nil
 	}
+	old = identity(key, version, s.writers[key])
 	delete(s.writers, key)
-	delete(names, key.Name)
-	if len(names) == 0 {
+	s.byNamespace[key.Namespace] = slices.Delete(s.byNamespace[key.Namespace], at, at+1)
+	if len(s.byNamespace[key.Namespace]) == 0 {
 		delete(s.byNamespace, key.Namespace)
 	}
 	return old
@@ -81,8 +97,9 @@ func (s *versionStore) remove(key client.ObjectKey) (old client.Object) {
 func (s *versionStore) Keys() (keys []client.ObjectKey) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for namespace, names := range s.byNamespace {
-		for name := range names {
+	for namespace, entries := range s.byNamespace {
+		for _, entry := range entries {
+			name, _, _ := strings.Cut(entry, "/")
 			keys = append(keys, client.ObjectKey{Namespace: namespace, Name: name})
 		}
 	}
