@@ -17,14 +17,11 @@ package memcluster
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net"
 	"net/http"
 	"sync"
 
-	corev1 "k8s.io/api/core/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
@@ -81,43 +78,15 @@ var errClosed = errors.New("memcluster: the cluster is closed")
 
 // New returns a cluster that holds what a bare API server makes when it starts, and opts.CRDs.
 func New(opts Options) (*Cluster, error) {
-	c := &Cluster{
-		scheme:      opts.Scheme,
-		version:     firstVersion,
-		tokens:      map[string]token{},
-		remains:     map[string]*remains{},
-		kinds:       map[schema.GroupVersionResource]*kind{},
-		tables:      map[schema.GroupResource]*table{},
-		dependents:  map[types.UID]map[location]struct{}{},
-		watchers:    map[*watcher]struct{}{},
-		issued:      map[string]uint64{},
-		hooks:       map[schema.GroupResource][]*webhook.Hook{},
-		noCollector: opts.NoCollector,
+	origin, err := originOf(opts)
+	if err != nil {
+		return nil, err
 	}
+	c := origin.clone()
+	c.scheme = opts.Scheme
 	if opts.Webhooks != nil {
 		c.webhooks = webhook.NewClient(opts.Webhooks)
 	}
-	for _, k := range builtinKinds() {
-		c.serve(k)
-	}
-	c.addStandardObjects()
-	for _, name := range []string{metav1.NamespaceDefault, corev1.NamespaceNodeLease, metav1.NamespacePublic, metav1.NamespaceSystem} {
-		if err := c.seed(namespaces, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}); err != nil {
-			return nil, fmt.Errorf("memcluster: creating namespace %s: %w", name, err)
-		}
-	}
-	for i, crd := range opts.CRDs {
-		if crd == nil {
-			return nil, fmt.Errorf("memcluster: Options.CRDs[%d] is nil", i)
-		}
-		crd = crd.DeepCopy()
-		crd.ResourceVersion = "" // it may have been read from another cluster
-		if err := c.seed(definitions, crd); err != nil {
-			return nil, fmt.Errorf("memcluster: Options.CRDs[%d]: %w", i, err)
-		}
-		c.settle() // so that the next one can clash with it
-	}
-	c.settle()
 	return c, nil
 }
 

@@ -38,8 +38,5 @@ func (c *Cluster) addStandardObjects() {
 			continue
 		}
 		c.tables[rec.resource].records[rec.key()] = rec
-		if rec.resource == services {
-			c.pool.Record(nil, serviceIn(rec))
-		}
 	}
 }
