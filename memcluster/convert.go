@@ -62,9 +62,16 @@ func (k *kind) convert(obj *object) *object {
 }
 
 func (k *kind) prune(obj *object) *object {
-	if k.custom != nil {
-		// What no longer fits the schema is still served, so that it can be repaired.
-		_, _ = k.custom.Prune(obj.Object)
+	if k.custom == nil {
+		return obj
+	}
+	// The managed fields have nothing to prune, and would take longer than all the rest.
+	managed, _ := valueAt(obj, "metadata.managedFields").([]any)
+	setValue(obj, "metadata.managedFields", nil)
+	// What no longer fits the schema is still served, so that it can be repaired.
+	_, _ = k.custom.Prune(obj.Object)
+	if len(managed) > 0 {
+		obj.Object["metadata"].(map[string]any)["managedFields"] = managed
 	}
 	return obj
 }

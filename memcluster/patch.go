@@ -13,7 +13,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
 	"k8s.io/apimachinery/pkg/util/validation/field"
-	"k8s.io/apimachinery/pkg/util/yaml"
 )
 
 func (r *request) readPatchOptions() (force bool, err error) {
@@ -86,7 +85,7 @@ func (c *Cluster) patch(r *request, live *object, force bool) (*object, error) {
 
 // patched returns the JSON of target, which is of kind gvk, after any patch but an apply.
 func (r *request) patched(target any, gvk schema.GroupVersionKind) ([]byte, error) {
-	original, err := json.Marshal(target)
+	original, err := marshal(target)
 	if err != nil {
 		return nil, err
 	}
@@ -134,8 +133,8 @@ func (c *Cluster) createByApply(r *request, force bool) (*object, error) {
 
 // apply merges the body into live, which it leaves unchanged.
 func (c *Cluster) apply(r *request, live *object, force bool) (*object, error) {
-	intent := &object{Object: map[string]any{}}
-	if err := yaml.Unmarshal(r.body, &intent.Object); err != nil {
+	intent, err := decodeIntent(r.body)
+	if err != nil {
 		return nil, apierrors.NewBadRequest(fmt.Sprintf("error decoding YAML: %v", err))
 	}
 	manager, err := c.fieldManager(r)
@@ -143,11 +142,11 @@ func (c *Cluster) apply(r *request, live *object, force bool) (*object, error) {
 		return nil, err
 	}
 	// The result shares parts of the live object and is then edited, hence the copy.
-	merged, err := manager.Apply(live.DeepCopy(), intent, r.manager, force)
+	merged, err := manager.Apply(live.DeepCopy(), &object{Object: intent}, r.manager, force)
 	if err != nil {
 		return nil, err
 	}
-	data, err := json.Marshal(merged)
+	data, err := marshal(merged.(*object).Object)
 	if err != nil {
 		return nil, err
 	}

@@ -2,7 +2,6 @@ package memcluster
 
 import (
 	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -121,9 +120,4 @@ func respond(req *http.Request, answer reply, warnings []string) (*http.Response
 		resp.Body, resp.ContentLength = io.NopCloser(bytes.NewReader(data)), int64(len(data))
 	}
 	return resp, nil
-}
-
-func marshal(value any) ([]byte, error) {
-	data, err := json.Marshal(value)
-	return append(data, '\n'), err
 }

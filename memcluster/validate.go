@@ -51,12 +51,29 @@ func (c *Cluster) validate(r *request, obj, old *object) error {
 	return nil
 }
 
+// briefly shows validation an object's managers without their fields, which it ignores and which are slow to decode.
+type briefly struct{ *object }
+
+func (b briefly) GetManagedFields() (entries []metav1.ManagedFieldsEntry) {
+	all, _ := valueAt(b.object, "metadata.managedFields").([]any)
+	for _, entry := range all {
+		text := func(name string) string {
+			members, _ := entry.(map[string]any)
+			value, _ := members[name].(string)
+			return value
+		}
+		entries = append(entries, metav1.ManagedFieldsEntry{Manager: text("manager"), Subresource: text("subresource"),
+			Operation: metav1.ManagedFieldsOperationType(text("operation")), FieldsType: text("fieldsType")})
+	}
+	return entries
+}
+
 func validateMetadata(r *request, obj, old *object) field.ErrorList {
 	path := field.NewPath("metadata")
-	errs := apivalidation.ValidateObjectMetaAccessor(obj, !r.kind.clusterScoped, r.kind.validName, path)
+	errs := apivalidation.ValidateObjectMetaAccessor(briefly{obj}, !r.kind.clusterScoped, r.kind.validName, path)
 	var had []string
 	if old != nil {
-		errs = append(errs, apivalidation.ValidateObjectMetaAccessorUpdate(obj, old, path)...)
+		errs = append(errs, apivalidation.ValidateObjectMetaAccessorUpdate(briefly{obj}, old, path)...)
 		had = old.GetFinalizers()
 	}
 	standard := []string{metav1.FinalizerOrphanDependents, metav1.FinalizerDeleteDependents, string(corev1.FinalizerKubernetes)}

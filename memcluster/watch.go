@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
+	"fmt"
 	"io"
 	"time"
 
@@ -17,8 +17,8 @@ import (
 const bookmarkDelay = time.Minute
 
 type event struct {
-	Type   watch.EventType `json:"type"`
-	Object any             `json:"object"`
+	Type   watch.EventType
+	Object any
 
 	unconverted *change // in place of both, where the reader must first call a conversion webhook
 }
@@ -198,9 +198,11 @@ func (w *watcher) Read(p []byte) (int, error) {
 			if e.Type == "" {
 				continue
 			}
-			if err := json.NewEncoder(&w.unread).Encode(e); err != nil {
+			data, err := appendJSON(fmt.Appendf(w.unread.AvailableBuffer(), `{"type":%q,"object":`, e.Type), e.Object)
+			if err != nil {
 				return 0, err
 			}
+			w.unread.Write(append(data, "}\n"...))
 			if e.Type == watch.Error {
 				w.abandon()
 				break

@@ -176,3 +176,13 @@ func TestMalformedBodiesGetTheSameAnswers(t *testing.T) {
 		a.get(r, "x").is(200)
 	})
 }
+
+func TestManagedFieldsThatAClientSendsAreValidated(t *testing.T) {
+	conform(t, func(a *api) {
+		a.blame = true
+		const patch = `{metadata: {managedFields: [{manager: %q, operation: Update, apiVersion: v1, fieldsType: FieldsV1, fieldsV1: {"f:data": {"f:a": {}}}}]}}`
+		a.create(configMaps, `{metadata: {name: x}, data: {a: b}}`).is(201)
+		a.merge(configMaps, "x", patch, "tab\t").is(422)
+		a.merge(configMaps, "x", patch, "other").is(200).has("metadata.managedFields.manager", "[other]")
+	})
+}
