@@ -46,7 +46,7 @@ type Options struct {
 type Cluster struct {
 	direct    *rest.Config
 	client    client.WithWatch
-	dynamic   dynamic.Interface
+	raw       rest.Interface // to the server itself
 	tap       wire.Tap
 	footprint wire.Footprint
 	timeout   time.Duration
@@ -132,7 +132,7 @@ func newCluster(server, forWorkloads *rest.Config, mapper meta.RESTMapper, opts 
 	if c.client, err = client.NewWithWatch(c.direct, client.Options{Scheme: cmp.Or(opts.Scheme, clientgoscheme.Scheme), Mapper: mapper}); err != nil {
 		return nil, err
 	}
-	if c.dynamic, err = dynamic.NewForConfig(server); err != nil {
+	if c.raw, err = rest.UnversionedRESTClientFor(dynamic.ConfigFor(server)); err != nil {
 		return nil, err
 	}
 	if opts.Workloads || opts.StatefulSetPods {

@@ -3,6 +3,8 @@ package kittest
 import (
 	"net/http"
 
+	"k8s.io/client-go/dynamic"
+
 	"github.com/ctrlkit/ctrlkit/internal/testing/wire"
 	"github.com/ctrlkit/ctrlkit/memcluster"
 )
@@ -42,7 +44,7 @@ func newInMemory(opts Options, tune tuning) (*Cluster, error) {
 		return nil, err
 	}
 	c.tap.Repeatable, c.tap.Staggered = tune.repeatable, tune.repeatable
-	webhooks.cluster = c.dynamic
+	webhooks.cluster = dynamic.New(c.raw)
 	disconnect := c.close
 	c.close = func() {
 		disconnect()
