@@ -23,6 +23,7 @@ import (
 // As under envtest, no garbage is collected, and a user from AddUser is held to the cluster's roles.
 // The cluster has no socket, so env.KubeConfig and kubectl do not reach it, and settings of
 // env.ControlPlane have no effect. USE_EXISTING_CLUSTER and env.Config are overridden.
+// The cluster outlives env.Stop, and a second Start finds its objects: call Envtest again for an empty one.
 func Envtest(env *envtest.Environment) *envtest.Environment {
 	if env == nil {
 		panic("kittest: Envtest needs an Environment, and got nil; pass &envtest.Environment{}")
