@@ -1,18 +1,26 @@
 MODULES := . examples/database
 each = for module in $(MODULES); do (cd $$module && $(1)) || exit 1; done
 
-.PHONY: test oldest newest demo lint soak bench jaeger
+.PHONY: test pairs oldest newest demo lint soak bench jaeger
 
 # Tests mostly wait on a server, so more of them run at once than there are cores.
 # Their heaps are small, and collecting them under -race is slow.
+gotest = GOGC=400 go test -p 3 -parallel 4 -timeout 30m $(TESTFLAGS)
+
 test:
 	hack/install controlplane postgres browser
-	$(call each,GOGC=400 go test -race -p 3 -parallel 4 -timeout 30m $(TESTFLAGS) ./...)
+	$(gotest) -race $$(go list ./... | grep -v /examples/)
+	$(gotest) -race -skip '/^after_' ./examples/...
+	cd examples/database && $(gotest) -race -skip '/^after_' ./...
+
+# The examples' trials with two faults in one run, which under -race would take as long as all other tests.
+pairs:
+	$(call each,$(gotest) -run '$(TRIALS)/^after_' $$(go list ./... | grep /examples/))
 
 # The oldest supported server, behind an etcd that cannot stream a list.
 oldest:
 	hack/install oldest
-	KUBEBUILDER_ASSETS=$(CURDIR)/.cache/oldest/bin GOGC=400 go test -race -short -parallel 4 -timeout 30m $(TESTFLAGS) . ./children
+	KUBEBUILDER_ASSETS=$(CURDIR)/.cache/oldest/bin $(gotest) -race . ./children
 
 newest:
 	hack/install controlplane

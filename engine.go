@@ -224,6 +224,9 @@ func (e *engine[T]) catchUp(ctx context.Context) {
 
 // forget drops all that is held for an object that has left the cache.
 func (e *engine[T]) forget(uid types.UID) {
+	if record := e.records.Get(uid); e.traced.Load() && record != nil && !record.Released() && record.Handled() != nil && !e.isBroken(uid) {
+		go e.passTracer.Forget(e.cfg.Name, uid) // the queue is locked, and a span processor may be slow
+	}
 	e.tracker.Retain(uid, nil)
 	e.pool.Release(string(uid))
 	if e.keeper != nil && e.isBroken(uid) {

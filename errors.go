@@ -64,7 +64,7 @@ func summarize(err error) (summary Failure) {
 		summary.Reason = cmp.Or(summary.Reason, f.Reason)
 		summary.RetryAfter = max(summary.RetryAfter, min(f.RetryAfter, maxRest))
 	}
-	summary.Transient = errkit.All(err, func(err error) bool {
+	summary.Transient = !errors.As(err, &errkit.Telling{}) && errkit.All(err, func(err error) bool {
 		f, ok := err.(*Failure) //nolint:errorlint // All does the unwrapping
 		return ok && f.Transient
 	})

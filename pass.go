@@ -47,10 +47,11 @@ type pass[T client.Object] struct {
 	// releasedAs is the object after the pass has released it, or nil.
 	releasedAs client.Object
 
-	// used, req and writer are made on first use.
+	// used and writer are made on first use, and req and client are filled with the latter.
 	used   *uses.Visit
-	req    *Request[T]
 	writer *status.Writer
+	req    Request[T]
+	client telemetry.Client
 
 	trackedMu sync.Mutex
 	tracked   sets.Set[watches.Ref]

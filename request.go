@@ -28,22 +28,23 @@ import (
 
 // request returns what the author gets, made from the pass's copy.
 func (p *pass[T]) request() *Request[T] {
-	if p.req != nil {
-		return p.req
+	if p.writer != nil {
+		return &p.req
 	}
 	e := p.engine
 	p.writer = status.NewWriter(e.status, p.record, p.object)
-	p.req = &Request[T]{
+	p.client = telemetry.Client{Client: e.mgr.GetClient(), Around: p.aroundWrite}
+	p.req = Request[T]{
 		Object:   e.kind.Copy(p.object).(T),
-		Client:   passClient[T]{Client: &telemetry.Client{Client: e.mgr.GetClient(), Around: p.aroundWrite}, pass: p},
+		Client:   passClient[T]{Client: &p.client, pass: p},
 		Reader:   e.reader,
 		Recorder: e.recorder,
 		Attempt:  p.turn.Attempt,
 	}
 	p.writer.Replay(p.req.Object)
-	link.SetPass(p.req, p)
-	link.SetSaver(p.req, p.writer.Save)
-	return p.req
+	link.SetPass(&p.req, p)
+	link.SetSaver(&p.req, p.writer.Save)
+	return &p.req
 }
 
 // passClient is Request.Client. It differs from the manager's in how it treats

@@ -28,9 +28,18 @@ func TestAStartListsAgainOnlyIfAnotherLeaderMayHaveWritten(t *testing.T) {
 		lists  int
 	}{
 		"no election":      {func(*rig) config { return usual() }, nil, 1},
-		"no lease yet":     {func(r *rig) config { return elected(r, time.Hour) }, nil, 1},
+		"no lease yet":     {func(r *rig) config { return elected(r, time.Hour) }, nil, 2},
 		"a released lease": {func(r *rig) config { return elected(r, time.Hour) }, &coordinationv1.LeaseSpec{LeaseTransitions: new(int32(7))}, 1},
 		"a leader's lease": {func(r *rig) config { return elected(r, time.Hour) }, &coordinationv1.LeaseSpec{HolderIdentity: new("dead"), LeaseDurationSeconds: new(int32(1))}, 2},
+		"a lease that was made anew": {func(r *rig) config {
+			cfg := elected(r, time.Hour)
+			cfg.Setup = func(context.Context, manager.Manager) error {
+				r.remove(&coordinationv1.Lease{ObjectMeta: r.meta("widget")})
+				create(r, &coordinationv1.Lease{ObjectMeta: r.meta("widget")})
+				return nil
+			}
+			return cfg
+		}, &coordinationv1.LeaseSpec{}, 2},
 		"a leader in between": {func(r *rig) config {
 			cfg := elected(r, time.Hour)
 			cfg.Setup = anotherLeads(r)

@@ -201,6 +201,7 @@ func (r *run) write(ctx context.Context, wants []want, moves map[childKey]move) 
 		case o.err != nil:
 		case o.surprise:
 			surprised = true
+			delete(r.refusedInPlace, key) // that was said of what was there before
 		case o.refusedInPlace:
 			r.refusedInPlace[key] = true
 		default:

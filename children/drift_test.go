@@ -305,3 +305,16 @@ func TestAKeyThatOnlyLooksLikeAnAliasStays(t *testing.T) {
 		t.Error("somebody's key was removed, though nothing was refused")
 	}
 }
+
+func TestAnEditedPortIsRepairedThoughItsNodePortIsFixed(t *testing.T) {
+	r := newRig(t)
+	r.start(single(children.Kind{}, func(string) *corev1.Service {
+		s := service("a")
+		s.Spec.Type, s.Spec.Ports = corev1.ServiceTypeNodePort, []corev1.ServicePort{{Name: "http", Port: 80, NodePort: 30007}}
+		return s
+	}))
+	r.ready(r.parent("p", ""))
+	s := live(r, service("a"))
+	r.must(r.Client().Patch(t.Context(), s, client.RawPatch(types.JSONPatchType, []byte(`[{"op":"replace","path":"/spec/ports/0/port","value":81}]`))))
+	await(r, s, func(s *corev1.Service) bool { return len(s.Spec.Ports) == 1 && s.Spec.Ports[0].Port == 80 })
+}

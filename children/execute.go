@@ -18,6 +18,7 @@ import (
 	"github.com/ctrlkit/ctrlkit/internal/errkit"
 	"github.com/ctrlkit/ctrlkit/internal/object"
 	"github.com/ctrlkit/ctrlkit/internal/telemetry"
+	"github.com/ctrlkit/ctrlkit/internal/uses"
 )
 
 // executor carries out the moves of a plan. It has no state, so that many can run at once.
@@ -117,6 +118,9 @@ func (e executor) replaceIfDifferent(ctx context.Context, w want, live *unstruct
 }
 
 func (e executor) replace(ctx context.Context, w want, live *unstructured.Unstructured) outcome {
+	if holds := uses.HoldsOn(live); len(holds) > 0 {
+		return outcome{err: fmt.Errorf("%s is kept, as it could not go while %s holds it: give the new one another name", w.key, holds[0]), untouched: true}
+	}
 	if err := e.writer.CheckCreate(ctx, w.body); err != nil {
 		return outcome{err: fmt.Errorf("%s is kept, as the server would refuse its replacement: %w", w.key, err), untouched: true}
 	}

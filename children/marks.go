@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit/internal/apply"
+	"github.com/ctrlkit/ctrlkit/internal/object"
 )
 
 // These marks, and their values, are stored in clusters and can never change.
@@ -21,11 +22,11 @@ const (
 	parentKindLabel = "ctrlkit.dev/parent-kind"
 	parentUIDLabel  = "ctrlkit.dev/parent-uid"
 	// childAnnotation is the proof. It names the child itself, so a copy is void.
-	childAnnotation = "ctrlkit.dev/child"
+	childAnnotation = object.ChildAnnotation
 	// parentAnnotation lets a would-be adopter ask whether the parent still exists.
 	parentAnnotation = "ctrlkit.dev/parent"
 	// retainedAnnotation tells a child that was given no owner reference from an orphan.
-	retainedAnnotation = "ctrlkit.dev/retained"
+	retainedAnnotation = object.RetainedAnnotation
 
 	managerPrefix = "ctrlkit.dev/children/"
 )

@@ -169,7 +169,7 @@ func TestAStatefulSetIsReplacedOnlyForAnImmutableFieldAndKeepsItsPods(t *testing
 func onFakeClock(t *testing.T, test func(*rig)) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
-		c := kittest.InMemory(t, kittest.Options{Scheme: testapi.Scheme(), CRDs: testapi.CRDs()[:1]})
+		c := kittest.InMemory(t, kittest.Options{Scheme: testapi.Scheme(), CRDs: testapi.CRDs()[:2]})
 		test(&rig{Rig: testenv.NewRig(t, c), t: t, namespace: "default", server: c.Config()})
 	})
 }

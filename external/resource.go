@@ -19,6 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/ctrlkit/ctrlkit"
+	"github.com/ctrlkit/ctrlkit/internal/errkit"
 	"github.com/ctrlkit/ctrlkit/internal/link"
 )
 
@@ -81,7 +82,7 @@ func (r Resource[T, R]) CreateOrUpdate(ctx context.Context, req *ctrlkit.Request
 		return ctrlkit.Pending(awaitingCreate, min(r.nextLook(ctx, req), wait)), nil
 	}
 	if err := r.create(ctx, req); err != nil {
-		return ctrlkit.Done(), err
+		return ctrlkit.Done(), errkit.Telling{Err: err} // however brief the failure, the resource is missing
 	}
 	return ctrlkit.Pending(awaitingCreate, r.nextLook(ctx, req)), nil
 }

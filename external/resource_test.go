@@ -231,3 +231,19 @@ func TestTwoResourcesAreStepsOfOneGraphOnARealServer(t *testing.T) {
 		})
 	}
 }
+
+func TestAVanishedResourceIsNotReadyThoughItsCreateFailsOnlyBriefly(t *testing.T) {
+	onFakeClock(t, func(r rig, m *machines) {
+		polling := m.resource()
+		polling.Update = func(context.Context, *request, string) (ctrlkit.Action, error) { return ctrlkit.Poll(time.Minute), nil }
+		r.run(polling)
+		r.wantCreatesAfter(2*lag, m, 1)
+		m.with(func() {
+			m.exists, m.createErr = false, external.NotCreated(&ctrlkit.Failure{Err: errors.New("429"), Reason: "Throttled", RetryAfter: time.Hour, Transient: true})
+		})
+		r.wantCreatesAfter(10*time.Minute, m, 2)
+		if c := r.condition("Synced"); c.Status != metav1.ConditionFalse || c.Reason != "Throttled" {
+			r.t.Errorf("got %+v", c)
+		}
+	})
+}

@@ -108,7 +108,7 @@ func (s *story) keepingLast(n int) *story {
 	for _, p := range s.passes {
 		s.bytes += 448 + 72*len(p.Spans) + textBytes(p.Reason, p.Message, p.TriggerObject, p.TriggerManager) + textBytes(p.ChangedFields...) + textBytes(p.Uses...)
 		for _, span := range p.Spans {
-			s.bytes += textBytes(span.Note)
+			s.bytes += textBytes(span.Name, span.Note)
 		}
 	}
 	return s
@@ -159,6 +159,8 @@ func (h *history) add(who identity, p *pass) {
 	if e := h.stories[storyKey{who.Controller, who.UID}]; e != nil {
 		before = e.story
 		h.remove(e)
+	} else if p.Trigger == triggerGone {
+		return // it was dropped already
 	}
 	s := before.with(who, p)
 	if s.bytes > h.maxBytes/4 {

@@ -241,3 +241,18 @@ func BenchmarkAMillionPasses(b *testing.B) {
 		})
 	}
 }
+
+func TestLongSpanNamesCountTowardsMaxBytes(t *testing.T) {
+	r := newRig(t, inspect.Options{MaxBytes: 100 << 10})
+	for i := range 50 {
+		ctx, root := r.begin(fmt.Sprint("w", i), "create")
+		for range 10 {
+			_, span := telemetry.Start(ctx, strings.Repeat("x", 1000))
+			span.End()
+		}
+		root.End()
+	}
+	if kept := decode[list](r, "").Matches; kept == 0 || kept > 10 {
+		t.Errorf("%d objects of over 10 KB each are kept in 100 KB", kept)
+	}
+}

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 	"time"
-	"unique"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/codes"
@@ -18,6 +17,9 @@ import (
 
 // maxText bounds any text that is kept.
 const maxText = 1024
+
+// triggerGone marks the end of a story that no pass has told of.
+const triggerGone = "gone"
 
 // identity is one object as one controller sees it.
 type identity struct {
@@ -79,9 +81,6 @@ type span struct {
 	Running  bool          `json:"running,omitempty"`
 }
 
-// shared returns one copy of a text that many passes have.
-func shared(text string) string { return unique.Make(errkit.Cut(text, maxText)).Value() }
-
 func readTrace(t runningTrace) (who identity, p *pass) {
 	root := t.spans[0]
 	p = &pass{
@@ -100,6 +99,9 @@ func readTrace(t runningTrace) (who identity, p *pass) {
 			*text = errkit.Cut(attr.Value.AsString(), maxText)
 		case attr.Key == telemetry.ChangedFields:
 			p.ChangedFields = attr.Value.AsStringSlice()
+		case attr.Key == telemetry.ForgottenUID:
+			who.UID, p.Path, p.Outcome = attr.Value.AsString(), telemetry.PathDelete, telemetry.OutcomeDone
+			p.Trigger, p.Reason, p.Message = triggerGone, "Gone", "it has left this controller's cache"
 		case attr.Key == telemetry.Uses:
 			p.Uses = attr.Value.AsStringSlice()
 		case attr.Key == telemetry.NextSeconds:
@@ -121,7 +123,7 @@ func readTrace(t runningTrace) (who identity, p *pass) {
 }
 
 func (p *pass) addSpan(from sdktrace.ReadOnlySpan, children map[trace.SpanID][]sdktrace.ReadOnlySpan, depth int16) {
-	s := span{Name: shared(from.Name()), Offset: from.StartTime().Sub(p.Start), Depth: depth, Running: from.EndTime().IsZero()}
+	s := span{Name: errkit.Cut(from.Name(), maxText), Offset: from.StartTime().Sub(p.Start), Depth: depth, Running: from.EndTime().IsZero()}
 	s.Duration = from.EndTime().Sub(from.StartTime())
 	if s.Running {
 		s.Duration = time.Since(from.StartTime())
@@ -132,6 +134,8 @@ func (p *pass) addSpan(from sdktrace.ReadOnlySpan, children map[trace.SpanID][]s
 		case depth == 0:
 		case attr.Key == telemetry.RequestVerb:
 			s.IsWrite = attr.Value.AsString() != "get" && attr.Value.AsString() != "list"
+		case attr.Key == telemetry.DryRun: // which follows the verb
+			s.IsWrite, notes = false, append(notes, "dry run")
 		case attr.Key == telemetry.RequestName:
 			notes = append(notes, attr.Value.AsString())
 		case attr.Key == telemetry.ChangedFields:

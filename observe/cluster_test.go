@@ -324,3 +324,13 @@ func TestARefusedValueAtAKnownPathIsReportedToo(t *testing.T) {
 		return strings.HasPrefix(degraded(w), "True/NotStored") && meta.IsStatusConditionFalse(w.Status.Conditions, "Ready")
 	})
 }
+
+func TestANewCauseOfAnObserversFailureGetsAnEventOfItsOwn(t *testing.T) {
+	r := newRig(t)
+	r.widget("a", "s")
+	start(r, nil, fromSource[*widget](inStatus))
+	for _, cause := range []string{"x", "y"} {
+		r.source("s", cause)
+		r.until("an event names the cause", func() bool { return strings.Contains(r.events(), "invalid character '"+cause) })
+	}
+}

@@ -25,7 +25,6 @@ type Spec struct {
 	Import string `json:"import,omitempty"`
 	// DeletionPolicy is Delete, the default, or Keep.
 	DeletionPolicy string `json:"deletionPolicy,omitempty"`
-	Paused         bool   `json:"paused,omitempty"`
 }
 
 // Status is the same for all three kinds.

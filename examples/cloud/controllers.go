@@ -53,7 +53,8 @@ func (c controller[T]) addTo(mgr manager.Manager) error {
 		Finalizer: "cloud.ctrlkit.dev/cleanup",
 		Condition: "Ready",
 		Uses:      uses,
-		PauseIf:   func(obj T) bool { return obj.body().Spec.Paused },
+		// Not in the spec: a new generation would not be Ready, and its users would wait.
+		PauseIf: func(obj T) bool { return obj.GetAnnotations()["cloud.ctrlkit.dev/paused"] == "true" },
 	})
 }
 
@@ -70,8 +71,12 @@ func (c controller[T]) find(ctx context.Context, req *ctrlkit.Request[T]) (provi
 	if err != nil {
 		return provider.Thing{}, false, err
 	}
-	// The tag finds what was created just before a crash, whose ID was never saved.
 	obj := req.Object.body()
+	if id := obj.Spec.Import; id != "" && obj.Status.ID != "" && id != obj.Status.ID {
+		err := fmt.Errorf("this object stands for %s: set spec.import back, and make a new one for %s", obj.Status.ID, id)
+		return provider.Thing{}, false, &ctrlkit.Failure{Err: err, Reason: "ImportChanged"}
+	}
+	// The tag finds what was created just before a crash, whose ID was never saved.
 	return cloud.Find(ctx, c.kind, cmp.Or(obj.Status.ID, obj.Spec.Import), string(obj.UID))
 }
 

@@ -115,6 +115,32 @@ func TestDuringAnHoursBanAnObjectMakesOneCallAndStaysReady(t *testing.T) {
 	})
 }
 
+func TestAChangedImportDeletesNothing(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		c := kittest.InMemory(t, kittest.Options{Scheme: newScheme(), CRDs: crds()})
+		s := story{out: io.Discard, cluster: c.Client(), cloud: &provider.Cloud{Token: "t"}, namespace: "default"}
+		person := through(inProcess{s.cloud})
+		person.Token = "t"
+		wrong, err := person.Create(t.Context(), provider.Networks, "", "")
+		expect.NoError(t, err)
+		c.Start(t, func(ctx context.Context, cluster *rest.Config) error {
+			return operate(ctx, cluster, through(inProcess{s.cloud}), time.Second)
+		})
+		network := s.network()
+		network.Spec.Import = wrong.ID
+		expect.NoError(t, s.create(t.Context(), s.credentials(), network))
+		time.Sleep(time.Minute)
+		expect.NoError(t, s.patch(t.Context(), network, `{"spec":{"import":"net-0099"}}`))
+		expect.NoError(t, c.Client().Delete(t.Context(), network))
+		time.Sleep(time.Minute)
+		ready := meta.FindStatusCondition(kittest.WaitFor(t, c, network, nil).Status.Conditions, "Ready")
+		if left := s.cloud.Things(); len(left) != 1 || ready.Reason != "ImportChanged" {
+			t.Errorf("the provider has %v, and the condition is %+v", left, ready)
+		}
+	})
+}
+
 func TestNoFaultDoublesOrLeaksAResource(t *testing.T) {
 	t.Parallel()
 	kittest.Explore(t, kittest.Options{Scheme: newScheme(), CRDs: crds()}, func() kittest.Trial {

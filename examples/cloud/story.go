@@ -76,9 +76,9 @@ func (s story) throttle(ctx context.Context) error {
 func (s story) pause(ctx context.Context) error {
 	fmt.Fprintln(s.out, "\n== The Instance is paused, and resumed.")
 	return errors.Join(
-		s.patch(ctx, s.instance(), `{"spec":{"paused":true}}`),
+		s.patch(ctx, s.instance(), `{"metadata":{"annotations":{"cloud.ctrlkit.dev/paused":"true"}}}`),
 		s.show(ctx, s.instance(), "Paused", "Paused"),
-		s.patch(ctx, s.instance(), `{"spec":{"paused":false}}`),
+		s.patch(ctx, s.instance(), `{"metadata":{"annotations":{"cloud.ctrlkit.dev/paused":null}}}`),
 		s.show(ctx, s.instance(), "Paused", ""),
 	)
 }

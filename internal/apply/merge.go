@@ -101,7 +101,7 @@ func (n *node) fill(want, have any, o owners) {
 	case isObject && hadObject:
 		n.value = map[string]any{}
 		for _, key := range object.Keys(wantFields, haveFields) {
-			if n.parent != nil && n.parent.parent == nil && n.step == "f:metadata" && key != "labels" && key != "annotations" || n.parent == nil && key == "status" {
+			if n.isTopLevel("metadata") && key != "labels" && key != "annotations" || n.parent == nil && key == "status" {
 				// These are never in the way, and must stay as they are.
 				n.children = append(n.children, &node{parent: n, step: "f:" + key, value: haveFields[key]})
 			} else {
@@ -192,8 +192,18 @@ func (n *node) find(path string, without []*node) *node {
 	return n
 }
 
-// foreignParts returns the largest foreign nodes at or below n.
+func (n *node) isTopLevel(names ...string) bool {
+	return n.parent != nil && n.parent.parent == nil && slices.Contains(names, strings.TrimPrefix(n.step, "f:"))
+}
+
+// foreignParts returns the largest foreign nodes at or below n that may be removed. A label
+// in the way is somebody's lock, and a key of data may be their only copy.
 func (n *node) foreignParts(without []*node) (parts []*node) {
+	for above := n; above != nil; above = above.parent {
+		if above.isTopLevel("metadata", "data", "binaryData") {
+			return nil
+		}
+	}
 	if n.foreign {
 		return []*node{n}
 	}

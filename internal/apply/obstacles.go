@@ -116,11 +116,29 @@ func (s *obstacleSearch) try(ctx context.Context, without []*node) (causes []met
 	maps.Copy(guard, metadata)
 	patch["metadata"] = guard
 	_, err := s.writer.patch(ctx, s.live, types.MergePatchType, patch, client.DryRunAll)
-	if err != nil && (Raced(err) || !errkit.RefusesContent(err)) {
+	if err != nil && !refusesResult(err) {
 		s.err = fmt.Errorf("look for fields that are in the way: %w", err)
 		return nil, false
 	}
 	return causesOf(err), err == nil
+}
+
+// refusesResult reports whether the server objects to what a write would have left.
+func refusesResult(err error) bool {
+	return errkit.RefusesContent(err) && !Raced(err) || repeatsNodePort(err)
+}
+
+// repeatsNodePort matches a refusal that comes as an internal error; see updateNodePorts in
+// k8s.io/kubernetes/pkg/registry/core/service/storage.
+func repeatsNodePort(err error) bool {
+	return apierrors.IsInternalError(err) && strings.Contains(err.Error(), "duplicate nodePort")
+}
+
+// isAboutSize reports whether a refusal is for lack of room, which others' fields must not make.
+func isAboutSize(err error) bool {
+	return apierrors.IsRequestEntityTooLargeError(err) || slices.ContainsFunc(causesOf(err), func(cause metav1.StatusCause) bool {
+		return cause.Type == metav1.CauseTypeTooLong || cause.Type == metav1.CauseTypeTooMany
+	})
 }
 
 // causesOf returns what the server objects to. A webhook may give no field.
@@ -128,6 +146,9 @@ func causesOf(err error) []metav1.StatusCause {
 	var refusal apierrors.APIStatus
 	if !errors.As(err, &refusal) {
 		return nil
+	}
+	if repeatsNodePort(err) {
+		return []metav1.StatusCause{{Field: "spec.ports", Message: "duplicate nodePort"}}
 	}
 	if details := refusal.Status().Details; details != nil && len(details.Causes) > 0 {
 		return details.Causes

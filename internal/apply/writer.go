@@ -94,7 +94,7 @@ func (w Writer) Update(ctx context.Context, body, live *unstructured.Unstructure
 		}
 	}
 	reply, refusal := w.applyWithout(ctx, body, live, aliases(nil, body.Object, live.Object, ownersOf(live, w.Manager)))
-	if !errkit.RefusesContent(refusal) || Raced(refusal) {
+	if !refusesResult(refusal) {
 		return reply, refusal
 	}
 	if reply != nil {
@@ -108,7 +108,7 @@ func (w Writer) Update(ctx context.Context, body, live *unstructured.Unstructure
 		body = adapted
 		reply, refusal = w.applyWithout(ctx, body, live, nil)
 	}
-	if !errkit.RefusesContent(refusal) || Raced(refusal) || LooksImmutable(refusal) {
+	if !refusesResult(refusal) || LooksImmutable(refusal) || isAboutSize(refusal) {
 		return reply, refusal
 	}
 	return w.makeWay(ctx, body, live, refusal)

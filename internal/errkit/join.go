@@ -96,3 +96,12 @@ type Partial struct{ Err error }
 
 func (p Partial) Error() string { return p.Err.Error() }
 func (p Partial) Unwrap() error { return p.Err }
+
+// Telling marks an error as one that says something about an object's health, even if it
+// wraps a transient failure.
+type Telling struct{ Err error }
+
+func (t Telling) Error() string { return t.Err.Error() }
+
+// Unwrap returns Err.
+func (t Telling) Unwrap() error { return t.Err }

@@ -36,9 +36,8 @@ type Host struct {
 	cache     *checkedCache
 	// lock is nil without leader election.
 	lock resourcelock.Interface
-	// nextTerm is set if nobody held the lease before the cache started. It is the count
-	// of transitions that the lease has under its next holder.
-	nextTerm *int32
+	// nextTerm is set if the lease lay released before the cache started.
+	nextTerm *term
 	// overrun makes the error for passes that had to be cancelled.
 	overrun func(unfinished []client.ObjectKey) error
 

@@ -9,6 +9,7 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	"k8s.io/client-go/tools/record"
@@ -48,10 +49,16 @@ type noEvents struct{ recorder.Provider }
 
 func (noEvents) GetEventRecorderFor(string) record.EventRecorder { return nil }
 
+// term tells one holding of a lease from any other. A lease that is deleted counts afresh.
+type term struct {
+	lease       types.UID
+	transitions int
+}
+
 // checkLock tries, without changing anything, each verb that an election needs. An
-// elector would retry a refusal for ever. If the lease is free, checkLock also returns
-// the count of transitions that its next holder will give it.
-func checkLock(ctx context.Context, lock resourcelock.Interface) (nextTerm *int32, _ error) {
+// elector would retry a refusal for ever. If the lease has been released, checkLock also
+// returns the term of its next holder.
+func checkLock(ctx context.Context, lock resourcelock.Interface) (nextTerm *term, _ error) {
 	leaseLock, ok := lock.(*resourcelock.LeaseLock)
 	if !ok {
 		return nil, nil
@@ -71,12 +78,10 @@ func checkLock(ctx context.Context, lock resourcelock.Interface) (nextTerm *int3
 	if err == nil {
 		lease = existing
 		if held := resourcelock.LeaseSpecToLeaderElectionRecord(&lease.Spec); held.HolderIdentity == "" {
-			nextTerm = new(int32(held.LeaderTransitions + 1))
+			nextTerm = &term{lease: lease.UID, transitions: held.LeaderTransitions + 1}
 		}
 	} else {
-		if apierrors.IsNotFound(err) {
-			nextTerm = new(int32(0))
-		} else {
+		if !apierrors.IsNotFound(err) {
 			report("get", err)
 		}
 		// A lease that was made beforehand needs no create access.
@@ -91,16 +96,15 @@ func checkLock(ctx context.Context, lock resourcelock.Interface) (nextTerm *int3
 	return nextTerm, errors.Join(problems...)
 }
 
-// isInTerm reports whether this process holds the lease, which checkLock has tried, with
-// that count of transitions.
-func isInTerm(ctx context.Context, lock resourcelock.Interface, term int32) bool {
+// isInTerm reports whether this process holds the lease, which checkLock has tried, in that term.
+func isInTerm(ctx context.Context, lock resourcelock.Interface, want term) bool {
 	leaseLock := lock.(*resourcelock.LeaseLock) // its own Get would race with the elector
 	lease, err := leaseLock.Client.Leases(leaseLock.LeaseMeta.Namespace).Get(ctx, leaseLock.LeaseMeta.Name, metav1.GetOptions{})
 	if err != nil {
 		return false
 	}
 	held := resourcelock.LeaseSpecToLeaderElectionRecord(&lease.Spec)
-	return held.HolderIdentity == lock.Identity() && held.LeaderTransitions == int(term)
+	return held.HolderIdentity == lock.Identity() && want == term{lease: lease.UID, transitions: held.LeaderTransitions}
 }
 
 // releaseLock gives the lease up if this process holds it. The elector must have stopped.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 	"sync"
+	"time"
 
 	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/propagation"
@@ -26,20 +27,36 @@ const Deleted = "deleted"
 // write within moments, so few are needed.
 const maxWrites = 4096
 
+// deleteMemory is how long a delete counts as a cause. Having no version, it cannot be told
+// from a later one of a namesake.
+const deleteMemory = time.Minute
+
+type noted struct {
+	span trace.SpanContext
+	at   time.Time
+}
+
 // writes holds the spans of the recorded writes of all controllers in the process.
 var writes struct {
 	sync.Mutex
-	newer, older map[Change]trace.SpanContext
+	newer, older map[Change]noted
 }
 
-func noteWrite(change Change, span trace.SpanContext) {
+// noteWrite keeps the first write of a change: a later one has changed nothing, or has only
+// let a deleted object go.
+func noteWrite(change Change, lives bool, span trace.SpanContext) {
 	writes.Lock()
 	defer writes.Unlock()
-	if writes.newer == nil || len(writes.newer) == maxWrites {
-		writes.newer, writes.older = map[Change]trace.SpanContext{}, writes.newer
+	if lives {
+		namesake := Change{Kind: change.Kind, Key: change.Key, Version: Deleted}
+		delete(writes.newer, namesake)
+		delete(writes.older, namesake)
 	}
-	if _, known := writes.newer[change]; !known || change.Version == Deleted { // a write that changed nothing is no cause
-		writes.newer[change] = span
+	if writes.newer == nil || len(writes.newer) >= maxWrites {
+		writes.newer, writes.older = map[Change]noted{}, writes.newer
+	}
+	if !writerOf(change).IsValid() {
+		writes.newer[change] = noted{span: span, at: time.Now()}
 	}
 }
 
@@ -47,10 +64,18 @@ func noteWrite(change Change, span trace.SpanContext) {
 func WriterOf(change Change) trace.SpanContext {
 	writes.Lock()
 	defer writes.Unlock()
-	if span, ok := writes.newer[change]; ok {
-		return span
+	return writerOf(change)
+}
+
+func writerOf(change Change) trace.SpanContext {
+	write, ok := writes.newer[change]
+	if !ok {
+		write = writes.older[change]
 	}
-	return writes.older[change]
+	if change.Version == Deleted && time.Since(write.at) > deleteMemory {
+		return trace.SpanContext{}
+	}
+	return write.span
 }
 
 type changedFieldsKey struct{}

@@ -32,7 +32,7 @@ type Client struct {
 }
 
 func (c *Client) write(ctx context.Context, verb string, write Write, send func(context.Context) error) error {
-	r := request{verb: verb, subresource: write.Subresource, object: write.Object, key: client.ObjectKeyFromObject(write.Object)}
+	r := request{verb: verb, subresource: write.Subresource, object: write.Object, key: client.ObjectKeyFromObject(write.Object), dryRun: write.DryRun}
 	if trace.SpanFromContext(ctx).IsRecording() && !write.DryRun {
 		send = c.noting(verb, write, send)
 	}
@@ -54,8 +54,8 @@ func (c *Client) noting(verb string, write Write, send func(context.Context) err
 		if verb == "delete" || object.Terminating(obj) && len(obj.GetFinalizers()) == 0 {
 			change.Version = Deleted
 		}
-		if write.Refills || verb == "delete" {
-			noteWrite(change, span)
+		if write.Refills || verb == "delete" || verb == "apply" && write.Subresource == "" {
+			noteWrite(change, verb != "delete" && !object.Terminating(obj), span)
 		}
 		return nil
 	}
@@ -64,7 +64,13 @@ func (c *Client) noting(verb string, write Write, send func(context.Context) err
 func (c *Client) apply(ctx context.Context, subresource string, config runtime.ApplyConfiguration, send func(context.Context) error) error {
 	target := &metav1.PartialObjectMetadata{}
 	identify(config, target)
-	return c.write(ctx, "apply", Write{Object: target, Subresource: subresource}, send)
+	return c.write(ctx, "apply", Write{Object: target, Subresource: subresource}, func(ctx context.Context) error {
+		err := send(ctx)
+		if trace.SpanFromContext(ctx).IsRecording() {
+			identify(config, target) // the reply has filled in its version
+		}
+		return err
+	})
 }
 
 func patchVerb(patch client.Patch) string {

@@ -23,6 +23,7 @@ type request struct {
 	verb, subresource string
 	object            runtime.Object
 	key               client.ObjectKey
+	dryRun            bool
 }
 
 // record runs send under a span, or under none if the pass is not recorded.
@@ -61,6 +62,9 @@ func (r request) start(ctx context.Context, scheme *runtime.Scheme, at time.Time
 	if r.subresource != "" {
 		name += "/" + r.subresource
 		attrs = append(attrs, attribute.String("request.subresource", r.subresource))
+	}
+	if r.dryRun {
+		attrs = append(attrs, DryRun.Bool(true))
 	}
 	if r.key.Namespace != "" {
 		attrs = append(attrs, attribute.String("request.namespace", r.key.Namespace))
@@ -115,7 +119,7 @@ func (r Reader) List(ctx context.Context, list client.ObjectList, opts ...client
 func identify(config runtime.ApplyConfiguration, into *metav1.PartialObjectMetadata) {
 	if obj, ok := config.(client.Object); ok {
 		into.SetGroupVersionKind(obj.GetObjectKind().GroupVersionKind())
-		into.Name, into.Namespace = obj.GetName(), obj.GetNamespace()
+		into.Name, into.Namespace, into.ResourceVersion = obj.GetName(), obj.GetNamespace(), obj.GetResourceVersion()
 	} else if data, err := json.Marshal(config); err == nil {
 		_ = json.Unmarshal(data, into) // what does not decode here, the server refuses
 	}

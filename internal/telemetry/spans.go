@@ -8,6 +8,7 @@ import (
 	"go.opentelemetry.io/otel/propagation"
 	"go.opentelemetry.io/otel/trace"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit/internal/errkit"
@@ -46,8 +47,10 @@ const (
 	Message           = attribute.Key("reconcile.message")
 	NextSeconds       = attribute.Key("reconcile.next_seconds")
 	Uses              = attribute.Key("reconcile.uses")
+	ForgottenUID      = attribute.Key("forgotten.uid")
 	RequestVerb       = attribute.Key("request.verb")
 	RequestName       = attribute.Key("request.name")
+	DryRun            = attribute.Key("request.dry_run")
 )
 
 // PassStart is what is known of a pass before it runs.
@@ -97,6 +100,13 @@ func (t PassTracer) Start(ctx context.Context, pass PassStart) (context.Context,
 		}
 	}
 	return t.tracer.Start(ctx, t.name, opts...)
+}
+
+// Forget says that an object has left the cache with no release by a pass. The span has none
+// of a pass's attributes of the object, by which people search for passes.
+func (t PassTracer) Forget(controller string, uid types.UID) {
+	_, span := t.tracer.Start(context.Background(), "forget object", trace.WithAttributes(ControllerName.String(controller), ForgottenUID.String(string(uid))))
+	span.End()
 }
 
 // Cause is what woke a pass, as far as that is known.

@@ -163,7 +163,7 @@ func (k *Keeper) namerOf(obj client.Object) (*namer, error) {
 	// A panic is reported by the object's pass.
 	needs, err := k.needsOf(context.Background(), obj)
 	n := &namer{key: client.ObjectKeyFromObject(obj), needs: needs, isUser: object.HasFinalizer(obj, k.opts.Finalizers...)}
-	for _, owner := range obj.GetOwnerReferences() {
+	for _, owner := range object.Owners(obj) {
 		n.owners = append(n.owners, owner.UID)
 	}
 	return n, err

@@ -60,7 +60,7 @@ func (k *Keeper) summarize(kind schema.GroupVersionKind, obj client.Object) *sum
 	}
 	s := &summary{ObjectMeta: metav1.ObjectMeta{
 		Name: obj.GetName(), Namespace: obj.GetNamespace(), UID: obj.GetUID(), ResourceVersion: obj.GetResourceVersion(),
-		Finalizers: obj.GetFinalizers(), OwnerReferences: obj.GetOwnerReferences(),
+		Finalizers: obj.GetFinalizers(), OwnerReferences: object.Owners(obj),
 		ManagedFields:     object.BareManagedFields(obj),
 		DeletionTimestamp: obj.GetDeletionTimestamp(), DeletionGracePeriodSeconds: obj.GetDeletionGracePeriodSeconds(),
 	}}

@@ -69,7 +69,7 @@ func (f *feed) Replace(items []any, version string) error {
 	for key := range gone {
 		f.handler.OnDelete(f.store.Remove(key))
 	}
-	// A streamed list comes in any order, and the stores are sorted.
+	// A streamed list comes in any order, and a family is sorted.
 	slices.SortFunc(items, func(a, b any) int { return strings.Compare(a.(client.Object).GetName(), b.(client.Object).GetName()) })
 	for _, item := range items {
 		_ = f.Add(item) // it cannot fail

@@ -1,6 +1,7 @@
 package watches
 
 import (
+	"hash/maphash"
 	"slices"
 	"strings"
 	"sync"
@@ -17,35 +18,58 @@ type versionStore struct {
 	isTracked func(client.ObjectKey) bool
 
 	mu sync.Mutex
-	// byNamespace holds "name/version" for each object, sorted by name.
-	byNamespace map[string][]string
+	// buckets is a hash table of "namespace/name/version", at a third of the size of a map.
+	buckets [][]string
+	count   int
+	seed    maphash.Seed
 	// writers says who has written the tracked objects, for traces.
 	writers map[client.ObjectKey][]metav1.ManagedFieldsEntry
 }
 
 func newVersionStore(isTracked func(client.ObjectKey) bool) *versionStore {
-	return &versionStore{isTracked: isTracked, byNamespace: map[string][]string{}, writers: map[client.ObjectKey][]metav1.ManagedFieldsEntry{}}
+	return &versionStore{isTracked: isTracked, buckets: make([][]string, 1), seed: maphash.MakeSeed(), writers: map[client.ObjectKey][]metav1.ManagedFieldsEntry{}}
 }
 
 // versionOf returns "" for an object that does not exist.
 func (s *versionStore) versionOf(key client.ObjectKey) string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	_, version := s.find(key)
+	_, _, version := s.find(key)
 	return version
 }
 
-// find returns where an object is, or would be.
-func (s *versionStore) find(key client.ObjectKey) (at int, version string) {
-	entries := s.byNamespace[key.Namespace]
-	at, found := slices.BinarySearchFunc(entries, key.Name, func(entry, wanted string) int {
-		name, _, _ := strings.Cut(entry, "/")
-		return strings.Compare(name, wanted)
-	})
-	if found {
-		version = entries[at][len(key.Name)+1:]
+// bucketSize is the average at which the table grows.
+const bucketSize = 32
+
+func prefixOf(key client.ObjectKey) string { return key.Namespace + "/" + key.Name + "/" }
+
+func keyOf(entry string) client.ObjectKey {
+	namespace, rest, _ := strings.Cut(entry, "/")
+	name, _, _ := strings.Cut(rest, "/")
+	return client.ObjectKey{Namespace: namespace, Name: name}
+}
+
+func (s *versionStore) bucketOf(key client.ObjectKey) *[]string {
+	return &s.buckets[maphash.Comparable(s.seed, key)%uint64(len(s.buckets))]
+}
+
+// find returns an object's bucket, and its place there or -1.
+func (s *versionStore) find(key client.ObjectKey) (bucket *[]string, at int, version string) {
+	bucket, prefix := s.bucketOf(key), prefixOf(key)
+	at = slices.IndexFunc(*bucket, func(entry string) bool { return strings.HasPrefix(entry, prefix) })
+	if at >= 0 {
+		version = (*bucket)[at][len(prefix):]
 	}
-	return at, version
+	return bucket, at, version
+}
+
+func (s *versionStore) grow() {
+	entries := slices.Concat(s.buckets...)
+	s.buckets = make([][]string, 2*len(s.buckets))
+	for _, entry := range entries {
+		bucket := s.bucketOf(keyOf(entry))
+		*bucket = append(*bucket, entry)
+	}
 }
 
 func identity(key client.ObjectKey, version string, writers []metav1.ManagedFieldsEntry) client.Object {
@@ -65,13 +89,13 @@ func (s *versionStore) Put(obj client.Object) (old client.Object) {
 	key := client.ObjectKeyFromObject(obj)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	at, version := s.find(key)
-	if entry := key.Name + "/" + obj.GetResourceVersion(); version == "" {
-		s.byNamespace[key.Namespace] = slices.Insert(s.byNamespace[key.Namespace], at, entry)
-	} else {
-		s.byNamespace[key.Namespace][at], old = entry, identity(key, version, s.writers[key])
+	old = s.remove(key)
+	if s.count >= bucketSize*len(s.buckets) {
+		s.grow()
 	}
-	delete(s.writers, key)
+	bucket := s.bucketOf(key)
+	*bucket = append(*bucket, prefixOf(key)+obj.GetResourceVersion())
+	s.count++
 	if writers := obj.GetManagedFields(); writers != nil {
 		s.writers[key] = writers
 	}
@@ -81,27 +105,26 @@ func (s *versionStore) Put(obj client.Object) (old client.Object) {
 func (s *versionStore) Remove(key client.ObjectKey) (old client.Object) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	at, version := s.find(key)
-	if version == "" {
+	return s.remove(key)
+}
+
+func (s *versionStore) remove(key client.ObjectKey) (old client.Object) {
+	bucket, at, version := s.find(key)
+	if at < 0 {
 		return nil
 	}
 	old = identity(key, version, s.writers[key])
 	delete(s.writers, key)
-	s.byNamespace[key.Namespace] = slices.Delete(s.byNamespace[key.Namespace], at, at+1)
-	if len(s.byNamespace[key.Namespace]) == 0 {
-		delete(s.byNamespace, key.Namespace)
-	}
+	*bucket = slices.Delete(*bucket, at, at+1)
+	s.count--
 	return old
 }
 
 func (s *versionStore) Keys() (keys []client.ObjectKey) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for namespace, entries := range s.byNamespace {
-		for _, entry := range entries {
-			name, _, _ := strings.Cut(entry, "/")
-			keys = append(keys, client.ObjectKey{Namespace: namespace, Name: name})
-		}
+	for _, entry := range slices.Concat(s.buckets...) {
+		keys = append(keys, keyOf(entry))
 	}
 	return keys
 }

@@ -1,0 +1,69 @@
+package ctrlkit_test
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"net/http/httptest"
+	"testing"
+	"time"
+
+	sdktrace "go.opentelemetry.io/otel/sdk/trace"
+	corev1 "k8s.io/api/core/v1"
+	corev1ac "k8s.io/client-go/applyconfigurations/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/ctrlkit/ctrlkit"
+	"github.com/ctrlkit/ctrlkit/inspect"
+)
+
+func TestLinksFollowAppliesAndDeletesButBlameNoOldPass(t *testing.T) {
+	onFakeClock(t, func(r *rig) {
+		r.traces = sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(r.spans))
+		note := &corev1.ConfigMap{ObjectMeta: r.meta("note")}
+		start(r, funcs{OnCreateOrUpdate: does(func(ctx context.Context, req *request) error {
+			if req.Object.Spec.Value == "none" {
+				return req.Client.Delete(ctx, note.DeepCopy())
+			}
+			return req.Client.Apply(ctx, corev1ac.ConfigMap("note", r.namespace), client.FieldOwner("author"))
+		})}, config{})
+		// The delay lets the reply to a write come before the end of the pass that it causes.
+		start(r, ctrlkit.Funcs[*corev1.ConfigMap]{}, ctrlkit.Config[*corev1.ConfigMap]{Finalizer: ours, Debounce: time.Millisecond})
+		wantLinks := func(after string, want int) {
+			time.Sleep(time.Second)
+			passes := r.waitPasses("note", 1)
+			if got := len(passes[len(passes)-1].Links()); got != want {
+				r.t.Errorf("%d links after %s, want %d", got, after, want)
+			}
+		}
+		w := r.widget("a")
+		wantLinks("an apply", 1)
+		r.setValue(w, "none")
+		wantLinks("a delete", 1)
+		r.setValue(w, "again")
+		wantLinks("an apply", 1)
+		r.remove(note)
+		wantLinks("a stranger's delete", 0)
+	})
+}
+
+func TestThePageShowsNoDryRunAsAWriteAndNoGoneObjectAsFailing(t *testing.T) {
+	onFakeClock(t, func(r *rig) {
+		r.traces = sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(r.spans))
+		page := inspect.New(inspect.Options{})
+		r.traces.RegisterSpanProcessor(page)
+		start(r, funcs{OnCreateOrUpdate: does(func(ctx context.Context, req *request) error {
+			return errors.Join(errors.New("no"), req.Client.Create(ctx, &corev1.ConfigMap{ObjectMeta: r.meta("tried")}, client.DryRunAll))
+		})}, config{})
+		w := r.widget("a")
+		story := func() string {
+			time.Sleep(time.Second)
+			out := httptest.NewRecorder()
+			page.ServeHTTP(out, httptest.NewRequest(http.MethodGet, "/?controller=widget&uid="+string(w.UID), nil))
+			return out.Body.String()
+		}
+		r.wantContains(story(), "failing for", "no write")
+		r.remove(w)
+		r.wantContains(story(), "departed for", "Gone")
+	})
+}
