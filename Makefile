@@ -15,7 +15,7 @@ test:
 
 # The examples' trials with two faults in one run, which under -race would take as long as all other tests.
 pairs:
-	$(call each,$(gotest) -run '$(TRIALS)/^after_' $$(go list ./... | grep /examples/))
+	$(call each,$(gotest) -run '(SurvivesEveryFault|NoFaultDoubles|WhateverFails)/^after_' $$(go list ./... | grep /examples/))
 
 # The oldest supported server, behind an etcd that cannot stream a list.
 oldest:
@@ -24,7 +24,9 @@ oldest:
 
 newest:
 	hack/install controlplane
-	hack/newest $(TESTFLAGS)
+	copy=$$(hack/newest) && cd "$$copy" && go build -race ./... && \
+		$(gotest) -race . ./children ./inspect ./memcluster ./internal/... && \
+		$(gotest) -race -run 'Envtest|Manager' ./kittest
 
 demo:
 	hack/install controlplane

@@ -37,7 +37,7 @@ func TestShortSoakLosesNothingAndLeaksWithoutTheFinalizer(t *testing.T) {
 	}
 	// The lease leaves a starved leader over three seconds to notice its loss.
 	short := plan{Seed: 1, Lives: 80, Kills: 2, Terms: 1, Restarts: 1, Replicas: 2, Names: 16, Lease: 8 * time.Second, Patience: 3 * time.Minute}
-	for _, v := range []variant{sound, noFinalizer} {
+	for _, v := range []variant{sound, whole, noFinalizer} {
 		t.Run(string(v), func(t *testing.T) {
 			t.Parallel()
 			ctx, cancel := context.WithTimeout(t.Context(), 8*time.Minute)
