@@ -221,7 +221,10 @@ func TestManyUsersCostOneWriteEachWay(t *testing.T) {
 	}
 	r.wantWrites("s", 1)
 	from := len(r.Requests())
-	r.must(r.Client().DeleteAllOf(t.Context(), &widget{}, client.InNamespace(r.namespace)))
+	// One request for all of thousands would outlast the server's limit.
+	for i := range users {
+		r.must(r.Client().Delete(t.Context(), &widget{ObjectMeta: r.meta(fmt.Sprint("w", i))}))
+	}
 	waitHolds(r, secret)
 	r.wantWrites("s", 2)
 	t.Logf("the removal of %d users took %d requests", users, len(r.Requests())-from)
