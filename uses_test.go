@@ -97,6 +97,45 @@ func TestAHoldIsPutBackAndIsReleasedAfterARestart(t *testing.T) {
 	waitHolds(r, secret)
 }
 
+func TestAHoldComesOffAlthoughItsRemovalAndTheCheckOfItFail(t *testing.T) {
+	for name, leaving := range map[string]bool{"live": false, "deleted": true} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			start(r, funcs{}, usingSecrets())
+			secret := r.secret("s")
+			w := r.ready(r.user("a", "s"))
+			if leaving {
+				r.remove(secret)
+			}
+			r.Inject(kittest.Fault{Match: func(q kittest.Request) bool { return q.Name == "s" }, Refuse: 500, Times: 2})
+			r.remove(w)
+			if leaving {
+				r.gone(secret)
+			} else {
+				waitHolds(r, secret)
+			}
+		})
+	}
+}
+
+func TestNoPassCountsOnAHoldWhoseRemovalMayHaveLanded(t *testing.T) {
+	r := newRig(t)
+	start(r, funcs{}, usingSecrets())
+	secret := r.secret("s")
+	w := r.ready(r.user("a", "s"))
+	release := r.HoldWatches("secrets")
+	r.Inject(kittest.Fault{Match: func(q kittest.Request) bool { return q.Name == "s" && q.Verb == "patch" }, LoseReply: true})
+	check := r.Inject(kittest.Fault{Match: func(q kittest.Request) bool { return q.Name == "s" && q.Verb == "get" }, Refuse: 500, Times: 1000})
+	r.remove(w)
+	check.Wait(t)
+	next := r.waitFor(r.user("b", "s"), func(w *widget) bool { return readiness(w).Status == "False" })
+	r.wantCalls("b")
+	check.Remove()
+	release()
+	r.ready(next)
+	r.wantFinalizers(secret, hold)
+}
+
 func TestAHoldStaysWhileItsUsersAreUnknown(t *testing.T) {
 	for name, spoil := range map[string]string{"does not decode": `{"spec":{"interval":"1d"}}`, "panic": `{"spec":{"value":"panic"}}`} {
 		t.Run(name, func(t *testing.T) {

@@ -161,7 +161,7 @@ func (v *Visit) admit(ctx context.Context, obj client.Object, user *namer, n nee
 			return name + ", which is being deleted", nil
 		case n.condition != "" && used.Annotations[n.condition] != conditionMet:
 			return name + ", which is not " + n.condition, nil
-		case !hold || k.isHeld(used) || !user.keeps(obj.GetUID(), used):
+		case !hold || k.isSurelyHeld(t, used) || !user.keeps(obj.GetUID(), used):
 			return "", nil
 		}
 		k.mu.Lock()
@@ -221,10 +221,7 @@ func (k *Keeper) setHeld(ctx context.Context, ref watches.Ref, judged *summary, 
 		k.remember(ref, k.summarize(ref.Kind, live))
 		return errChanged
 	case readErr != nil && !held:
-		// No pass may count on a hold that is perhaps gone. Adding it again settles that.
-		doubted := judged.DeepCopy()
-		doubted.Finalizers = finalizers
-		k.remember(ref, doubted)
+		k.doubt(ref, judged)
 	}
 	return err
 }
@@ -232,5 +229,20 @@ func (k *Keeper) setHeld(ctx context.Context, ref watches.Ref, judged *summary, 
 func (k *Keeper) remember(ref watches.Ref, reply *summary) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.target(ref).reply = reply
+	t := k.target(ref)
+	t.reply, t.doubted = reply, ""
+}
+
+// doubt lasts until the next write of the hold is answered, or the object changes.
+func (k *Keeper) doubt(ref watches.Ref, judged *summary) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	t := k.target(ref)
+	t.reply, t.doubted = judged, judged.ResourceVersion // the reply keeps the target
+}
+
+func (k *Keeper) isSurelyHeld(t *target, used *summary) bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.isHeld(used) && t.doubted != used.ResourceVersion
 }

@@ -125,6 +125,9 @@ type target struct {
 	writing chan struct{}
 	// reply is a copy from the server that the cache may not have yet.
 	reply *summary
+	// doubted is the version at which a removal of the hold may have landed. No pass counts
+	// on that hold, and the keeper does not count on its being off.
+	doubted string
 }
 
 // New returns a keeper. It sends no request.
