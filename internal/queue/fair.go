@@ -40,6 +40,8 @@ type lane struct {
 	// lines holds a *line for each namespace, the one whose turn it is first.
 	lines       list.List
 	byNamespace map[string]*list.Element
+	// busySince is when the lane was last empty.
+	busySince time.Time
 }
 
 // line holds the *waiter of each key of one namespace, oldest first.
@@ -71,6 +73,9 @@ func (f *fairOrder) Len() int { return len(f.waiting) }
 // Push implements workqueue.Queue.
 func (f *fairOrder) Push(request reconcile.Request) {
 	l := f.lane(f.incoming)
+	if l.lines.Len() == 0 {
+		l.busySince = time.Now()
+	}
 	place := l.byNamespace[request.Namespace]
 	if place == nil {
 		place = l.lines.PushBack(&line{})
@@ -94,10 +99,10 @@ func (f *fairOrder) Pop() reconcile.Request {
 	l := f.lane(priority)
 	place := l.lines.Front()
 	next := place.Value.(*line)
+	element := next.waiters.Front()
 	// Behind a flood of creates, every other turn goes to the newest: that one is
 	// likelier to have a person waiting for it.
-	next.servedNewest = priority == High && l.isAged() && !next.servedNewest
-	element := next.waiters.Front()
+	next.servedNewest = priority == High && time.Since(element.Value.(*waiter).since) > patience && !next.servedNewest
 	if next.servedNewest {
 		element = next.waiters.Back()
 	}
@@ -131,10 +136,10 @@ func (f *fairOrder) pickPriority() Priority {
 	return highest
 }
 
-// isAged reports whether the key whose turn it is has run out of patience.
+// isAged reports whether keys have been waiting for longer than patience. The age of the
+// key whose turn it is would not do: a young one would hold up all other namespaces.
 func (l *lane) isAged() bool {
-	place := l.lines.Front()
-	return place != nil && time.Since(place.Value.(*line).waiters.Front().Value.(*waiter).since) > patience
+	return l.lines.Len() > 0 && time.Since(l.busySince) > patience
 }
 
 func (f *fairOrder) remove(element *list.Element) reconcile.Request {

@@ -9,7 +9,51 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 )
+
+func TestANamespaceThatIsServedAtOnceDoesNotHideAnothersLongWait(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFairOrder()
+		push := func(priority Priority, namespace string, i int) {
+			f.incoming = priority
+			f.Push(reconcile.Request{NamespacedName: types.NamespacedName{Namespace: namespace, Name: fmt.Sprint(i)}})
+		}
+		push(Low, "small", 0)
+		for i := range 100 {
+			push(Low, "large", i)
+			push(High, "edited", i)
+		}
+		time.Sleep(patience + time.Second)
+		served := map[string]int{}
+		for range 10 * 2 * agedShare {
+			namespace := f.Pop().Namespace
+			if served[namespace]++; namespace == "small" {
+				push(Low, "small", 0)
+			}
+		}
+		if served["large"] != 10 {
+			t.Errorf("the turns went to %v, want 10 for large", served)
+		}
+	})
+}
+
+func TestAnEventJustBeforeAPassBeginsLeavesNothingInTheQueue(t *testing.T) {
+	q, key := New(0, func(types.UID) {}), types.NamespacedName{Name: "a"}
+	work := q.Open("")
+	defer work.ShutDown()
+	q.Add(key, "uid")
+	q.Wake(key, Cause{Trigger: Update, Priority: High})
+	request, _ := q.due.Get()
+	q.Wake(key, Cause{Trigger: Update, Priority: High})
+	if !q.begin(key) {
+		t.Fatal("no pass is due")
+	}
+	work.Done(request)
+	if left := q.due.Len(); left != 0 {
+		t.Errorf("%d keys wait, and would take the turns of others", left)
+	}
+}
 
 // Each failing object is due again a second after its pass, so the workers face many
 // times what they can serve. On top of that, edits and events alone could fill them.

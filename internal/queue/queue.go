@@ -30,6 +30,9 @@ type entry struct {
 	failures int32
 	// begun is set by the first pass, and running during each.
 	begun, running bool
+	// queued is set from when the key is put on the work queue, at queuedAt, until a worker is done with it.
+	queued   bool
+	queuedAt Priority
 }
 
 // wait is the part of an entry that concerns the clock.
@@ -176,7 +179,10 @@ func (q *Queue) schedule(e *entry, next alarm) {
 		q.startTimer(e, next.at, delay)
 		return
 	}
-	q.fair.incoming = next.priority
+	if e.queued && next.priority <= e.queuedAt {
+		return // a worker may have just taken the key, and it would come back to waste a turn
+	}
+	e.queued, e.queuedAt, q.fair.incoming = true, next.priority, next.priority
 	request := reconcile.Request{NamespacedName: e.key}
 	if next.trigger == Retry || next.trigger == Requeue {
 		q.due.AddAfter(request, 0) // which counts in workqueue_retries_total

@@ -79,6 +79,7 @@ func (q *Queue) end(key types.NamespacedName) {
 		}
 	}
 	if e := q.byKey[key]; e != nil {
+		e.queued = false
 		q.schedule(e, e.nextAlarm())
 	}
 }
