@@ -24,6 +24,7 @@ import (
 
 func (r *rig) newManager(edit func(*manager.Options)) manager.Manager {
 	options := r.managerOptions()
+	options.Controller.UsePriorityQueue = new(false) // that of controller-runtime v0.24 can deadlock as it stops
 	if edit != nil {
 		edit(&options)
 	}

@@ -13,7 +13,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/config"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
-	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
@@ -112,10 +111,10 @@ func plain(setUp func(client.Client, *builder.Builder) reconcile.Func) operator 
 	}
 }
 
-// unmeasuredQueue is the default queue without a name, and so without metrics.
+// unmeasuredQueue is a work queue without a name, and so without metrics.
 // Their ticker fires twice a fake second, thousands of times in each of Explore's runs.
 func unmeasuredQueue(_ string, limiter workqueue.TypedRateLimiter[reconcile.Request]) workqueue.TypedRateLimitingInterface[reconcile.Request] {
-	return priorityqueue.New("", func(o *priorityqueue.Opts[reconcile.Request]) { o.RateLimiter = limiter })
+	return workqueue.NewTypedRateLimitingQueue(limiter)
 }
 
 // eachWidget is plain, for a reconciler that acts only on Widgets that exist.

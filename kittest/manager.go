@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/config"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -35,7 +37,7 @@ func Manager(scheme *runtime.Scheme, setup func(manager.Manager) error) func(con
 			Logger:        log.FromContext(ctx),
 			BaseContext:   func() context.Context { return context.WithoutCancel(ctx) },
 			Metrics:       metricsserver.Options{BindAddress: "0"},
-			Controller:    config.Controller{SkipNameValidation: new(true)},
+			Controller:    controllerDefaults(),
 			WebhookServer: hooks,
 			NewCache: func(cluster *rest.Config, opts cache.Options) (cache.Cache, error) {
 				c, err := cache.New(cluster, opts)
@@ -53,6 +55,15 @@ func Manager(scheme *runtime.Scheme, setup func(manager.Manager) error) func(con
 		}
 		return mgr.Start(ctx)
 	}
+}
+
+// controllerDefaults lets a controller start and stop any number of times. Before
+// controller-runtime v0.25, which is known by a field that it added, the priority queue
+// can deadlock if an event arrives as it stops:
+// https://github.com/kubernetes-sigs/controller-runtime/issues/3538.
+func controllerDefaults() config.Controller {
+	_, stopsSafely := reflect.TypeFor[client.CacheOptions]().FieldByName("EnableReadYourWritesConsistency")
+	return config.Controller{SkipNameValidation: new(true), UsePriorityQueue: &stopsSafely}
 }
 
 // A stoppableCache claims to have synced once the operator is told to stop.

@@ -15,7 +15,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/config"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -97,7 +96,7 @@ func (r *Runner) newManager(ctrl Controller, logger logr.Logger) (manager.Manage
 		Scheme:     r.cluster.client.Scheme(),
 		Logger:     logger,
 		Metrics:    metricsserver.Options{BindAddress: "0"},
-		Controller: config.Controller{SkipNameValidation: new(true)},
+		Controller: controllerDefaults(),
 	}
 	if ctrl.Namespace != "" {
 		opts.Cache.DefaultNamespaces = map[string]cache.Config{ctrl.Namespace: {}}

@@ -61,7 +61,9 @@ func (f reconcilerFunc) Reconcile(ctx context.Context, w *testapi.Widget) (recon
 // runMirror starts the operator and returns what stops it.
 func runMirror(t testing.TB, cluster *rest.Config, scheme *runtime.Scheme, elect bool) (stop func()) {
 	mgr, err := ctrl.NewManager(cluster, ctrl.Options{
-		Scheme: scheme, Metrics: metrics.Options{BindAddress: "0"}, Controller: config.Controller{SkipNameValidation: new(true)},
+		Scheme: scheme, Metrics: metrics.Options{BindAddress: "0"},
+		// The priority queue of controller-runtime v0.24 can deadlock as it stops.
+		Controller:     config.Controller{SkipNameValidation: new(true), UsePriorityQueue: new(false)},
 		LeaderElection: elect, LeaderElectionID: "mirror", LeaderElectionNamespace: "default",
 	})
 	expect.NoError(t, err)

@@ -61,8 +61,9 @@ func TestTheNewOperatorTakesOverWithNothingRecreatedLeakedOrStuck(t *testing.T) 
 		return c.Start(t, func(ctx context.Context, cluster *rest.Config) error {
 			mgr, err := ctrl.NewManager(cluster, ctrl.Options{
 				Scheme: testapi.Scheme(), Metrics: metricsserver.Options{BindAddress: "0"},
-				Cache:      cache.Options{DefaultNamespaces: map[string]cache.Config{namespace: {}}},
-				Controller: config.Controller{SkipNameValidation: new(true)},
+				Cache: cache.Options{DefaultNamespaces: map[string]cache.Config{namespace: {}}},
+				// The priority queue of controller-runtime v0.24 can deadlock as it stops.
+				Controller: config.Controller{SkipNameValidation: new(true), UsePriorityQueue: new(false)},
 			})
 			if err == nil {
 				err = setup(mgr)
