@@ -121,8 +121,15 @@ func (c *Controller) start(ctx context.Context, disconnect func()) error {
 		c.err = c.host.Run(stopRequested.Done(), nil)
 		close(c.ended)
 		<-c.host.Drained()
-		disconnect()
-		close(c.done)
+		select {
+		case <-c.host.Finished():
+			disconnect()
+			close(c.done)
+		default: // the manager has outlasted its shutdown timeout, and has yet to release the lease
+			close(c.done)
+			<-c.host.Finished()
+			disconnect()
+		}
 	}()
 	if err := c.host.AwaitMembers(ctx, c.ended); err != nil {
 		c.requestStop()

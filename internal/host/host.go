@@ -44,6 +44,7 @@ type Host struct {
 	// running ends when the inner manager is to stop.
 	running     context.Context
 	stopManager context.CancelFunc
+	finished    chan struct{}
 
 	mu      sync.Mutex
 	members []*Member
@@ -65,7 +66,7 @@ type Options struct {
 // Plan settles what a host needs before it has a manager. It sends no request. The
 // values of ctx, and not its end, reach the manager.
 func Plan(ctx context.Context, cluster *rest.Config, opts Options) (*Host, error) {
-	h := &Host{options: opts.Manager, overrun: opts.Overrun}
+	h := &Host{options: opts.Manager, overrun: opts.Overrun, finished: make(chan struct{})}
 	h.running, h.stopManager = context.WithCancel(context.WithoutCancel(ctx))
 	h.informers = &watches.Informers{ShardKind: opts.ShardKind, Shard: opts.Shard, Report: h.reportBroken, MustBeCurrent: h.mustBeCurrent}
 	h.options.NewCache = h.newCache(h.options.NewCache)

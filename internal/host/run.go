@@ -126,12 +126,16 @@ func (h *Host) Run(stop, giveUp <-chan struct{}) error {
 	}})
 	for _, r := range deferred {
 		if err := h.Manager.Add(r); err != nil {
+			close(h.finished)
 			return err
 		}
 	}
 
-	ended := make(chan error, 1)
-	go h.runManager(ended)
+	var failure error
+	go func() {
+		defer close(h.finished)
+		failure = h.runManager()
+	}()
 	var drained <-chan struct{}
 	var timedOut <-chan time.Time
 	for {
@@ -151,8 +155,8 @@ func (h *Host) Run(stop, giveUp <-chan struct{}) error {
 			if timeout := h.shutdownTimeout(); timeout >= 0 {
 				timedOut = time.After(timeout)
 			}
-		case err := <-ended:
-			return err
+		case <-h.finished:
+			return failure
 		case <-timedOut:
 			h.CancelPasses()
 			if h.shutdownTimeout() == 0 && h.running.Err() != nil {
@@ -163,6 +167,9 @@ func (h *Host) Run(stop, giveUp <-chan struct{}) error {
 	}
 }
 
+// Finished is closed once the manager that Run started has ended, and the lease is released or lost.
+func (h *Host) Finished() <-chan struct{} { return h.finished }
+
 func (h *Host) shutdownTimeout() time.Duration {
 	if h.options.GracefulShutdownTimeout == nil {
 		return defaultShutdownTimeout
@@ -170,23 +177,22 @@ func (h *Host) shutdownTimeout() time.Duration {
 	return *h.options.GracefulShutdownTimeout
 }
 
-// runManager runs the inner manager, cleans up after it, and sends why it ended.
-func (h *Host) runManager(ended chan<- error) {
+// runManager runs the inner manager, cleans up after it, and returns why it ended.
+func (h *Host) runManager() error {
 	err := h.Manager.Start(h.running)
 	h.stopManager()
 	h.CancelPasses()
 	drained := h.Drained()
 	if h.lock != nil && err != nil && err.Error() == leaseLost {
 		// Without waiting for the passes: the process should end before a new leader starts.
-		ended <- fmt.Errorf("%w: could not renew the lease %s", ErrLeadershipLost, h.lock.Describe())
-		return
+		return fmt.Errorf("%w: could not renew the lease %s", ErrLeadershipLost, h.lock.Describe())
 	}
 	<-drained
 	h.closeRecorders()
 	if h.lock != nil {
 		h.releaseLease()
 	}
-	ended <- err
+	return err
 }
 
 func (h *Host) closeRecorders() {
