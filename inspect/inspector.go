@@ -10,6 +10,7 @@ import (
 	"cmp"
 	"context"
 	"io"
+	"slices"
 	"sync"
 
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
@@ -50,6 +51,22 @@ type runningTrace struct {
 	omitted int
 }
 
+// freeze puts the snapshot of an ended span in place of the live one, which rewrites its
+// attributes whenever they are read, while an exporter reads them through the snapshot.
+func (t *runningTrace) freeze(ended sdktrace.ReadOnlySpan) {
+	id := ended.SpanContext().SpanID()
+	for i, live := range slices.Backward(t.spans) {
+		if live.SpanContext().SpanID() == id {
+			t.spans[i] = ended
+			return
+		}
+	}
+}
+
+func (t *runningTrace) clone() runningTrace {
+	return runningTrace{spans: slices.Clone(t.spans), omitted: t.omitted}
+}
+
 // New returns an empty Inspector. Give it to a tracer provider, or use [Install].
 func New(opts Options) *Inspector {
 	return &Inspector{
@@ -77,20 +94,18 @@ func (in *Inspector) OnStart(_ context.Context, span sdktrace.ReadWriteSpan) {
 
 // OnEnd implements sdktrace.SpanProcessor.
 func (in *Inspector) OnEnd(span sdktrace.ReadOnlySpan) {
-	if span.Parent().IsValid() {
-		return
-	}
 	id := span.SpanContext().TraceID()
 	in.mu.Lock()
 	t := in.running[id]
-	var ended runningTrace
 	if t != nil {
-		ended = *t
+		t.freeze(span)
 	}
-	in.mu.Unlock()
-	if t == nil {
+	if t == nil || span.Parent().IsValid() {
+		in.mu.Unlock()
 		return
 	}
+	ended := t.clone()
+	in.mu.Unlock()
 	who, p := readTrace(ended)
 	in.mu.Lock()
 	delete(in.running, id)

@@ -16,6 +16,7 @@ import (
 	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/attribute"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
+	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/ctrlkit/ctrlkit/inspect"
@@ -239,6 +240,22 @@ func BenchmarkAMillionPasses(b *testing.B) {
 			b.ReportMetric(float64(used)/(1<<20), "MiB")
 			b.ReportMetric(float64(decode[list](r, "").Matches), "objects")
 		})
+	}
+}
+
+// It is the race detector that fails this test.
+func TestAnExporterMayReadASpanWhileItsPassEnds(t *testing.T) {
+	exported := tracetest.NewSpanRecorder()
+	provider := sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(exported), sdktrace.WithSpanProcessor(inspect.New(inspect.Options{})))
+	tracer := provider.Tracer(telemetry.Scope)
+	ctx, root := tracer.Start(t.Context(), "reconcile")
+	_, request := tracer.Start(ctx, "get", trace.WithAttributes(telemetry.RequestVerb.String("get")))
+	request.End()
+	attributes, read := exported.Ended()[0].Attributes(), make(chan string)
+	go func() { read <- attributes[0].Value.AsString() }()
+	root.End()
+	if verb := <-read; verb != "get" {
+		t.Errorf("the exporter read %q", verb)
 	}
 }
 

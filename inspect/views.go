@@ -45,7 +45,7 @@ func (in *Inspector) snapshot() snapshot {
 	}
 	var traces []runningTrace
 	for _, t := range in.running {
-		traces = append(traces, *t)
+		traces = append(traces, t.clone())
 	}
 	in.mu.Unlock()
 
@@ -219,7 +219,7 @@ func (in *Inspector) pass(id traceID) (view passView, found bool) {
 	var current runningTrace
 	var of *story
 	if t := in.running[[16]byte(id)]; t != nil {
-		current = *t
+		current = t.clone()
 	} else if e := in.history.byTrace[id]; e != nil {
 		of = e.story
 	}
