@@ -1,11 +1,13 @@
 package contract
 
 import (
+	"net"
 	"os"
 	"testing"
 
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/client-go/util/connrotation"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit/internal/testing/testapi"
@@ -44,6 +46,10 @@ func TestOneTurn(t *testing.T) {
 	}
 	config, err := clientcmd.BuildConfigFromFlags("", os.Getenv("TURN_KUBECONFIG"))
 	must(t, err)
+	// The server outlives this process, whose check for goroutines would find the idle connections.
+	dialer := connrotation.NewDialer((&net.Dialer{}).DialContext)
+	config.Dial = dialer.DialContext
+	t.Cleanup(dialer.CloseAll)
 	c := kittest.Connect(t, config, kittest.Options{Scheme: testapi.Scheme()})
 	if turn == "fill" {
 		populate(t, c, namespace, nil)
