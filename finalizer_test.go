@@ -203,6 +203,11 @@ func TestAnObjectThatNoLongerFitsItsCRDIsStillHeldAndReleased(t *testing.T) {
 		return r.Client().Apply(t.Context(), client.ApplyConfigurationFromUnstructured(probe.DeepCopy()), client.FieldOwner("probe"), client.DryRunAll) != nil
 	})
 	start(r, ctrlkit.Funcs[*unstructured.Unstructured]{}, cfg)
+	if testenv.Before(t, "1.30") { // which refuses every write to such an object
+		r.wantContains(r.warning("a", "Failed").Note, "add finalizer", "spec.value")
+		r.wantCalls("a")
+		return
+	}
 	r.remove(waitHolds(r, gadget, foreign, ours))
 	waitHolds(r, gadget, foreign)
 	r.wantCalls("a", "create", "delete")

@@ -233,7 +233,7 @@ func TestAConditionThatTheCRDRefusesDoesNotCostTheAuthorsFields(t *testing.T) {
 	r := newSharedRig(t, allowOnly("Available"))
 	var creates atomic.Int32
 	r.run(ctrlkit.Config[*shared]{Condition: "Ready"}, pendingWithID(&creates))
-	r.wantContains(r.warning("a", "Failed").Note, "status.conditions")
+	r.wantContains(r.warning("a", "Failed").Note, statusPath(t, "conditions"))
 	r.waitPasses("a", 2)
 	r.wantContains(r.awaitStatus("id-"), `"id-1"`)
 }

@@ -231,6 +231,14 @@ func TestALongErrorIsCutAndNotLost(t *testing.T) {
 	}
 }
 
+// statusPath is how the server names a field of a status that it refuses.
+func statusPath(t *testing.T, field string) string {
+	if testenv.Before(t, "1.30") {
+		return field
+	}
+	return "status." + field
+}
+
 func TestARefusedStatusIsReportedWithoutItsValue(t *testing.T) {
 	r := newRig(t)
 	start(r, funcs{OnCreateOrUpdate: does(func(_ context.Context, req *request) error {
@@ -238,7 +246,7 @@ func TestARefusedStatusIsReportedWithoutItsValue(t *testing.T) {
 		return nil
 	})}, usual())
 	message := readiness(r.reaches(r.widget("a"), "Failed")).Message
-	r.wantContains(message, "save status", "status.phase")
+	r.wantContains(message, "save status", statusPath(t, "phase"))
 	said := fmt.Sprint(message, r.warning("a", "Failed").Note, r.waitPasses("a", 2)[0].Status(), r.Logged(""))
 	if strings.Contains(said, "hunter2") {
 		t.Errorf("the value leaked: %s", said)

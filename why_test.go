@@ -196,17 +196,20 @@ func (c traceIDs) Export(_ context.Context, req *collector.ExportTraceServiceReq
 
 // It is not parallel, since it sets the global propagator.
 func TestTheAPIServersOwnSpansJoinOurs(t *testing.T) {
-	testenv.Plane(t) // which skips the test where it cannot run
+	settings := "apiVersion: apiserver.config.k8s.io/v1beta1\nkind: TracingConfiguration\n"
+	if testenv.Before(t, "1.34") {
+		settings += "samplingRatePerMillion: 1000000\n" // it begins a trace of its own, and links to ours
+	}
 	otel.SetTextMapPropagator(propagation.TraceContext{})
 	defer otel.SetTextMapPropagator(propagation.NewCompositeTextMapPropagator())
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	expect.NoError(t, err)
-	receiver, server := traceIDs{seen: make(chan trace.TraceID, 10000)}, grpc.NewServer()
+	receiver, server := traceIDs{seen: make(chan trace.TraceID, 100_000)}, grpc.NewServer()
 	collector.RegisterTraceServiceServer(server, receiver)
 	go func() { _ = server.Serve(listener) }()
 	t.Cleanup(server.Stop)
 	file := filepath.Join(t.TempDir(), "tracing.yaml")
-	expect.NoError(t, os.WriteFile(file, fmt.Appendf(nil, "apiVersion: apiserver.config.k8s.io/v1beta1\nkind: TracingConfiguration\nendpoint: %s\n", listener.Addr()), 0o600))
+	expect.NoError(t, os.WriteFile(file, fmt.Appendf(nil, "%sendpoint: %s\n", settings, listener.Addr()), 0o600))
 	plane, err := controlplane.Start(t.Context(), controlplane.Options{CRDs: testapi.CRDs()[:1], Flags: map[string]string{"tracing-config-file": file}})
 	expect.NoError(t, err)
 	t.Cleanup(func() { _ = plane.Stop() })
@@ -215,7 +218,12 @@ func TestTheAPIServersOwnSpansJoinOurs(t *testing.T) {
 	start(r, funcs{}, usual())
 	r.widget("a")
 	ours := r.waitPasses("a", 1)[0].SpanContext().TraceID()
-	for receive(r, "a span of the server's in our trace", receiver.seen) != ours {
-		t.Log("a span of another trace")
-	}
+	r.eventually("a span of the server's is in our trace or links to it", func() bool {
+		for range len(receiver.seen) {
+			if <-receiver.seen == ours {
+				return true
+			}
+		}
+		return false
+	})
 }

@@ -249,6 +249,9 @@ func TestWhatAWebhookDoesOnCreateCausesNoReplacement(t *testing.T) {
 }
 
 func TestAnAdministratorsOwnWordsArrive(t *testing.T) {
+	if testenv.Before(t, "1.30") {
+		t.Skip("this server has no stable ValidatingAdmissionPolicy")
+	}
 	r := newRig(t)
 	name := metav1.ObjectMeta{Name: r.namespace}
 	create(r, &admissionv1.ValidatingAdmissionPolicy{ObjectMeta: name, Spec: admissionv1.ValidatingAdmissionPolicySpec{

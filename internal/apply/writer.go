@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"maps"
 	"strings"
 
@@ -233,6 +234,9 @@ func (w Writer) apply(ctx context.Context, body *unstructured.Unstructured, guar
 	reply, err := w.patch(ctx, body, types.ApplyPatchType, content, opts...)
 	if err == nil {
 		return reply, nil
+	}
+	if apierrors.IsForbidden(err) && strings.HasSuffix(err.Error(), "is forbidden: ") {
+		return nil, fmt.Errorf("%wthe role cannot create it", err) // older servers give no reason
 	}
 	// A plain create accepts a variable that is listed twice, and the last one counts.
 	if single := withoutRepeats(content, err); single != nil && w.CheckCreate(ctx, body) == nil {

@@ -15,6 +15,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"sync"
 	"testing"
 
@@ -23,6 +24,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	utilversion "k8s.io/apimachinery/pkg/util/version"
+	"k8s.io/client-go/discovery"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/ctrlkit/ctrlkit/internal/testing/controlplane"
@@ -76,6 +79,16 @@ func Plane(t testing.TB) *controlplane.Plane {
 		t.Fatal(shared.err)
 	}
 	return shared.plane
+}
+
+// Before reports whether the control plane is older than a version, such as "1.30".
+func Before(t testing.TB, version string) bool {
+	t.Helper()
+	info, err := discovery.NewDiscoveryClientForConfigOrDie(Plane(t).Config()).ServerVersion()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return utilversion.MustParseGeneric(info.Major + "." + strings.TrimSuffix(info.Minor, "+")).LessThan(utilversion.MustParseGeneric(version))
 }
 
 // New returns a view of the shared control plane that has its own requests and
