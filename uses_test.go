@@ -136,6 +136,23 @@ func TestNoPassCountsOnAHoldWhoseRemovalMayHaveLanded(t *testing.T) {
 	r.wantFinalizers(secret, hold)
 }
 
+func TestAHoldWhoseRemovalMayHaveLandedComesBackForAPausedUser(t *testing.T) {
+	r, cfg := newRig(t), usingSecrets()
+	cfg.PauseIf = func(w *widget) bool { return w.Spec.Size > 0 }
+	start(r, funcs{}, cfg)
+	secret := r.secret("s")
+	w, paused := r.ready(r.user("a", "s")), r.ready(r.user("b", ""))
+	defer r.HoldWatches("secrets")()
+	r.Inject(kittest.Fault{Match: func(q kittest.Request) bool { return q.Name == "s" && q.Verb == "patch" }, LoseReply: true})
+	check := r.Inject(kittest.Fault{Match: func(q kittest.Request) bool { return q.Name == "s" && q.Verb == "get" }, Refuse: 500, Times: 1000})
+	r.remove(w)
+	check.Wait(t)
+	r.patch(paused, `{"spec":{"size":1,"value":"s"}}`)
+	r.waitFor(paused, func(w *widget) bool { return conditionOf(w, "Paused").Status == "True" })
+	check.Remove()
+	waitHolds(r, secret, hold)
+}
+
 func TestAHoldStaysWhileItsUsersAreUnknown(t *testing.T) {
 	for name, spoil := range map[string]string{"does not decode": `{"spec":{"interval":"1d"}}`, "panic": `{"spec":{"value":"panic"}}`} {
 		t.Run(name, func(t *testing.T) {

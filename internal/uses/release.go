@@ -172,12 +172,13 @@ func (k *Keeper) judgeFromCache(ctx context.Context, ref watches.Ref, t *target)
 	}
 	k.mu.Lock()
 	users, total := k.usersOf(t, used), len(t.users)
+	mayBeOff := t.doubted == used.ResourceVersion || !object.HasFinalizer(used, k.holds[0])
 	c, inAPass := &candidate{ref: ref, used: used, target: t, arrivals: t.arrivals}, t.pins > 1
 	t.judgeAgain = t.judgeAgain || inAPass && len(users) == 0 && k.isHeld(used)
 	k.mu.Unlock()
 
 	switch {
-	case len(users) > 0 && !object.HasFinalizer(used, k.holds[0]) && !object.Terminating(used):
+	case len(users) > 0 && mayBeOff && !object.Terminating(used):
 		return nil, k.setHeld(ctx, ref, used, true) // which also replaces a former name
 	case len(users) > 0 && k.isHeld(used):
 		k.explainSome(ref, used, users, total)

@@ -201,8 +201,8 @@ func (k *Keeper) onEvent(kind schema.GroupVersionKind, event watches.Event) {
 	k.mu.Lock()
 	t := k.targets[ref]
 	if t != nil && t.reply != nil {
-		caughtUp := after == nil || event.Rewound || object.Covers(after.ResourceVersion, t.reply.ResourceVersion) && !isGone(t.reply) ||
-			!object.Covers(t.reply.ResourceVersion, after.ResourceVersion)
+		caughtUp := after == nil || event.Rewound || !object.Covers(t.reply.ResourceVersion, after.ResourceVersion) ||
+			object.Covers(after.ResourceVersion, t.reply.ResourceVersion) && !isGone(t.reply) && after.ResourceVersion != t.doubted
 		if caughtUp {
 			t.reply = nil
 		}
