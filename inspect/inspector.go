@@ -13,6 +13,7 @@ import (
 	"slices"
 	"sync"
 
+	"go.opentelemetry.io/otel/attribute"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/trace"
 
@@ -51,12 +52,25 @@ type runningTrace struct {
 	omitted int
 }
 
-// freeze puts the snapshot of an ended span in place of the live one, which rewrites its
-// attributes whenever they are read, while an exporter reads them through the snapshot.
+// liveSpan is a running span with the attributes that it began with. The SDK rewrites a
+// running span's attributes whenever they are read, and shares them with the snapshot that
+// exporters get, so they are read only once, before the span can end.
+type liveSpan struct {
+	sdktrace.ReadOnlySpan
+	attributes []attribute.KeyValue
+}
+
+func live(span sdktrace.ReadOnlySpan) liveSpan {
+	return liveSpan{ReadOnlySpan: span, attributes: slices.Clone(span.Attributes())}
+}
+
+func (s liveSpan) Attributes() []attribute.KeyValue { return s.attributes }
+
+// freeze puts the snapshot of an ended span in place of the live one.
 func (t *runningTrace) freeze(ended sdktrace.ReadOnlySpan) {
 	id := ended.SpanContext().SpanID()
-	for i, live := range slices.Backward(t.spans) {
-		if live.SpanContext().SpanID() == id {
+	for i, span := range slices.Backward(t.spans) {
+		if span.SpanContext().SpanID() == id {
 			t.spans[i] = ended
 			return
 		}
@@ -83,10 +97,10 @@ func (in *Inspector) OnStart(_ context.Context, span sdktrace.ReadWriteSpan) {
 	defer in.mu.Unlock()
 	switch t := in.running[id]; {
 	case t == nil && span.InstrumentationScope().Name == telemetry.Scope && !span.Parent().IsValid():
-		in.running[id] = &runningTrace{spans: []sdktrace.ReadOnlySpan{span}}
+		in.running[id] = &runningTrace{spans: []sdktrace.ReadOnlySpan{live(span)}}
 	case t == nil:
 	case len(t.spans) < maxSpans:
-		t.spans = append(t.spans, span)
+		t.spans = append(t.spans, live(span))
 	default:
 		t.omitted++
 	}

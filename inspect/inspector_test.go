@@ -9,6 +9,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -256,6 +257,25 @@ func TestAnExporterMayReadASpanWhileItsPassEnds(t *testing.T) {
 	root.End()
 	if verb := <-read; verb != "get" {
 		t.Errorf("the exporter read %q", verb)
+	}
+}
+
+// It is the race detector that fails this test. One round alone seldom meets the race.
+func TestThePageMayReadAPassWhileItEnds(t *testing.T) {
+	for range 50 {
+		r := newRig(t, inspect.Options{})
+		_, root := r.begin("a", "create")
+		var readers sync.WaitGroup
+		for range 4 {
+			readers.Go(func() {
+				for range 20 {
+					r.get("format=json")
+				}
+			})
+		}
+		expect.Contains(t, r.get("").Body.String(), "shop/a")
+		root.End()
+		readers.Wait()
 	}
 }
 
