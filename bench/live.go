@@ -11,6 +11,8 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/tools/cache"
+	watchtools "k8s.io/client-go/tools/watch"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit/internal/testing/testapi"
@@ -22,8 +24,7 @@ import (
 func (c *cluster) steady(ctx context.Context, s scenario, d deployment) ([]time.Duration, error) {
 	watching, cancel := context.WithTimeout(ctx, time.Duration(s.edits/s.rate)*time.Second+patience)
 	defer cancel()
-	// With no version the server waits for its cache to reach etcd's, which an older etcd may never tell it.
-	events, err := c.client.Watch(watching, &testapi.WidgetList{}, &client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: "0"}})
+	events, err := c.watchWidgets(watching)
 	if err != nil {
 		return nil, err
 	}
@@ -63,6 +64,20 @@ func (c *cluster) steady(ctx context.Context, s scenario, d deployment) ([]time.
 	}
 	_, err = d.settle(ctx, s, c.checkGone)
 	return waits, err
+}
+
+// watchWidgets resumes its watch, since a busy server ends one that falls behind.
+func (c *cluster) watchWidgets(ctx context.Context) (watch.Interface, error) {
+	// With no version the server waits for its cache to reach etcd's, which an older etcd may never tell it.
+	var cached testapi.WidgetList
+	if err := c.client.List(ctx, &cached, &client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: "0"}}); err != nil {
+		return nil, err
+	}
+	return watchtools.NewRetryWatcherWithContext(ctx, cached.ResourceVersion, &cache.ListWatch{
+		WatchFuncWithContext: func(ctx context.Context, from metav1.ListOptions) (watch.Interface, error) {
+			return c.client.Watch(ctx, &testapi.WidgetList{}, &client.ListOptions{Raw: &from})
+		},
+	})
 }
 
 func awaitEdits(events watch.Interface, open map[string][]int, due func(edit int) time.Time, total int) ([]time.Duration, error) {
