@@ -11,6 +11,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/event"
@@ -83,6 +84,41 @@ func TestTrackWakesExactlyItsReadersAndReadsOncePerChange(t *testing.T) {
 	r.wantTriggers("bystander", "create")
 	if reads := r.reads("settings"); reads != 2 {
 		t.Errorf("%d live reads of two versions", reads)
+	}
+}
+
+func TestTrackWakesAReaderThatLeftAndCameBack(t *testing.T) {
+	r := newRig(t)
+	start(r, trackNamed, config{})
+	m := create(r, &configMap{ObjectMeta: r.meta("settings"), Data: map[string]string{"key": "1"}})
+	shows := func(w *widget, value string) { r.waitFor(w, func(w *widget) bool { return w.Status.Value == value }) }
+	shows(create(r, &widget{ObjectMeta: r.meta("stays"), Spec: testapi.WidgetSpec{Value: "settings"}}), "1")
+	w := create(r, &widget{ObjectMeta: r.meta("returns"), Spec: testapi.WidgetSpec{Value: "settings"}})
+	shows(w, "1")
+	r.setValue(w, "other")
+	shows(w, "")
+	r.setValue(w, "settings")
+	shows(w, "1")
+	r.patch(m, `{"data":{"key":"2"}}`)
+	shows(w, "2")
+}
+
+func TestTrackKeepsOneCopyForEachGoType(t *testing.T) {
+	r := newRig(t)
+	m := create(r, &configMap{ObjectMeta: r.meta("settings"), Data: map[string]string{"key": "1"}})
+	start(r, funcs{OnCreateOrUpdate: does(func(ctx context.Context, req *request) error {
+		key, typed, untyped := client.ObjectKeyFromObject(m), &configMap{}, &unstructured.Unstructured{}
+		untyped.SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind("ConfigMap"))
+		err := errors.Join(req.Track(ctx, key, typed), req.Track(ctx, key, untyped), req.Track(ctx, key, typed), req.Track(ctx, key, untyped))
+		value, _, _ := unstructured.NestedString(untyped.Object, "data", "key")
+		req.Object.Status.Value = typed.Data["key"] + value
+		return err
+	})}, config{})
+	w := r.waitFor(r.widget("a"), func(w *widget) bool { return w.Status.Value == "11" })
+	r.patch(m.DeepCopy(), `{"data":{"key":"2"}}`)
+	r.waitFor(w, func(w *widget) bool { return w.Status.Value == "22" })
+	if reads := r.reads("settings"); reads != 4 {
+		t.Errorf("%d live reads of two versions into two types", reads)
 	}
 }
 

@@ -45,32 +45,58 @@ type Tracker struct {
 
 	mu       sync.Mutex
 	objects  map[Ref]*tracked
-	byParent map[types.UID][]Ref
+	byParent map[types.UID][]*tracked
 	// narrow holds the kinds that may be watched in some namespaces but not in all.
 	narrow sync.Map
 }
 
+// tracked is one object that passes read. With thousands of them, a pass spends its time
+// fetching memory, so reading a current copy follows as few pointers as it can.
 type tracked struct {
+	ref     Ref
 	parents sets.Set[types.UID]
-	// lock makes concurrent passes share one read. It guards copies.
-	lock   chan struct{}
-	copies map[reflect.Type]trackedCopy
+	// lastParent is one of parents, or empty.
+	lastParent types.UID
+	// lock makes concurrent passes share one read.
+	lock chan struct{}
+	// copies leads to one for each Go type that was asked for. Only the holder of lock replaces it.
+	copies atomic.Pointer[trackedCopy]
 	// rewinds counts the events that may have undone what was read.
 	rewinds atomic.Uint32
 }
 
-// trackedCopy is one read of a tracked object.
+// trackedCopy is one read of a tracked object, and never changes.
 type trackedCopy struct {
 	obj client.Object
 	// readAt is the version that the informer had then, and rewinds the count.
 	readAt  string
 	rewinds uint32
+	next    *trackedCopy
+}
+
+func (c *trackedCopy) as(goType reflect.Type) *trackedCopy {
+	for c != nil && reflect.TypeOf(c.obj) != goType {
+		c = c.next
+	}
+	return c
+}
+
+func (c *trackedCopy) without(goType reflect.Type) *trackedCopy {
+	if c == nil {
+		return nil
+	}
+	if reflect.TypeOf(c.obj) == goType {
+		return c.next
+	}
+	kept := *c
+	kept.next = c.next.without(goType)
+	return &kept
 }
 
 // serves reports whether the copy is still current now that the informer has version.
 // Being newer is not enough: after a restore of etcd, versions go back.
-func (c trackedCopy) serves(version string, rewinds uint32) bool {
-	if c.obj == nil {
+func (c *trackedCopy) serves(version string, rewinds uint32) bool {
+	if c == nil {
 		return false
 	}
 	own := c.obj.GetResourceVersion()
@@ -106,27 +132,39 @@ func (t *Tracker) Get(ctx context.Context, parent types.UID, ref Ref, known map[
 	if version == "" {
 		return ref, apierrors.NewNotFound(mapping.Resource.GroupResource(), ref.Key.Name)
 	}
-	return ref, watched.read(ctx, t.Reader, ref, version, into)
+	return ref, watched.read(ctx, t.Reader, version, into)
 }
 
-func (o *tracked) read(ctx context.Context, reader client.Reader, ref Ref, wanted string, into client.Object) error {
+func (o *tracked) read(ctx context.Context, reader client.Reader, wanted string, into client.Object) error {
+	kind := object.Kind{GVK: o.ref.Kind, Type: reflect.TypeOf(into)}
+	kept := o.copies.Load().as(kind.Type)
+	if !kept.serves(wanted, o.rewinds.Load()) {
+		var err error
+		if kept, err = o.refresh(ctx, reader, kind, wanted); err != nil {
+			return err
+		}
+	}
+	object.Assign(into, kind.Copy(kept.obj))
+	return nil
+}
+
+func (o *tracked) refresh(ctx context.Context, reader client.Reader, kind object.Kind, wanted string) (*trackedCopy, error) {
 	select {
 	case o.lock <- struct{}{}:
 		defer func() { <-o.lock }()
 	case <-ctx.Done():
-		return ctx.Err()
+		return nil, ctx.Err()
 	}
-	goType := reflect.TypeOf(into)
-	kind, rewinds := object.Kind{GVK: ref.Kind, Type: goType}, o.rewinds.Load()
-	if !o.copies[goType].serves(wanted, rewinds) {
-		obj := kind.New()
-		if err := reader.Get(ctx, ref.Key, obj); err != nil {
-			return errkit.RedactReply(err)
-		}
-		o.copies[goType] = trackedCopy{obj: obj, readAt: wanted, rewinds: rewinds}
+	copies, rewinds := o.copies.Load(), o.rewinds.Load()
+	if kept := copies.as(kind.Type); kept.serves(wanted, rewinds) {
+		return kept, nil
 	}
-	object.Assign(into, kind.Copy(o.copies[goType].obj))
-	return nil
+	fresh := &trackedCopy{obj: kind.New(), readAt: wanted, rewinds: rewinds, next: copies.without(kind.Type)}
+	if err := reader.Get(ctx, o.ref.Key, fresh.obj); err != nil {
+		return nil, errkit.RedactReply(err)
+	}
+	o.copies.Store(fresh)
+	return fresh, nil
 }
 
 // store returns the versions of ref's kind: in all namespaces where that is
@@ -182,32 +220,39 @@ func (t *Tracker) add(parent types.UID, ref Ref) *tracked {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.objects == nil {
-		t.objects, t.byParent = map[Ref]*tracked{}, map[types.UID][]Ref{}
+		t.objects, t.byParent = map[Ref]*tracked{}, map[types.UID][]*tracked{}
 	}
-	if t.objects[ref] == nil {
-		t.objects[ref] = &tracked{parents: sets.New[types.UID](), lock: make(chan struct{}, 1), copies: map[reflect.Type]trackedCopy{}}
+	o := t.objects[ref]
+	if o == nil {
+		o = &tracked{ref: ref, parents: sets.New[types.UID](), lock: make(chan struct{}, 1)}
+		t.objects[ref] = o
 	}
-	if parents := t.objects[ref].parents; !parents.Has(parent) {
-		parents.Insert(parent)
-		t.byParent[parent] = append(t.byParent[parent], ref)
+	if o.lastParent != parent && !o.parents.Has(parent) {
+		o.parents.Insert(parent)
+		t.byParent[parent] = append(t.byParent[parent], o)
 	}
-	return t.objects[ref]
+	o.lastParent = parent
+	return o
 }
 
 // Retain stops tracking for parent all but the given objects.
 func (t *Tracker) Retain(parent types.UID, keep sets.Set[Ref]) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	refs := slices.DeleteFunc(t.byParent[parent], func(ref Ref) bool {
-		if !keep.Has(ref) && t.objects[ref].parents.Delete(parent).Len() == 0 {
-			delete(t.objects, ref)
-			t.Pool.Release(ref.String())
+	kept := slices.DeleteFunc(t.byParent[parent], func(o *tracked) bool {
+		if keep.Has(o.ref) {
+			return false
 		}
-		return !keep.Has(ref)
+		o.lastParent = ""
+		if o.parents.Delete(parent).Len() == 0 {
+			delete(t.objects, o.ref)
+			t.Pool.Release(o.ref.String())
+		}
+		return true
 	})
-	if len(refs) == 0 {
+	if len(kept) == 0 {
 		delete(t.byParent, parent)
 	} else {
-		t.byParent[parent] = refs
+		t.byParent[parent] = kept
 	}
 }
