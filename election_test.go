@@ -125,6 +125,30 @@ func TestALostLeaseCancelsPassesAndKeepsTheFinalizer(t *testing.T) {
 	r.wantFinalizers(w, ours)
 }
 
+func TestALostLeaseFreesAFunctionFromASaveThatHangs(t *testing.T) {
+	onFakeClock(t, func(r *rig) {
+		const lease = 8 * time.Second
+		r.hangOnce(func(req *http.Request) bool { return strings.HasSuffix(req.URL.Path, "/status") })
+		held := make(chan time.Duration, 1)
+		c := start(r, funcs{OnCreateOrUpdate: does(func(ctx context.Context, req *request) error {
+			r.Inject(kittest.Fault{Match: func(q kittest.Request) bool { return q.Resource == "leases" }, Refuse: 500, Times: -1})
+			began := time.Now()
+			req.Object.Status.ExternalID = "made"
+			err := req.SaveStatus(ctx)
+			held <- time.Since(began)
+			return err
+		})}, elected(r, lease))
+		w := r.widget("a")
+		if took := receive(r, "the function", held); took >= lease {
+			r.t.Errorf("the function ran for %s, and a standby may lead after %s", took, lease)
+		}
+		receive(r, "Done", c.Done())
+		if id := get(r, w).Status.ExternalID; id != "made" {
+			r.t.Errorf("the pass left the ID %q", id)
+		}
+	})
+}
+
 func TestANewLeaderWithALaggingCacheSeesTheOldLeadersWrites(t *testing.T) {
 	r, g := newRig(t), newGate()
 	leader := start(r, slowCreate(g), elected(r, time.Hour))

@@ -128,8 +128,9 @@ func (e *engine[T]) makeClients(mgr manager.Manager) (err error) {
 	config, httpClient := mgr.GetConfig(), mgr.GetHTTPClient()
 	var access *watches.Access
 	var transformed bool
+	deposed := context.Background() // another manager returns at once when it loses its lease
 	if h := host.Of(mgr); h != nil {
-		e.informers, access, transformed = h.Informers(), h.Access(), h.Transforms(e.kind.GVK)
+		e.informers, access, transformed, deposed = h.Informers(), h.Access(), h.Transforms(e.kind.GVK), h.Deposed()
 	} else {
 		e.informers = &watches.Informers{}
 		access, err = watches.NewAccess(config, httpClient)
@@ -141,7 +142,7 @@ func (e *engine[T]) makeClients(mgr manager.Manager) (err error) {
 	e.reader = telemetry.Reader{Live: mgr.GetAPIReader(), Scheme: mgr.GetScheme()}
 	e.finalizers = &apply.Finalizers{Kind: e.kind, Writer: writer, Reader: e.reader}
 	e.status = &status.Client{
-		Kind: e.kind, Writer: writer, Reader: e.reader, CacheIsTransformed: transformed,
+		Kind: e.kind, Writer: writer, Reader: e.reader, CacheIsTransformed: transformed, Deposed: deposed,
 		Stopping:       func() bool { return e.queue.Closed() && len(e.queue.Running()) > 0 },
 		HasSubresource: func(ctx context.Context) (bool, error) { return access.HasStatus(ctx, e.kind.GVK) },
 	}

@@ -87,9 +87,10 @@ func (r *Request[T]) Track(ctx context.Context, key client.ObjectKey, obj client
 }
 
 // SaveStatus saves the status now, such as an external ID that must survive a
-// crash. It does so even if ctx has ended, under a short deadline of its own. It
-// is safe in a dag step. If someone else changed one of the same fields
-// meanwhile, the rest is saved and the error is a Conflict.
+// crash. It does so even if ctx has ended, under a short deadline of its own. Once
+// the lease is lost it fails at once, and the status is saved after the function
+// has returned. It is safe in a dag step. If someone else changed one of the same
+// fields meanwhile, the rest is saved and the error is a Conflict.
 func (r *Request[T]) SaveStatus(ctx context.Context) error {
 	if save := link.SaverOf(r); save != nil {
 		return save(ctx, r.Object)

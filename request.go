@@ -43,7 +43,7 @@ func (p *pass[T]) request() *Request[T] {
 	}
 	p.writer.Replay(p.req.Object)
 	link.SetPass(&p.req, p)
-	link.SetSaver(&p.req, p.writer.Save)
+	link.SetSaver(&p.req, p.writer.SaveInCall)
 	return &p.req
 }
 

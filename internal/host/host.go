@@ -45,6 +45,8 @@ type Host struct {
 	running     context.Context
 	stopManager context.CancelFunc
 	finished    chan struct{}
+	deposed     context.Context
+	depose      context.CancelFunc
 
 	mu      sync.Mutex
 	members []*Member
@@ -68,6 +70,7 @@ type Options struct {
 func Plan(ctx context.Context, cluster *rest.Config, opts Options) (*Host, error) {
 	h := &Host{options: opts.Manager, overrun: opts.Overrun, finished: make(chan struct{})}
 	h.running, h.stopManager = context.WithCancel(context.WithoutCancel(ctx))
+	h.deposed, h.depose = context.WithCancel(context.Background())
 	h.informers = &watches.Informers{ShardKind: opts.ShardKind, Shard: opts.Shard, Report: h.reportBroken, MustBeCurrent: h.mustBeCurrent}
 	h.options.NewCache = h.newCache(h.options.NewCache)
 	if h.options.MapperProvider == nil {
@@ -147,6 +150,9 @@ func (h *Host) Transforms(kind schema.GroupVersionKind) bool {
 
 // Elects reports whether the host takes part in a leader election.
 func (h *Host) Elects() bool { return h.lock != nil }
+
+// Deposed returns a context that ends when the host has lost its lease.
+func (h *Host) Deposed() context.Context { return h.deposed }
 
 // Add implements manager.Manager.
 func (h *Host) Add(r manager.Runnable) error {

@@ -184,6 +184,7 @@ func (h *Host) runManager() error {
 	h.CancelPasses()
 	drained := h.Drained()
 	if h.lock != nil && err != nil && err.Error() == leaseLost {
+		h.depose()
 		// Without waiting for the passes: the process should end before a new leader starts.
 		return fmt.Errorf("%w: could not renew the lease %s", ErrLeadershipLost, h.lock.Describe())
 	}

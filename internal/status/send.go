@@ -42,6 +42,8 @@ type Client struct {
 	CacheIsTransformed bool
 	// Stopping reports that there will be no next pass to leave anything to.
 	Stopping func() bool
+	// Deposed ends when this process has lost its lease.
+	Deposed context.Context
 
 	hasSubresource atomic.Bool
 	// refused holds the additions that the server does not take.

@@ -41,6 +41,8 @@ type Writer struct {
 	replayed bool
 	written  []Change
 	lost     bool
+	// inCall is set while the author's function waits for a save.
+	inCall bool
 }
 
 // NewWriter returns the writer for a pass that works from start.
@@ -115,6 +117,21 @@ func (l LostError) Unwrap() error { return l.StatusError }
 func (w *Writer) Save(ctx context.Context, obj client.Object) error {
 	w.acquire()
 	defer w.release()
+	return w.saveIfChanged(ctx, obj)
+}
+
+// SaveInCall is Save for the author's function. It gives up once the lease is lost, or a
+// server that does not answer would keep that function running beside the next leader's.
+// The save that follows the call tries again.
+func (w *Writer) SaveInCall(ctx context.Context, obj client.Object) error {
+	w.acquire()
+	defer w.release()
+	w.inCall = true
+	defer func() { w.inCall = false }()
+	return w.saveIfChanged(ctx, obj)
+}
+
+func (w *Writer) saveIfChanged(ctx context.Context, obj client.Object) error {
 	if w.baseline == nil && Identical(w.start, obj) {
 		w.record.SetUnsaved(nil)
 		return nil
@@ -135,6 +152,9 @@ func (w *Writer) save(ctx context.Context, obj client.Object, authored, wanted T
 	}
 	ctx, cancel := object.ClosingContext(ctx)
 	defer cancel()
+	if w.inCall {
+		defer context.AfterFunc(w.client.Deposed, cancel)()
+	}
 	ctx, span := telemetry.Start(ctx, telemetry.SaveStatusSpan)
 	lost, err := w.store(ctx, obj, changes)
 	telemetry.End(span, object.IgnoreGone(err))
