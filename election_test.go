@@ -125,6 +125,32 @@ func TestALostLeaseCancelsPassesAndKeepsTheFinalizer(t *testing.T) {
 	r.wantFinalizers(w, ours)
 }
 
+func TestASaveThatLandedUnansweredDoesNotCostTheNextChange(t *testing.T) {
+	onFakeClock(t, func(r *rig) {
+		var struck atomic.Bool
+		r.intercept(func(req *http.Request, next http.RoundTripper) (*http.Response, error) {
+			reply, err := next.RoundTrip(req)
+			if err != nil || !strings.HasSuffix(req.URL.Path, "/status") || !struck.CompareAndSwap(false, true) {
+				return reply, err
+			}
+			<-req.Context().Done()
+			return nil, errors.Join(req.Context().Err(), reply.Body.Close())
+		})
+		c := start(r, funcs{OnCreateOrUpdate: does(func(ctx context.Context, req *request) error {
+			r.Inject(kittest.Fault{Match: func(q kittest.Request) bool { return q.Resource == "leases" }, Refuse: 500, Times: -1})
+			req.Object.Status.ExternalID = "disk"
+			err := req.SaveStatus(ctx)
+			req.Object.Status.ExternalID = "disk,vm"
+			return err
+		})}, elected(r, 8*time.Second))
+		w := r.widget("a")
+		receive(r, "Done", c.Done())
+		if id := get(r, w).Status.ExternalID; id != "disk,vm" {
+			r.t.Errorf("the pass left the ID %q", id)
+		}
+	})
+}
+
 func TestALostLeaseFreesAFunctionFromASaveThatHangs(t *testing.T) {
 	onFakeClock(t, func(r *rig) {
 		const lease = 8 * time.Second

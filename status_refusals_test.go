@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 
 	"github.com/ctrlkit/ctrlkit"
@@ -103,4 +104,48 @@ func TestReadyRecoversWhereTheCacheBlanksMessages(t *testing.T) {
 	r.waitPasses("a", 1)
 	time.Sleep(2 * time.Second)
 	r.wantContains(r.awaitStatus("id-1"), `"status":"True"`)
+}
+
+func TestAnOutageAfterAnUnansweredSaveDoesNotCostTheNextChange(t *testing.T) {
+	onFakeClock(t, func(r *rig) {
+		toObject := func(q kittest.Request) bool { return q.Resource == "widgets" && q.Name == "a" }
+		start(r, funcs{OnCreateOrUpdate: does(func(ctx context.Context, req *request) error {
+			if req.Object.Status.ExternalID != "" {
+				return nil
+			}
+			r.Inject(kittest.Fault{Match: func(q kittest.Request) bool { return toObject(q) && q.Verb == "patch" }, LoseReply: true})
+			outage := r.Inject(kittest.Fault{Match: func(q kittest.Request) bool { return toObject(q) && q.Verb == "get" }, Refuse: 500, Times: -1})
+			release := r.HoldWatches("widgets")
+			time.AfterFunc(10*time.Second, func() { outage.Remove(); release() })
+			req.Object.Status.ExternalID = "disk"
+			err := req.SaveStatus(ctx)
+			req.Object.Status.ExternalID = "disk,vm"
+			return err
+		})}, usual())
+		w := r.widget("a")
+		if id := r.ready(w).Status.ExternalID; id != "disk,vm" {
+			r.t.Errorf("the stored ID is %q", id)
+		}
+	})
+}
+
+func TestTheRetryOfASaveLeavesAloneWhatAPeerChangedMeanwhile(t *testing.T) {
+	onFakeClock(t, func(r *rig) {
+		saved := make(chan error, 1)
+		start(r, funcs{OnCreateOrUpdate: does(func(ctx context.Context, req *request) error {
+			if req.Object.Status.Note != "" {
+				return nil
+			}
+			r.patchStatusAs("peer", "a", `{"value":"theirs"}`)
+			time.Sleep(time.Second) // for the watch to tell
+			r.Inject(kittest.Fault{Match: isStatus, Refuse: 500})
+			req.Object.Status.Value, req.Object.Status.Note = "ours", "saved"
+			saved <- req.SaveStatus(ctx)
+			return nil
+		})}, usual())
+		w := r.widget("a")
+		if err, got := receive(r, "the save", saved), r.ready(w).Status; !apierrors.IsConflict(err) || got.Value != "theirs" || got.Note != "saved" {
+			r.t.Errorf("SaveStatus returned %v, and left the value %q and the note %q", err, got.Value, got.Note)
+		}
+	})
 }

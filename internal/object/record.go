@@ -39,7 +39,11 @@ type Record struct {
 func NewRecord(obj client.Object) *Record { return &Record{cached: obj} }
 
 // Unsaved is a change to the status, as two JSON trees, that a save failed to store.
-type Unsaved struct{ Before, After map[string]any }
+type Unsaved struct {
+	Before, After map[string]any
+	// Unanswered are the statuses on the way there that the server may have stored.
+	Unanswered []map[string]any
+}
 
 // Newest returns the newest copy at hand. It is stale if the server may have one
 // that this controller, or the leader before it, has written since.

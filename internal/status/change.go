@@ -103,6 +103,10 @@ func put(parent map[string]any, path []string, kept int, value any) {
 // Agree reports whether a and b have the same value in the field that c changes.
 func (c Change) Agree(a, b Tree) bool { return c.same(c.in(a), c.in(b)) }
 
+func (c Change) agreesWithAny(t Tree, others []map[string]any) bool {
+	return slices.ContainsFunc(others, func(other map[string]any) bool { return c.Agree(t, other) })
+}
+
 // Holds reports whether t already is as c would make it.
 func (c Change) Holds(t Tree) bool { return c.same(c.in(t), c.Value) }
 

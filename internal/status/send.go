@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -27,6 +28,9 @@ const (
 	// next pass gets the changes.
 	hiccupRetries = 2
 	hiccupDelay   = 100 * time.Millisecond
+
+	// A read follows each write that got no answer, so only the last few can still be in doubt.
+	maxUnanswered = 4
 )
 
 // Client reaches the status of one kind, and remembers what the server has told of
@@ -166,12 +170,17 @@ func (w *Writer) write(ctx context.Context, obj client.Object, changes []Change)
 			wanted.Apply(change)
 		case change.Agree(seen, w.mine):
 			wanted.Apply(change.onto(w.baseline, seen))
+		case change.agreesWithAny(seen, w.unanswered):
+			wanted.Apply(change)
 		case !change.Holds(seen):
 			lost = append(lost, change)
 		}
 	}
 	version, generation := w.base.GetResourceVersion(), w.base.GetGeneration()
 	subresource, undisturbed := w.client.hasSubresource.Load(), version == w.covered
+	if !undisturbed {
+		w.noteOthers(seen)
+	}
 	// Without a subresource each status write raises the generation, and an
 	// observedGeneration that did not allow for that would never catch up.
 	raisesGeneration := !subresource && undisturbed && generation > 0
@@ -191,13 +200,14 @@ func (w *Writer) write(ctx context.Context, obj client.Object, changes []Change)
 	}
 	reply, err := w.send(ctx, patch, subresource)
 	if err != nil {
+		w.noteUnanswered(effective, err)
 		return nil, err
 	}
 	if !subresource && reply.GetResourceVersion() == version && w.client.Discover(ctx) == nil && w.client.hasSubresource.Load() {
 		return w.write(ctx, obj, changes) // the CRD has gained a subresource, so that write was ignored
 	}
 
-	w.base, w.raw, w.written = reply, nil, append(w.written, effective...)
+	w.base, w.raw, w.unanswered, w.written = reply, nil, nil, append(w.written, effective...)
 	if undisturbed {
 		w.covered = reply.GetResourceVersion()
 	}
@@ -206,6 +216,29 @@ func (w *Writer) write(ctx context.Context, obj client.Object, changes []Change)
 	}
 	w.mine, err = Of(reply)
 	return lost, err
+}
+
+// noteUnanswered remembers changes whose write may have landed, so that a later save does not
+// take them for someone else's.
+func (w *Writer) noteUnanswered(changes []Change, err error) {
+	if errkit.IsRefusal(err) || apierrors.IsConflict(err) || errors.Is(err, errUnsure) {
+		return
+	}
+	sent := w.baseline.Clone() // which has nothing that others have written meanwhile
+	sent.Apply(changes...)
+	if last := len(w.unanswered) - 1; last < 0 || len(Diff(w.unanswered[last], sent)) > 0 {
+		w.unanswered = append(w.unanswered[max(0, last+2-maxUnanswered):], sent)
+	}
+}
+
+// noteOthers remembers in which fields seen differs from all that this pass has written.
+func (w *Writer) noteOthers(seen Tree) {
+	for _, change := range Diff(w.mine, seen) {
+		if !change.agreesWithAny(seen, w.unanswered) && !slices.ContainsFunc(w.cameUpon, change.Overlaps) {
+			change.Value = nil
+			w.cameUpon = append(w.cameUpon, change)
+		}
+	}
 }
 
 // patchFor returns the patch that turns seen, the status of base, into wanted, and

@@ -37,9 +37,12 @@ type Writer struct {
 	// baseline is the status that the pass's changes are measured against, and mine
 	// the one that its last write left. Both are nil until they are needed.
 	baseline, mine Tree
+	// unanswered are the statuses that were sent since, with no word on whether they landed.
+	unanswered []map[string]any
 	// replayed is set if the pass began with changes that an earlier one could not save.
 	replayed bool
 	written  []Change
+	cameUpon []Change
 	lost     bool
 	// inCall is set while the author's function waits for a save.
 	inCall bool
@@ -61,6 +64,8 @@ type Progress struct {
 	Covered string
 	// Written lists the changes that it has stored.
 	Written []Change
+	// CameUpon names the fields that it has found changed by others, without their values.
+	CameUpon []Change
 	// Lost is set if it had to leave any out.
 	Lost bool
 }
@@ -69,7 +74,7 @@ type Progress struct {
 func (w *Writer) Progress() Progress {
 	w.acquire()
 	defer w.release()
-	return Progress{Last: w.base, Covered: w.covered, Written: slices.Clip(w.written), Lost: w.lost}
+	return Progress{Last: w.base, Covered: w.covered, Written: slices.Clip(w.written), CameUpon: slices.Clip(w.cameUpon), Lost: w.lost}
 }
 
 func (w *Writer) loadBaseline() error {
@@ -94,11 +99,11 @@ func (w *Writer) Replay(obj client.Object) {
 	if unsaved == nil {
 		return
 	}
-	w.replayed = true
+	w.replayed, w.unanswered = true, unsaved.Unanswered
 	// This cannot fail: both obj and the changes were decoded into this Go type before.
 	_ = Edit(obj, func(tree Tree) {
 		for _, change := range Diff(unsaved.Before, unsaved.After) {
-			if change.Agree(tree, unsaved.Before) {
+			if change.Agree(tree, unsaved.Before) || change.agreesWithAny(tree, unsaved.Unanswered) {
 				tree.Apply(change)
 			}
 		}
@@ -162,7 +167,7 @@ func (w *Writer) save(ctx context.Context, obj client.Object, authored, wanted T
 	var unsaved *object.Unsaved
 	invalid := errkit.RefusesContent(err) && !apierrors.IsForbidden(err)
 	if err != nil && !invalid && len(Diff(w.baseline, authored)) > 0 {
-		unsaved = &object.Unsaved{Before: w.baseline, After: authored}
+		unsaved = &object.Unsaved{Before: w.baseline, After: authored, Unanswered: slices.Clip(w.unanswered)}
 	}
 	w.record.SetUnsaved(unsaved)
 	if err != nil {
