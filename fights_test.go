@@ -11,6 +11,8 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit"
@@ -62,6 +64,45 @@ func TestTwoPendingControllersDoNotDriveEachOther(t *testing.T) {
 		r.managedWidget("a")
 		if time.Sleep(5 * time.Second); calls.Load() > 30 {
 			r.t.Fatalf("%d calls in 5 s, and %d Contested events", calls.Load(), len(r.Events(r.namespace, "Contested")))
+		}
+	})
+}
+
+// No pass starts with a message of the peer's that the last one had not seen: each save comes upon it.
+func TestAPeerThatChangesItsMessageDuringEachPassIsDamped(t *testing.T) {
+	onFakeClock(t, func(r *rig) {
+		var calls atomic.Int32
+		start(r, funcs{OnCreateOrUpdate: func(ctx context.Context, req *request) (ctrlkit.Action, error) {
+			message := fmt.Sprint("waiting for request ", calls.Add(1))
+			time.Sleep(50 * time.Millisecond)
+			theirs := req.Object.DeepCopy()
+			meta.SetStatusCondition(&theirs.Status.Conditions, metav1.Condition{Type: "BackedUp", Status: "False", Reason: "Pending", Message: message})
+			return ctrlkit.Pending(message, time.Minute), r.Client().Status().Update(ctx, theirs, client.FieldOwner("peer"))
+		}}, config{Condition: "Ready"})
+		r.managedWidget("a")
+		if time.Sleep(5 * time.Second); calls.Load() > 12 {
+			r.t.Fatalf("%d calls in 5 s, and %d Contested events", calls.Load(), len(r.Events(r.namespace, "Contested")))
+		}
+		r.wantContains(r.warning("a", "Contested").Note, "status.conditions.BackedUp")
+	})
+}
+
+func TestTheAuthorsOwnStatusWritesAreNoFight(t *testing.T) {
+	onFakeClock(t, func(r *rig) {
+		start(r, funcs{OnCreateOrUpdate: func(ctx context.Context, req *request) (ctrlkit.Action, error) {
+			var err error
+			if req.Object.Status.Value == "syncing" {
+				req.Object.Status.Value = "idle"
+			} else {
+				err = req.Client.Status().Patch(ctx, req.Object, mergePatch(`{"status":{"value":"syncing"}}`))
+			}
+			req.Object.Status.Count++
+			return ctrlkit.RequeueAfter(time.Second), err
+		}}, usual())
+		w := r.widget("a")
+		time.Sleep(20 * time.Second)
+		if passes, events := get(r, w).Status.Count, r.Events(r.namespace, "Contested"); passes < 15 || len(events) > 0 {
+			r.t.Errorf("%d passes, and the events %v", passes, events)
 		}
 	})
 }

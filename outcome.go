@@ -16,6 +16,7 @@ import (
 	"github.com/ctrlkit/ctrlkit/internal/errkit"
 	"github.com/ctrlkit/ctrlkit/internal/fights"
 	"github.com/ctrlkit/ctrlkit/internal/object"
+	"github.com/ctrlkit/ctrlkit/internal/queue"
 	"github.com/ctrlkit/ctrlkit/internal/status"
 )
 
@@ -200,23 +201,36 @@ type contest struct {
 	messages fights.Fight
 	// wakes counts the passes in this run of failures that only others' writes asked for.
 	wakes int
+	// cameUpon is set if the last pass's saves met changes of others. The copy that it left
+	// has those already, so the next pass could not tell that it answers them.
+	cameUpon *meanwhile
+}
+
+// meanwhile is what others have changed in the status during a pass.
+type meanwhile struct {
+	changes       []status.Change
+	messagesAlone bool
 }
 
 type contestKey struct{}
 
 // damp counts the rounds that this pass has fought. It returns how long others' writes to
-// the object, unless they are edits or move its lifecycle, must wait for the next pass.
-func (p *pass[T]) damp(ctx context.Context, result outcome, progress status.Progress) time.Duration {
+// the object, unless they are edits or move its lifecycle, must wait for the next pass, and
+// how long those that change nothing but messages.
+func (p *pass[T]) damp(ctx context.Context, result outcome, progress status.Progress) (all, reworded time.Duration) {
 	wokenWhileFailing := result.err != nil && p.turn.Attempt > 0 && p.turn.Dampable
 	c, known := object.Recall[contest](p.record, contestKey{})
+	before := c
+	if c.cameUpon = nil; len(progress.CameUpon) > 0 {
+		c.cameUpon = &meanwhile{changes: progress.CameUpon, messagesAlone: status.DifferInMessagesAlone(p.object, progress.Last)}
+	}
 	var theirs []status.Change
 	if len(progress.Written) > 0 || wokenWhileFailing {
-		theirs = p.othersStatusChanges()
+		theirs = p.othersStatusChanges(before.cameUpon)
 	}
-	if !known && len(theirs) == 0 && !wokenWhileFailing && !p.redidFinalizers {
-		return 0
+	if !known && c.cameUpon == nil && len(theirs) == 0 && !wokenWhileFailing && !p.redidFinalizers {
+		return 0, 0
 	}
-	before := c
 	rewritten := slices.DeleteFunc(slices.Clone(theirs), func(c status.Change) bool { return !slices.ContainsFunc(progress.Written, c.Overlaps) })
 	if p.redidFinalizers && c.finalizers.Round(p.Backoff) > 0 {
 		p.ReportFight(ctx, fights.Report{Fields: []string{"metadata.finalizers"}})
@@ -234,45 +248,64 @@ func (p *pass[T]) damp(ctx context.Context, result outcome, progress status.Prog
 		}
 	case c.wakes >= fights.PromptRounds:
 		p.reportDamping(ctx, p.whoChanged(theirs), "which wakes this failing object")
-	case result.err == nil && status.DifferInMessagesAlone(p.record.Handled(), p.object) && status.DifferInMessagesAlone(p.object, progress.Last):
+	case result.err == nil && p.othersOnlyReworded(before.cameUpon) && status.DifferInMessagesAlone(p.object, progress.Last):
 		if c.messages.Round(p.Backoff) > 0 {
 			p.reportDamping(ctx, p.whoChanged(theirs), "whose message and this controller's keep waking each other")
 		}
 	}
-	if c != before {
+	if c == (contest{}) && known {
+		p.record.Memory().Delete(contestKey{})
+	} else if c != before {
 		p.record.Memory().Store(contestKey{}, c)
 	}
 	if c.wakes >= fights.PromptRounds {
-		return max(c.fields.Remaining(), p.backoff())
+		return max(c.fields.Remaining(), p.backoff()), c.messages.Remaining()
 	}
-	return c.fields.Remaining()
+	return c.fields.Remaining(), c.messages.Remaining()
 }
 
-// standBack is how long an update has to wait if it is one more round over the finalizers
+// standBack makes the cause for an update wait if it is one more round over the finalizers
 // or the messages. Unlike a fight over fields, these delay no other change.
-func (e *engine[T]) standBack(before, after client.Object) time.Duration {
+func (e *engine[T]) standBack(cause queue.Cause, before, after client.Object) queue.Cause {
 	record := e.records.Get(after.GetUID())
 	if record == nil {
-		return 0
+		return cause
 	}
-	c, _ := object.Recall[contest](record, contestKey{})
+	c, known := object.Recall[contest](record, contestKey{})
 	if !slices.Equal(before.GetFinalizers(), after.GetFinalizers()) {
-		return c.finalizers.Remaining()
+		cause.After = c.finalizers.Remaining()
+	} else {
+		cause.Reworded = known && !c.messages.IsOver() && status.DifferInMessagesAlone(before, after)
 	}
-	if wait := c.messages.Remaining(); wait > 0 && status.DifferInMessagesAlone(before, after) {
-		return wait
-	}
-	return 0
+	return cause
 }
 
-// othersStatusChanges lists what has changed in the status since the last pass left it.
-func (p *pass[T]) othersStatusChanges() []status.Change {
+// othersStatusChanges lists what others have changed in the status since the last pass began.
+func (p *pass[T]) othersStatusChanges(during *meanwhile) []status.Change {
+	theirs := statusChanges(p.record.Handled(), p.object)
+	if during == nil {
+		return theirs
+	}
+	for _, change := range during.changes {
+		if !slices.ContainsFunc(theirs, change.Overlaps) {
+			theirs = append(theirs, change)
+		}
+	}
+	return theirs
+}
+
+// othersOnlyReworded reports whether all of those changes are to messages.
+func (p *pass[T]) othersOnlyReworded(during *meanwhile) bool {
 	handled := p.record.Handled()
-	if handled == nil || status.Identical(handled, p.object) {
+	return (during == nil || during.messagesAlone) && (len(statusChanges(handled, p.object)) == 0 || status.DifferInMessagesAlone(handled, p.object))
+}
+
+func statusChanges(from, to client.Object) []status.Change {
+	if from == nil || status.Identical(from, to) {
 		return nil
 	}
-	before, _ := status.Of(handled) // both were decoded from JSON
-	after, _ := status.Of(p.object)
+	before, _ := status.Of(from) // both were decoded from JSON
+	after, _ := status.Of(to)
 	return status.Diff(before, after)
 }
 

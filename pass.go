@@ -190,13 +190,15 @@ func (p *pass[T]) finish(ctx context.Context, result outcome) {
 		progress = p.writer.Progress()
 		p.turn.MarkSeen(string(p.turn.UID), progress.Covered)
 	}
+	damp, dampReworded := p.damp(ctx, result, progress)
 	version := progress.Last.GetResourceVersion()
 	if p.writer != nil && version != progress.Covered && (progress.Lost || e.asksToWake(p.object, progress.Last)) {
 		// The save came upon changes that this pass has not seen. Their events would ask
 		// for the next pass too, and say how urgent it is, but a watch may lag.
-		e.queue.WakeUID(p.turn.UID, queue.Cause{Trigger: queue.Update, Subject: string(p.turn.UID), Version: version, Dampable: true, After: e.standBack(p.object, progress.Last)})
+		cause := queue.Cause{Trigger: queue.Update, Subject: string(p.turn.UID), Version: version, Dampable: true}
+		e.queue.WakeUID(p.turn.UID, e.standBack(cause, p.object, progress.Last))
 	}
-	p.turn.Finish(queue.Result{Failed: result.err != nil, Requeue: result.timed, After: result.delay, Rest: result.rest, Damp: p.damp(ctx, result, progress)})
+	p.turn.Finish(queue.Result{Failed: result.err != nil, Requeue: result.timed, After: result.delay, Rest: result.rest, Damp: damp, DampReworded: dampReworded})
 	p.noteFailure(result)
 	p.record.SetHandled(cmp.Or(p.releasedAs, progress.Last))
 

@@ -224,7 +224,8 @@ func (e *engine[T]) onOwnEvent(event watches.Event) {
 		}
 		cause.EndsRest = cause.EndsRest || e.lostFinalizer(event.Old, obj)
 		if cause.Dampable {
-			cause.Dampable, cause.After = !lifecycle, e.standBack(event.Old, obj)
+			cause.Dampable = !lifecycle
+			cause = e.standBack(cause, event.Old, obj)
 		}
 	}
 	if cause.Trigger == queue.Update {

@@ -52,6 +52,8 @@ type Cause struct {
 	Priority Priority
 	// Dampable marks a cause that waits for [Result].Damp.
 	Dampable bool
+	// Reworded marks a cause that waits for [Result].DampReworded too.
+	Reworded bool
 	// EndsRest marks a cause that does not wait for [Result].Rest.
 	EndsRest bool
 	// Origin is only set while passes are traced.
@@ -77,6 +79,7 @@ type alarm struct {
 	at       time.Time
 	priority Priority
 	dampable bool
+	reworded bool
 	endsRest bool
 	origin   *Origin
 }
@@ -94,7 +97,7 @@ func (a alarm) merge(b alarm) alarm {
 		a, b = b, a
 	}
 	a.priority, a.dampable = max(a.priority, b.priority), a.dampable && b.dampable
-	a.endsRest = a.endsRest || b.endsRest
+	a.reworded, a.endsRest = a.reworded && b.reworded, a.endsRest || b.endsRest
 	return a
 }
 
@@ -159,6 +162,9 @@ func (e *entry) addCause(subject string, cause waitingCause) {
 func (e *entry) held(a alarm) alarm {
 	if a.dampable && e.wait != nil && a.at.Before(e.wait.dampedUntil) {
 		a.at = e.wait.dampedUntil
+	}
+	if a.reworded && e.wait != nil && a.at.Before(e.wait.rewordedUntil) {
+		a.at = e.wait.rewordedUntil
 	}
 	if !a.endsRest && e.wait != nil && a.at.Before(e.wait.restsUntil) {
 		a.at = e.wait.restsUntil

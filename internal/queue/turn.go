@@ -33,6 +33,9 @@ type Result struct {
 	After   time.Duration
 	// Damp is how long the causes that are dampable must wait.
 	Damp time.Duration
+	// DampReworded is the same for changes to nothing but messages. It holds for those that
+	// came during the pass too.
+	DampReworded time.Duration
 	// Rest is how long all causes must wait, apart from those that end it.
 	Rest time.Duration
 }
@@ -116,11 +119,11 @@ func (t *Turn) Finish(result Result) {
 	} else {
 		e.failures = 0
 	}
-	if !result.Requeue && result.Damp <= 0 && result.Rest <= 0 {
+	if !result.Requeue && result.Damp <= 0 && result.DampReworded <= 0 && result.Rest <= 0 {
 		return
 	}
 	now := time.Now()
-	e.wait = &wait{dampedUntil: now.Add(result.Damp), restsUntil: now.Add(result.Rest)}
+	e.wait = &wait{dampedUntil: now.Add(result.Damp), rewordedUntil: now.Add(result.DampReworded), restsUntil: now.Add(result.Rest)}
 	if result.Requeue {
 		e.wait.requeue = alarm{trigger: trigger, at: now.Add(result.After), priority: Low}
 	}
