@@ -1,14 +1,18 @@
 package ctrlkit_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"flag"
 	"fmt"
+	"io"
 	"math/rand/v2"
+	"net/http"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -134,6 +138,51 @@ func TestNoPassCountsOnAHoldWhoseRemovalMayHaveLanded(t *testing.T) {
 	release()
 	r.ready(next)
 	r.wantFinalizers(secret, hold)
+}
+
+func TestARemovalThatIsStillUnderWayCannotTakeTheNextUsersHold(t *testing.T) {
+	r := newRig(t)
+	var armed atomic.Bool
+	underWay := make(chan func(), 1)
+	r.intercept(func(req *http.Request, next http.RoundTripper) (*http.Response, error) {
+		if req.Method != http.MethodPatch || !strings.HasSuffix(req.URL.Path, "/secrets/s") || !armed.Load() {
+			return next.RoundTrip(req)
+		}
+		body, err := io.ReadAll(req.Body)
+		late := req.Clone(t.Context())
+		if late.Body = io.NopCloser(bytes.NewReader(body)); err != nil || !bytes.Contains(body, []byte(`"finalizers":[]`)) {
+			return next.RoundTrip(late)
+		}
+		select {
+		case underWay <- func() {
+			reply, err := next.RoundTrip(late)
+			r.must(err)
+			r.must(reply.Body.Close())
+		}:
+		default:
+		}
+		return nil, errors.New("the connection broke")
+	})
+	start(r, funcs{}, usingSecrets())
+	secret := r.secret("s")
+	first := r.ready(r.user("a", "s"))
+	armed.Store(true)
+	r.remove(first)
+	land := receive(r, "the removal", underWay)
+	next := r.ready(r.user("b", "s"))
+
+	release := r.HoldWatches("secrets")
+	land()
+	r.wantFinalizers(secret, hold)
+	if writes := len(r.writesTo("s")); writes != 3 {
+		t.Errorf("%d writes reached the Secret, want the hold, the one that keeps it, and the late removal", writes)
+	}
+	release()
+	armed.Store(false)
+	r.remove(next)
+	if waitHolds(r, secret); len(get(r, secret).Annotations) > 0 {
+		t.Errorf("the hold has left %v behind", get(r, secret).Annotations)
+	}
 }
 
 func TestAHoldWhoseRemovalMayHaveLandedComesBackForAPausedUser(t *testing.T) {

@@ -161,7 +161,7 @@ func (v *Visit) admit(ctx context.Context, obj client.Object, user *namer, n nee
 			return name + ", which is being deleted", nil
 		case n.condition != "" && used.Annotations[n.condition] != conditionMet:
 			return name + ", which is not " + n.condition, nil
-		case !hold || k.isSurelyHeld(t, used) || !user.keeps(obj.GetUID(), used):
+		case !hold || k.isHeld(used) && !k.isDoubted(n.ref, used) || !user.keeps(obj.GetUID(), used):
 			return "", nil
 		}
 		k.mu.Lock()
@@ -189,11 +189,7 @@ var errChanged = errors.New("it has changed")
 // setHeld adds or removes the hold at exactly the version that was judged. The caller has
 // the target pinned and locked.
 func (k *Keeper) setHeld(ctx context.Context, ref watches.Ref, judged *summary, held bool) error {
-	finalizers := slices.DeleteFunc(slices.Clone(judged.Finalizers), func(f string) bool { return slices.Contains(k.holds, f) })
-	if held {
-		finalizers = append(finalizers, k.holds[0])
-	}
-	patch, err := json.Marshal(map[string]any{"metadata": map[string]any{"resourceVersion": judged.ResourceVersion, "finalizers": finalizers}})
+	patch, err := k.holdPatch(ref, judged, held)
 	if err != nil {
 		return err
 	}
@@ -209,7 +205,7 @@ func (k *Keeper) setHeld(ctx context.Context, ref watches.Ref, judged *summary, 
 	if errkit.IsRefusal(err) {
 		return errkit.Redact(err)
 	}
-	// The write may have landed all the same, and the cache may not tell for a while.
+	// The write may have landed all the same, or be about to, and the cache may not tell for a while.
 	ctx, cancel := object.ClosingContext(ctx)
 	defer cancel()
 	live := k.blank(ref)
@@ -220,10 +216,28 @@ func (k *Keeper) setHeld(ctx context.Context, ref watches.Ref, judged *summary, 
 	case readErr == nil && live.GetResourceVersion() != judged.ResourceVersion:
 		k.remember(ref, k.summarize(ref.Kind, live))
 		return errChanged
-	case readErr != nil && !held:
+	case !held && !apierrors.IsTooManyRequests(err):
 		k.doubt(ref, judged)
 	}
 	return err
+}
+
+func (k *Keeper) holdPatch(ref watches.Ref, judged *summary, held bool) ([]byte, error) {
+	finalizers := slices.DeleteFunc(slices.Clone(judged.Finalizers), func(f string) bool { return slices.Contains(k.holds, f) })
+	annotations := map[string]*string{}
+	if !held {
+		for _, hold := range k.holds {
+			annotations[hold] = nil
+		}
+	} else if finalizers = append(finalizers, k.holds[0]); k.isDoubted(ref, judged) {
+		// A write that changes nothing would keep the version, at which the removal can still land.
+		annotations[k.holds[0]] = &judged.ResourceVersion
+	}
+	metadata := map[string]any{"resourceVersion": judged.ResourceVersion, "finalizers": finalizers}
+	if len(annotations) > 0 {
+		metadata["annotations"] = annotations
+	}
+	return json.Marshal(map[string]any{"metadata": metadata})
 }
 
 func (k *Keeper) remember(ref watches.Ref, reply *summary) {
@@ -241,8 +255,8 @@ func (k *Keeper) doubt(ref watches.Ref, judged *summary) {
 	t.reply, t.doubted = judged, judged.ResourceVersion // the reply keeps the target
 }
 
-func (k *Keeper) isSurelyHeld(t *target, used *summary) bool {
+func (k *Keeper) isDoubted(ref watches.Ref, used *summary) bool {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	return k.isHeld(used) && t.doubted != used.ResourceVersion
+	return k.target(ref).doubted == used.ResourceVersion
 }

@@ -17,7 +17,7 @@ func TestADoubtOutlastsTheEventOfTheDoubtedVersion(t *testing.T) {
 	}
 	k.doubt(ref, heldAt("2"))
 	k.onEvent(ref.Kind, watches.Event{Old: heldAt("1"), New: heldAt("2")})
-	if k.isSurelyHeld(k.target(ref), heldAt("2")) {
+	if !k.isDoubted(ref, heldAt("2")) {
 		t.Error("the hold counts as being on, although its removal may have landed")
 	}
 	k.onEvent(ref.Kind, watches.Event{Old: heldAt("2"), New: heldAt("3")})
