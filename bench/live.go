@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strconv"
 	"sync"
@@ -73,8 +74,12 @@ func (c *cluster) watchWidgets(ctx context.Context) (watch.Interface, error) {
 	if err := c.client.List(ctx, &cached, &client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: "0"}}); err != nil {
 		return nil, err
 	}
+	watches := 0
 	return watchtools.NewRetryWatcherWithContext(ctx, cached.ResourceVersion, &cache.ListWatch{
 		WatchFuncWithContext: func(ctx context.Context, from metav1.ListOptions) (watch.Interface, error) {
+			if watches++; watches > 1 {
+				fmt.Fprintln(os.Stderr, "the benchmark's own watch had to be resumed: this round's waits include its lag")
+			}
 			return c.client.Watch(ctx, &testapi.WidgetList{}, &client.ListOptions{Raw: &from})
 		},
 	})
