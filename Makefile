@@ -33,6 +33,8 @@ demo:
 	go build -o .cache/bin/ ./hack/demo ./examples/quickstart
 	.cache/bin/demo .cache/bin/quickstart
 
+# Results that another checkout left in a shared cache name its paths, and so miss their exemptions.
+lint: export GOLANGCI_LINT_CACHE = $(CURDIR)/.cache/lint-results
 lint:
 	hack/install lint
 	$(call each,go build -o /dev/null ./... && go vet ./... && $(CURDIR)/.cache/lint/bin/golangci-lint run ./...)
