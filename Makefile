@@ -4,8 +4,9 @@ each = for module in $(MODULES); do (cd $$module && $(1)) || exit 1; done
 .PHONY: test pairs oldest newest demo lint soak bench jaeger
 
 # Tests mostly wait on a server, so more of them run at once than there are cores.
-# Their heaps are small, and collecting them under -race is slow.
-gotest = GOGC=400 go test -p 3 -parallel 4 -timeout 30m $(TESTFLAGS)
+# Their heaps are small, and collecting them under -race is slow. `make lint` has vetted them,
+# and vetting again would analyse every dependency once more for each set of versions.
+gotest = GOGC=400 go test -vet=off -p 3 -parallel 4 -timeout 30m $(TESTFLAGS)
 
 test:
 	hack/install controlplane postgres browser
@@ -24,7 +25,7 @@ oldest:
 
 newest:
 	hack/install controlplane
-	copy=$$(hack/newest) && cd "$$copy" && go build -race ./... && \
+	copy=$$(hack/newest) && cd "$$copy" && GOGC=400 go build -race ./... && \
 		$(gotest) -race . ./children ./inspect ./memcluster ./internal/... && \
 		$(gotest) -race -run 'Envtest|Manager' ./kittest
 
@@ -37,9 +38,9 @@ demo:
 lint: export GOLANGCI_LINT_CACHE = $(CURDIR)/.cache/lint-results
 lint:
 	hack/install lint
-	$(call each,go build -o /dev/null ./... && go vet ./... && $(CURDIR)/.cache/lint/bin/golangci-lint run ./...)
+	$(call each,GOGC=400 go build -o /dev/null ./... && GOGC=400 go vet ./... && $(CURDIR)/.cache/lint/bin/golangci-lint run ./...)
 	$(call each,go mod tidy -diff)
-	hack/apidiff
+	GOGC=400 hack/apidiff
 
 soak:
 	hack/install controlplane
