@@ -47,6 +47,8 @@ func TestWhatCleanRunsAgreeOnIsCompared(t *testing.T) {
 		"order":                       {`l: [a, b], m: [{name: a}, {name: b}], o: [{p: 1}, {p: 2}]`, "", `l: [b, a], m: [{name: b}, {name: a}], o: [{p: 2}, {p: 1}]`, ""},
 		"a named item":                {`env: [{name: a, value: u}]`, "", `env: [{name: a, value: v}]`, "env[a].value"},
 		"more writes":                 {`metadata: {generation: 1}, observedGeneration: 1`, "", `metadata: {generation: 3}, observedGeneration: 3`, ""},
+		"the annotation of a hold":    {`metadata: {}`, "", `metadata: {annotations: {in-use.ctrlkit.dev/a-1: "7"}}`, ""},
+		"another annotation":          {`metadata: {}`, "", `metadata: {annotations: {example.com/a: "7"}}`, "example.com/a"},
 		"a generation behind":         {`metadata: {generation: 1}, observedGeneration: 1`, "", `metadata: {generation: 3}, observedGeneration: 1`, "another generation"},
 		"namesakes in any order":      {`i: 1, r: a & i: 2, r: b`, `i: 2, r: c & i: 1, r: d`, `i: 2, r: e & i: 1, r: f`, ""},
 		"one of two namesakes":        {`i: 1, r: a & i: 2, r: b`, `i: 2, r: c & i: 1, r: d`, `i: 1, r: e & i: 1, r: f`, "clean run: 2"},

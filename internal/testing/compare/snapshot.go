@@ -83,12 +83,20 @@ var bookkeeping = []string{
 	"creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "finalizers",
 }
 
+// holdPrefix begins the annotation that Uses writes after a fault, only to raise an object's version.
+const holdPrefix = "in-use.ctrlkit.dev/"
+
 func fieldsOf(obj *unstructured.Unstructured, secret bool) map[string]string {
 	f := flattener{fields: map[string]string{}, generation: obj.GetGeneration()}
 	obj = obj.DeepCopy()
 	delete(obj.Object, "apiVersion")
 	for _, name := range bookkeeping {
 		unstructured.RemoveNestedField(obj.Object, "metadata", name)
+	}
+	for key := range obj.GetAnnotations() {
+		if strings.HasPrefix(key, holdPrefix) {
+			unstructured.RemoveNestedField(obj.Object, "metadata", "annotations", key)
+		}
 	}
 	// Decoded, a file with one password in it can still be compared for the rest.
 	if data, ok := obj.Object["data"].(map[string]any); ok && secret {
