@@ -3,8 +3,12 @@ package kittest
 import (
 	"context"
 	"fmt"
+	"slices"
+	"strings"
 	"sync"
 
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime"
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -12,9 +16,9 @@ import (
 	"github.com/ctrlkit/ctrlkit/internal/testing/wire"
 )
 
-// An orderedCache gives a controller the objects that exist at its start in the
-// same order in every run. An informer hands them over in the order of a Go map,
-// and that becomes the order of the first passes after a crash.
+// An orderedCache lists objects, and gives a controller those that exist at its start,
+// in the same order in every run. An informer has them in the order of a Go map, and
+// that becomes the order of a pass's writes, and of the first passes after a crash.
 type orderedCache struct {
 	cache.Cache
 	run *run
@@ -26,6 +30,27 @@ func inOrder(ctx context.Context, c cache.Cache) cache.Cache {
 		return orderedCache{Cache: c, run: r.(*run)}
 	}
 	return c
+}
+
+// List sorts by namespace and name, and only then cuts the list to its limit.
+func (c orderedCache) List(ctx context.Context, list client.ObjectList, opts ...client.ListOption) error {
+	if err := c.Cache.List(ctx, list, append(slices.Clip(opts), client.Limit(0))...); err != nil {
+		return err
+	}
+	items, err := meta.ExtractList(list)
+	if err != nil {
+		return err
+	}
+	slices.SortFunc(items, func(a, b runtime.Object) int { return strings.Compare(keyOf(a), keyOf(b)) })
+	if limit := new(client.ListOptions).ApplyOptions(opts).Limit; limit > 0 {
+		items = items[:min(int64(len(items)), limit)]
+	}
+	return meta.SetList(list, items)
+}
+
+func keyOf(cached any) string {
+	key, _ := toolscache.MetaNamespaceKeyFunc(cached) // an informer holds only objects that have a key
+	return key
 }
 
 func (c orderedCache) GetInformer(ctx context.Context, obj client.Object, opts ...cache.InformerGetOption) (cache.Informer, error) {
@@ -62,8 +87,7 @@ func (h *orderedHandler) OnAdd(obj any, isInInitialList bool) {
 	}
 	h.run.unlisted.Add(1)
 	h.initial.Go(func() {
-		key, _ := toolscache.MetaNamespaceKeyFunc(obj) // an informer holds only objects that have a key
-		wire.Stagger(fmt.Sprintf("%T %s", obj, key))
+		wire.Stagger(fmt.Sprintf("%T %s", obj, keyOf(obj)))
 		h.turn <- struct{}{}
 		defer func() { <-h.turn }()
 		defer h.run.unlisted.Add(-1)

@@ -267,6 +267,33 @@ func TestAManagerMeetsExistingObjectsInTheSameOrderAtEveryStart(t *testing.T) {
 	}
 }
 
+func TestAManagersCacheListsByNameInEveryRun(t *testing.T) {
+	t.Parallel()
+	names := func(ctx context.Context, c client.Client, opts ...client.ListOption) string {
+		var list corev1.NamespaceList
+		found := fmt.Sprint(c.List(ctx, &list, opts...))
+		for _, item := range list.Items {
+			found += " " + item.Name
+		}
+		return found
+	}
+	var lists []string
+	wantSurvived(t, trialOf(kittest.Manager(scheme, func(mgr manager.Manager) error {
+		c := mgr.GetClient()
+		return builder.ControllerManagedBy(mgr).For(&testapi.Widget{}).
+			Complete(reconcile.Func(func(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
+				for range 20 {
+					lists = append(lists, names(ctx, c)+"; "+names(ctx, c, client.Limit(2)))
+				}
+				return reconcile.Result{}, makeConfigMap(ctx, c, widget(req.Namespace, req.Name))
+			}))
+	}), createWidget), "refused")
+	want := []string{"<nil> default kube-node-lease kube-public kube-system; <nil> default kube-node-lease"}
+	if got := slices.Compact(lists); !slices.Equal(got, want) {
+		t.Errorf("got the lists %q, want %q", got, want)
+	}
+}
+
 func TestNobodyDeletesWhatBelongsToFinishedWork(t *testing.T) {
 	t.Parallel()
 	once := watching(func(ctx context.Context, c client.Client, w *testapi.Widget) error {
