@@ -114,4 +114,4 @@ func (w *watchdog) inspect() *frozen {
 var waitsOutside = regexp.MustCompile(`\[(IO wait|syscall|select|chan |sync\.)`)
 
 // takesItsTime matches the stack of a write or an event that waits for its turn.
-var takesItsTime = regexp.MustCompile(`\(\*run\)\.pause|\(\*stream\)\.awaitTurn|wire\.Stagger`)
+var takesItsTime = regexp.MustCompile(`\(\*run\)\.pause|\(\*stream\)\.awaitTurn|wire\.(Stagger|AwaitEvents)`)

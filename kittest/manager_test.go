@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"testing"
@@ -105,6 +106,46 @@ func TestAPanicInAWebhookFailsTheTrial(t *testing.T) {
 	t.Parallel()
 	_, err := kittest.Verdicts(t, options, trialOf(kittest.Manager(scheme, setUp), kittest.Apply(widgetYAML("value: cheese"))))
 	expect.Error(t, err, "panic: out of cheese", "ValidateCreate")
+}
+
+// needsConfigMap admits a Widget only if the manager's cache has its ConfigMap.
+func needsConfigMap(mgr manager.Manager) error {
+	c := mgr.GetClient()
+	mgr.GetWebhookServer().Register("/validate-test-ctrlkit-dev-v1-widget", &admission.Webhook{
+		Handler: admission.HandlerFunc(func(ctx context.Context, req admission.Request) admission.Response {
+			err := c.Get(ctx, client.ObjectKey{Namespace: req.Namespace, Name: req.Name}, &corev1.ConfigMap{})
+			return admission.ValidationResponse(err == nil, fmt.Sprint(err))
+		}),
+	})
+	return builder.ControllerManagedBy(mgr).For(&testapi.Widget{}).Owns(&corev1.ConfigMap{}).
+		Complete(reconcile.AsReconciler(c, widgetReconciler{c, markReady}))
+}
+
+func TestAWebhookThatReadsACacheIsNoAlarm(t *testing.T) {
+	t.Parallel()
+	trial := trialOf(kittest.Manager(scheme, needsConfigMap),
+		kittest.Apply("{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}", widgetYAML("")))
+	wantSurvived(t, trial, "refused")
+	outcomes := map[string]string{}
+	for v := range kittest.Matching(t, options, trial, "^step1_watch-held_(configmaps|widgets)$") {
+		outcomes[v.Fault] = v.Outcome
+	}
+	if want := map[string]string{"step1_watch-held_configmaps": "untried", "step1_watch-held_widgets": "survived"}; !maps.Equal(outcomes, want) {
+		t.Errorf("got %v, want %v", outcomes, want)
+	}
+}
+
+func TestAStepThatFailsByItselfWhileAWatchIsBehindFailsTheRun(t *testing.T) {
+	t.Parallel()
+	readyInASecond := func(ctx context.Context, c client.Client) error {
+		w := widget("default", "a")
+		if err := c.Get(ctx, client.ObjectKeyFromObject(w), w); err != nil || len(w.Status.Conditions) > 0 {
+			return err
+		}
+		return errors.New("it is late")
+	}
+	trial := trialOf(kittest.Manager(scheme, setUp), allOf(createWidget, kittest.Sleep(time.Second), readyInASecond))
+	wantCaught(t, trial, "^step1_watch-held_widgets$", "it is late")
 }
 
 func TestAManagerThatCrashesBeforeItsIndexHasSyncedStartsAgain(t *testing.T) {

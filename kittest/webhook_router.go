@@ -16,6 +16,7 @@ import (
 
 	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -29,6 +30,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/conversion"
+
+	"github.com/ctrlkit/ctrlkit/internal/testing/wire"
 )
 
 // impliedHost is in the URLs of the configurations that Manager makes. Nothing dials it.
@@ -83,11 +86,21 @@ func (r *webhookRouter) RoundTrip(req *http.Request) (*http.Response, error) {
 	case server.operator.Err() != nil:
 		return nil, errors.New("the operator is down")
 	}
+	// A step's writes take no time, so a webhook that reads a cache would never find the one before.
+	if r, ok := playing.Load(bubble()); ok && !r.(*run).instant {
+		wire.AwaitEvents()
+	}
 	// The handler is the operator's code, even where it answers a step.
 	ctx, cancel := context.WithCancel(server.operator)
 	defer cancel()
 	defer context.AfterFunc(req.Context(), cancel)()
 	return serve(server.mux, req.WithContext(ctx)), nil
+}
+
+// causedByWebhook reports whether the server failed a request because of a webhook, which only its message tells.
+func causedByWebhook(err error) bool {
+	refusal, ok := errors.AsType[*apierrors.StatusError](err)
+	return ok && strings.Contains(refusal.Error(), " webhook ")
 }
 
 // superseded reports whether req comes from an implied configuration, and the test has its own for that path.

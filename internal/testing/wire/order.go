@@ -15,11 +15,18 @@ import (
 	"k8s.io/client-go/rest"
 )
 
+// leastStagger is how long Stagger takes at least.
+const leastStagger = 20 * time.Microsecond
+
+// AwaitEvents lets the events of the writes so far arrive on a Repeatable tap, where each is a nanosecond
+// late for every commit before it. It returns before a staggered pass or write can follow from them.
+func AwaitEvents() { time.Sleep(leastStagger - time.Microsecond) }
+
 // Stagger delays its caller by under half a fake millisecond, by name. Writes or
 // passes that are due at one instant then come in the same order in every run.
 func Stagger(name string) {
-	const least, slots, slot = 20 * time.Microsecond, 4096, 100 * time.Nanosecond
-	time.Sleep(least + time.Duration(crc32.ChecksumIEEE([]byte(name))%slots)*slot)
+	const slots, slot = 4096, 100 * time.Nanosecond
+	time.Sleep(leastStagger + time.Duration(crc32.ChecksumIEEE([]byte(name))%slots)*slot)
 }
 
 // Staggered returns a copy of cfg whose writes take their turns as those on a Staggered tap do.
