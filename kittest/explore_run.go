@@ -109,7 +109,9 @@ func (r *run) setUp() (err error) {
 	for range len(r.trial.Steps) + 1 {
 		r.acted = append(r.acted, make(chan struct{}))
 	}
-	if r.cluster, err = newInMemory(r.opts, tuning{variation: r.script.variation, repeatable: !r.instant}); err != nil {
+	// A trial that is not Thorough may have a step that counts on a namespace going at once.
+	tune := tuning{variation: r.script.variation, repeatable: !r.instant, slowNamespaces: r.trial.Thorough}
+	if r.cluster, err = newInMemory(r.opts, tune); err != nil {
 		return err
 	}
 	r.rhythm.listening = r.clean == nil

@@ -11,8 +11,9 @@ import (
 
 // tuning is what Explore asks of an in-memory cluster.
 type tuning struct {
-	variation  int  // above 0, it gives other UIDs, generated names and versions
-	repeatable bool // see wire.Tap, for Repeatable and Staggered
+	variation      int  // above 0, it gives other UIDs, generated names and versions
+	repeatable     bool // see wire.Tap, for Repeatable and Staggered
+	slowNamespaces bool // a deleted namespace takes seconds to go
 }
 
 // A memoryTransport lets Manager find, from a config alone, where to serve its webhooks.
@@ -29,6 +30,9 @@ func newInMemory(opts Options, tune tuning) (*Cluster, error) {
 	}
 	config := server.Config()
 	config.Transport.(interface{ Vary(uint64) }).Vary(uint64(tune.variation))
+	if tune.slowNamespaces {
+		config.Transport.(interface{ DelayNamespaces() }).DelayNamespaces()
+	}
 	config.Transport = memoryTransport{RoundTripper: config.Transport, webhooks: webhooks}
 	forWorkloads := config
 	if tune.repeatable {

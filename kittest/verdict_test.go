@@ -1,6 +1,7 @@
 package kittest_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -292,6 +293,25 @@ func TestAManagersCacheListsByNameInEveryRun(t *testing.T) {
 	if got := slices.Compact(lists); !slices.Equal(got, want) {
 		t.Errorf("got the lists %q, want %q", got, want)
 	}
+}
+
+func TestAThoroughTrialsNamespaceTerminatesForSomeSeconds(t *testing.T) {
+	t.Parallel()
+	const scratch = "{apiVersion: v1, kind: Namespace, metadata: {name: scratch}}"
+	is := func(want string) step {
+		return func(ctx context.Context, c client.Client) error {
+			var namespace corev1.Namespace
+			err := c.Get(ctx, client.ObjectKey{Name: "scratch"}, &namespace)
+			if got := cmp.Or(string(namespace.Status.Phase), "gone"); got != want {
+				return fmt.Errorf("the namespace is %s, not %s", got, want)
+			}
+			return client.IgnoreNotFound(err)
+		}
+	}
+	op, life := watching(makeConfigMap), allOf(createWidget, kittest.Apply(scratch), kittest.Delete(scratch))
+	slowly := allOf(life, kittest.Sleep(4*time.Second), is("Terminating"), kittest.Sleep(2*time.Second), is("gone"))
+	wantSurvived(t, thorough(op, slowly), "^step1_refused[^+]*$")
+	wantSurvived(t, trialOf(op, allOf(life, is("gone"))), "refused")
 }
 
 func TestNobodyDeletesWhatBelongsToFinishedWork(t *testing.T) {

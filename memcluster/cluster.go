@@ -70,6 +70,7 @@ type Cluster struct {
 	pool       service.Pool
 	tokens     map[string]token
 	remains    map[string]*remains                      // by terminating namespace
+	graceOver  map[types.UID]bool                       // likewise; nil unless DelayNamespaces was called
 	variation  uint64                                   // see Vary
 	hooks      map[schema.GroupResource][]*webhook.Hook // read from the configurations, until they change
 }

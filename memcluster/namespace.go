@@ -69,8 +69,12 @@ func (r *remains) count(rec *record, by int) {
 // emptyNamespace deletes what is in a terminating namespace, and releases it once nothing is left.
 func (c *Cluster) emptyNamespace(name string) {
 	at := location{resource: namespaces, name: name}
-	if namespace := c.lookup(at); c.noCollector || namespace == nil || !namespace.terminating() || !slices.Contains(namespaceFinalizers(namespace.obj), any(contentFinalizer)) {
+	namespace := c.lookup(at)
+	if c.noCollector || namespace == nil || !namespace.terminating() || !slices.Contains(namespaceFinalizers(namespace.obj), any(contentFinalizer)) {
 		delete(c.remains, name)
+		return
+	}
+	if c.inGrace(namespace) {
 		return
 	}
 	left := c.remains[name]
