@@ -25,6 +25,7 @@ type Trial struct {
 	// Outside is optional. The calls that the fakes make through it meet the same faults as writes.
 	Outside *Outside
 	// Thorough compares objects whole, and tries the further faults that [Explore] lists.
+	// A deleted namespace then takes seconds to go, as on a real cluster.
 	Thorough bool
 	// Normalize is optional. It removes from a copy of each object what rightly
 	// depends on history, such as a count of retries, before runs are compared. A

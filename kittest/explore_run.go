@@ -226,7 +226,7 @@ func (r *run) act(step int) (bound time.Duration, err error) {
 		return 0, context.Cause(r.ctx)
 	case err != nil && r.process.isDown():
 		return 0, fmt.Errorf("%w: step %d needs the operator, which is down: %w", errUntried, step, err)
-	case causedByWebhook(err) && r.upsets.running.Load() > 0:
+	case err != nil && r.upsets.running.Load() > 0 && causedByWebhook.MatchString(err.Error()):
 		return 0, fmt.Errorf("%w: step %d needs a webhook of the operator, which is behind or restarting: %w", errUntried, step, err)
 	case err != nil && r.phases[step-1].overtaken:
 		return 0, fmt.Errorf("%w: step %d needs the operator to have finished the one before: %w", errUntried, step, err)

@@ -123,8 +123,12 @@ func needsConfigMap(mgr manager.Manager) error {
 
 func TestAWebhookThatReadsACacheIsNoAlarm(t *testing.T) {
 	t.Parallel()
-	trial := trialOf(kittest.Manager(scheme, needsConfigMap),
-		kittest.Apply("{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}", widgetYAML("")))
+	trial := trialOf(kittest.Manager(scheme, needsConfigMap), func(ctx context.Context, c client.Client) error {
+		if err := kittest.Apply("{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}", widgetYAML(""))(ctx, c); err != nil {
+			return errors.New(err.Error()) // a step need not wrap its errors
+		}
+		return nil
+	})
 	wantSurvived(t, trial, "refused")
 	outcomes := map[string]string{}
 	for v := range kittest.Matching(t, options, trial, "^step1_watch-held_(configmaps|widgets)$") {

@@ -18,6 +18,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/rand"
+	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -312,6 +313,34 @@ func TestAThoroughTrialsNamespaceTerminatesForSomeSeconds(t *testing.T) {
 	slowly := allOf(life, kittest.Sleep(4*time.Second), is("Terminating"), kittest.Sleep(2*time.Second), is("gone"))
 	wantSurvived(t, thorough(op, slowly), "^step1_refused[^+]*$")
 	wantSurvived(t, trialOf(op, allOf(life, is("gone"))), "refused")
+}
+
+func TestNamespacesOfOneStepGoInTheOrderOfTheirDeletion(t *testing.T) {
+	t.Parallel()
+	want := strings.Fields("a b c d e f g h")
+	var namespaces []string
+	for _, name := range want {
+		namespaces = append(namespaces, fmt.Sprintf("{apiVersion: v1, kind: Namespace, metadata: {name: %s}}", name))
+	}
+	watchThemGo := func(ctx context.Context, c client.Client) error {
+		events, err := c.(client.WithWatch).Watch(ctx, &corev1.NamespaceList{})
+		if err != nil {
+			return err
+		}
+		defer events.Stop()
+		var gone []string
+		for len(gone) < len(want) && ctx.Err() == nil {
+			if e := <-events.ResultChan(); e.Type == watch.Deleted {
+				gone = append(gone, e.Object.(client.Object).GetName())
+			}
+		}
+		if !slices.Equal(gone, want) {
+			return fmt.Errorf("they went in the order %v", gone)
+		}
+		return nil
+	}
+	life := allOf(createWidget, kittest.Apply(namespaces...), kittest.Delete(namespaces...), watchThemGo)
+	wantSurvived(t, thorough(watching(makeConfigMap), life), "^step1_refused[^+]*$")
 }
 
 func TestNobodyDeletesWhatBelongsToFinishedWork(t *testing.T) {

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/url"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -16,7 +17,6 @@ import (
 
 	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -97,11 +97,8 @@ func (r *webhookRouter) RoundTrip(req *http.Request) (*http.Response, error) {
 	return serve(server.mux, req.WithContext(ctx)), nil
 }
 
-// causedByWebhook reports whether the server failed a request because of a webhook, which only its message tells.
-func causedByWebhook(err error) bool {
-	refusal, ok := errors.AsType[*apierrors.StatusError](err)
-	return ok && strings.Contains(refusal.Error(), " webhook ")
-}
+// causedByWebhook matches the server's message for a request that a webhook has failed. Nothing else marks one.
+var causedByWebhook = regexp.MustCompile(`admission webhook "|failed calling webhook "|conversion webhook for `)
 
 // superseded reports whether req comes from an implied configuration, and the test has its own for that path.
 func (r *webhookRouter) superseded(req *http.Request) (bool, error) {

@@ -27,7 +27,8 @@ func (c *Cluster) inGrace(namespace *record) bool {
 	over, begun := c.graceOver[uid]
 	if !begun {
 		c.graceOver[uid] = false
-		time.AfterFunc(namespaceGrace, func() {
+		// Timers that are due at one instant would fire in any order.
+		time.AfterFunc(namespaceGrace+time.Duration(len(c.graceOver))*time.Microsecond, func() {
 			c.mu.Lock()
 			defer c.mu.Unlock()
 			c.graceOver[uid] = true

@@ -19,7 +19,7 @@ import (
 const leastStagger = 20 * time.Microsecond
 
 // AwaitEvents lets the events of the writes so far arrive on a Repeatable tap, where each is a nanosecond
-// late for every commit before it. It returns before a staggered pass or write can follow from them.
+// late for every commit before it. One call is over before a staggered pass or write can follow from them.
 func AwaitEvents() { time.Sleep(leastStagger - time.Microsecond) }
 
 // Stagger delays its caller by under half a fake millisecond, by name. Writes or
