@@ -100,16 +100,20 @@ func TestAFaultThatNeverFiredIsNotSurvived(t *testing.T) {
 	wantText(t, verdictOn(t, verdicts, "step1_refused_update_widgets_status_default_a").Report, "never fired")
 }
 
-func TestAStepThatNeedsTheAbsentOperatorIsNotItsFailure(t *testing.T) {
-	t.Parallel()
-	needsReady := func(ctx context.Context, c client.Client) error {
+// needsReady returns a step that fails with the message unless the Widget has a condition.
+func needsReady(message string) step {
+	return func(ctx context.Context, c client.Client) error {
 		w := widget("default", "a")
 		if err := c.Get(ctx, client.ObjectKeyFromObject(w), w); err != nil || len(w.Status.Conditions) > 0 {
 			return err
 		}
-		return errors.New("not ready")
+		return errors.New(message)
 	}
-	verdicts, err := kittest.Verdicts(t, options, trialOf(eachWidget(markReady), createWidget, needsReady))
+}
+
+func TestAStepThatNeedsTheAbsentOperatorIsNotItsFailure(t *testing.T) {
+	t.Parallel()
+	verdicts, err := kittest.Verdicts(t, options, trialOf(eachWidget(markReady), createWidget, needsReady("not ready")))
 	must(t, err)
 	want := []string{"step1_downtime-before_update_widgets_status_default_a"}
 	if got := withOutcome(verdicts, "untried"); !slices.Equal(got, want) || len(withOutcome(verdicts, "failed")) > 0 {

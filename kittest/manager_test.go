@@ -141,14 +141,7 @@ func TestAWebhookThatReadsACacheIsNoAlarm(t *testing.T) {
 
 func TestAStepThatFailsByItselfWhileAWatchIsBehindFailsTheRun(t *testing.T) {
 	t.Parallel()
-	readyInASecond := func(ctx context.Context, c client.Client) error {
-		w := widget("default", "a")
-		if err := c.Get(ctx, client.ObjectKeyFromObject(w), w); err != nil || len(w.Status.Conditions) > 0 {
-			return err
-		}
-		return errors.New("it is late")
-	}
-	trial := trialOf(kittest.Manager(scheme, setUp), allOf(createWidget, kittest.Sleep(time.Second), readyInASecond))
+	trial := trialOf(kittest.Manager(scheme, setUp), allOf(createWidget, kittest.Sleep(time.Second), needsReady("it is late")))
 	wantCaught(t, trial, "^step1_watch-held_widgets$", "it is late")
 }
 
