@@ -107,6 +107,9 @@ func (s *story) keepingLast(n int) *story {
 	s.bytes = 560 + textBytes(s.Controller, s.UID, s.Kind, s.Namespace, s.Name)
 	for _, p := range s.passes {
 		s.bytes += 448 + 72*len(p.Spans) + textBytes(p.Reason, p.Message, p.TriggerObject, p.TriggerManager) + textBytes(p.ChangedFields...) + textBytes(p.Uses...)
+		if p.cause != nil {
+			s.bytes += 64 + textBytes(p.cause.story.controller, p.cause.story.uid)
+		}
 		for _, span := range p.Spans {
 			s.bytes += textBytes(span.Name, span.Note)
 		}

@@ -121,6 +121,11 @@ func (in *Inspector) OnEnd(span sdktrace.ReadOnlySpan) {
 	ended := t.clone()
 	in.mu.Unlock()
 	who, p := readTrace(ended)
+	if p.CausedBy.IsValid() {
+		if cause, found := in.pass(p.Cause()); found {
+			p.cause = new(linkTo(cause.Object, cause.Pass))
+		}
+	}
 	in.mu.Lock()
 	delete(in.running, id)
 	if who.UID != "" {

@@ -10,8 +10,6 @@ import (
 	"net/url"
 	"strconv"
 	"time"
-
-	"go.opentelemetry.io/otel/trace"
 )
 
 //go:embed page.html
@@ -28,11 +26,12 @@ var page = template.Must(template.New("").Funcs(template.FuncMap{
 		changed.Set(key, fmt.Sprint(value))
 		return "?" + changed.Encode()
 	},
-	"add":   func(a, b int) int { return a + b },
-	"short": shortDuration,
-	"age":   func(t time.Time) string { return shortDuration(time.Since(t).Abs().Truncate(time.Second)) },
-	"clock": func(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05 UTC") },
-	"isDue": func(t time.Time) bool { return time.Until(t) > 0 },
+	"linkTo": linkTo,
+	"add":    func(a, b int) int { return a + b },
+	"short":  shortDuration,
+	"age":    func(t time.Time) string { return shortDuration(time.Since(t).Abs().Truncate(time.Second)) },
+	"clock":  func(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05 UTC") },
+	"isDue":  func(t time.Time) bool { return time.Until(t) > 0 },
 	"percent": func(part, whole time.Duration) float64 {
 		return float64(int(1000*min(max(part.Seconds()/max(whole, 1).Seconds(), 0), 1))) / 10
 	},
@@ -65,8 +64,7 @@ func (in *Inspector) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	switch query := r.URL.Query(); {
 	case query.Has("trace"):
-		id, _ := trace.TraceIDFromHex(query.Get("trace")) // one that is not valid is not found
-		view, found := in.pass(traceID(id))
+		view, found := in.pass(readPassLink(query))
 		serve(w, query, "pass", view, found)
 	case query.Has("uid"):
 		view, found := in.snapshot().object(storyKey{query.Get("controller"), query.Get("uid")})

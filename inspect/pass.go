@@ -61,6 +61,9 @@ type pass struct {
 	// Spans begins with the root, and has each span after its parent.
 	Spans   []span `json:"spans"`
 	Omitted int    `json:"omittedSpans,omitempty"`
+
+	// cause is where CausedBy was when this pass ended, if it was known then.
+	cause *passLink
 }
 
 type traceID trace.TraceID

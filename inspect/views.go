@@ -212,26 +212,24 @@ func (s snapshot) addAwaited(rows *[]row, waiting *story, seen map[*story]bool, 
 type passView struct {
 	Object identity `json:"object"`
 	Pass   *pass    `json:"pass"`
+	// Asked is the trace that was asked for, which Pass may only be a repeat of.
+	Asked traceID `json:"-"`
 }
 
-func (in *Inspector) pass(id traceID) (view passView, found bool) {
+func (in *Inspector) pass(link passLink) (view passView, found bool) {
+	view.Asked = link.trace
 	in.mu.Lock()
 	var current runningTrace
-	var of *story
-	if t := in.running[[16]byte(id)]; t != nil {
+	if t := in.running[[16]byte(link.trace)]; t != nil {
 		current = t.clone()
-	} else if e := in.history.byTrace[id]; e != nil {
-		of = e.story
+	} else {
+		view.Object, view.Pass = in.history.find(link)
 	}
 	in.mu.Unlock()
 	if len(current.spans) > 0 {
 		view.Object, view.Pass = readTrace(current)
-		return view, true
 	}
-	if of == nil {
-		return view, false
-	}
-	return passView{of.identity, of.passes[slices.IndexFunc(of.passes, func(p *pass) bool { return p.TraceID == id })]}, true
+	return view, view.Pass != nil
 }
 
 // Identity is for the page, which cannot reach an embedded field that is not exported.

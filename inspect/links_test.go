@@ -1,0 +1,104 @@
+package inspect_test
+
+import (
+	"context"
+	"html"
+	"net/http"
+	"regexp"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/ctrlkit/ctrlkit/inspect"
+	"github.com/ctrlkit/ctrlkit/internal/telemetry"
+	"github.com/ctrlkit/ctrlkit/internal/testing/expect"
+)
+
+// link returns the query of the first link on a page whose text ends as given.
+func (r rig) link(page, text string) string {
+	r.t.Helper()
+	match := regexp.MustCompile(`href="\?([^"]*)"[^>]*>[^<]*` + text + `</a>`).FindStringSubmatch(r.get(page).Body.String())
+	if match == nil {
+		r.t.Fatalf("?%s has no link %q", page, text)
+	}
+	return html.UnescapeString(match[1])
+}
+
+// retry begins a pass a second from now. It ends in an error with the message.
+func (r rig) retry(name, message string) trace.Span {
+	time.Sleep(time.Second)
+	_, root := r.begin(name, "retry")
+	return failing{root, message}
+}
+
+type failing struct {
+	trace.Span
+	message string
+}
+
+func (f failing) End(...trace.SpanEndOption) {
+	f.SetAttributes(telemetry.Outcome.String(telemetry.OutcomeError), telemetry.Message.String(f.message))
+	f.Span.End()
+}
+
+// An object that fails is retried while its page is being read.
+func TestALinkToAPassLeadsToTheRepeatThatItWasFoldedInto(t *testing.T) {
+	const storyOfA, storyOfB = "controller=widget&uid=uid-of-a", "controller=widget&uid=uid-of-b"
+	wakeB := func(r rig, cause trace.Span) {
+		_, root := r.begin("b", "tracked")
+		root.AddLink(trace.LinkFromContext(trace.ContextWithSpan(context.Background(), cause)))
+		root.End()
+	}
+	for name, endAndLink := range map[string]func(r rig, pass trace.Span) string{
+		"from its story": func(r rig, pass trace.Span) string {
+			pass.End()
+			return r.link(storyOfA, " ago")
+		},
+		"from its story while it ran": func(r rig, pass trace.Span) string {
+			defer pass.End()
+			return r.link(storyOfA, " ago")
+		},
+		"from a pass that it caused": func(r rig, pass trace.Span) string {
+			pass.End()
+			wakeB(r, pass)
+			return r.link(storyOfB, "the pass that did it")
+		},
+		"from a pass that it caused and outlasted": func(r rig, pass trace.Span) string {
+			wakeB(r, pass)
+			pass.End()
+			return r.link(storyOfB, "the pass that did it")
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				r := newRig(t, inspect.Options{})
+				r.retry("a", "the cause before").End()
+				r.retry("a", "no room").End()
+				wanted := r.retry("a", "no room")
+				id, link := wanted.SpanContext().TraceID().String(), endAndLink(r, wanted)
+				jsonLink := r.link(link, "JSON")
+				if page := r.get(link).Body.String(); !strings.Contains(page, id) || strings.Contains(page, "folded") {
+					t.Errorf("before any repeat, the link leads to: %s", page)
+				}
+
+				for range 100 {
+					r.retry("a", "no room").End()
+				}
+				r.retry("a", "the cause after").End()
+				fold := r.story("a").Passes[1]
+				expect.Contains(t, r.get(link).Body.String(), "no room", "folded", id, fold.TraceID)
+				expect.Contains(t, r.get(jsonLink).Body.String(), `"count":102`, fold.TraceID)
+
+				for i := range 30 {
+					r.retry("a", strings.Repeat("x", i)).End()
+				}
+				if reply := r.get(link); reply.Code != http.StatusNotFound || !strings.Contains(reply.Body.String(), id) {
+					t.Errorf("once the repeats are dropped too, the link gets %d: %s", reply.Code, reply.Body)
+				}
+			})
+		})
+	}
+}
