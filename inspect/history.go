@@ -108,7 +108,7 @@ func (s *story) keepingLast(n int) *story {
 	for _, p := range s.passes {
 		s.bytes += 448 + 72*len(p.Spans) + textBytes(p.Reason, p.Message, p.TriggerObject, p.TriggerManager) + textBytes(p.ChangedFields...) + textBytes(p.Uses...)
 		if p.cause != nil {
-			s.bytes += 64 + textBytes(p.cause.story.controller, p.cause.story.uid)
+			s.bytes += p.cause.bytes()
 		}
 		for _, span := range p.Spans {
 			s.bytes += textBytes(span.Name, span.Note)
@@ -141,6 +141,7 @@ type history struct {
 	maxBytes, bytes int
 	stories         map[storyKey]*entry
 	byTrace         map[traceID]*entry
+	folded          foldedWriters
 	// shelves holds the entries, the one whose last pass is oldest first.
 	shelves [shelves]list.List
 	// dropped counts the objects that were dropped from each shelf.
@@ -154,7 +155,8 @@ type entry struct {
 }
 
 func newHistory(maxBytes int) *history {
-	return &history{maxBytes: maxBytes, stories: map[storyKey]*entry{}, byTrace: map[traceID]*entry{}}
+	folded := foldedWriters{maxBytes: maxBytes / 32, links: map[traceID]passLink{}}
+	return &history{maxBytes: maxBytes - folded.maxBytes, stories: map[storyKey]*entry{}, byTrace: map[traceID]*entry{}, folded: folded}
 }
 
 func (h *history) add(who identity, p *pass) {
@@ -166,6 +168,9 @@ func (h *history) add(who identity, p *pass) {
 		return // it was dropped already
 	}
 	s := before.with(who, p)
+	if p.Count > 1 && len(p.Writes()) > 0 {
+		h.folded.add(linkTo(who, before.last()))
+	}
 	if s.bytes > h.maxBytes/4 {
 		s.keepingLast(1)
 	}

@@ -123,7 +123,7 @@ func (in *Inspector) OnEnd(span sdktrace.ReadOnlySpan) {
 	who, p := readTrace(ended)
 	if p.CausedBy.IsValid() {
 		if cause, found := in.pass(p.Cause()); found {
-			p.cause = new(linkTo(cause.Object, cause.Pass))
+			p.cause = new(cause.Link)
 		}
 	}
 	in.mu.Lock()

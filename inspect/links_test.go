@@ -27,10 +27,12 @@ func (r rig) link(page, text string) string {
 	return html.UnescapeString(match[1])
 }
 
-// retry begins a pass a second from now. It ends in an error with the message.
+// retry begins a pass a second from now. It writes, and ends in an error with the message.
 func (r rig) retry(name, message string) trace.Span {
 	time.Sleep(time.Second)
-	_, root := r.begin(name, "retry")
+	ctx, root := r.begin(name, "retry")
+	_, write := telemetry.Start(ctx, "patch Gadget", telemetry.RequestVerb.String("patch"))
+	write.End()
 	return failing{root, message}
 }
 
@@ -71,17 +73,24 @@ func TestALinkToAPassLeadsToTheRepeatThatItWasFoldedInto(t *testing.T) {
 			pass.End()
 			return r.link(storyOfB, "the pass that did it")
 		},
+		"from a pass that it caused, which outlasted its repeats": func(r rig, pass trace.Span) string {
+			pass.End()
+			r.retry("a", "no room").End()
+			wakeB(r, pass)
+			return r.link(storyOfB, "the pass that did it")
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				r := newRig(t, inspect.Options{})
+				// It has room for the story, but not for the trace IDs of all the repeats.
+				r := newRig(t, inspect.Options{MaxBytes: 200 << 10})
 				r.retry("a", "the cause before").End()
 				r.retry("a", "no room").End()
 				wanted := r.retry("a", "no room")
 				id, link := wanted.SpanContext().TraceID().String(), endAndLink(r, wanted)
 				jsonLink := r.link(link, "JSON")
-				if page := r.get(link).Body.String(); !strings.Contains(page, id) || strings.Contains(page, "folded") {
-					t.Errorf("before any repeat, the link leads to: %s", page)
+				if page := r.get(link).Body.String(); strings.Contains(page, "is not kept") == (r.story("a").Passes[0].TraceID == id) {
+					t.Errorf("the page is wrong about which pass it shows: %s", page)
 				}
 
 				for range 100 {
@@ -89,8 +98,13 @@ func TestALinkToAPassLeadsToTheRepeatThatItWasFoldedInto(t *testing.T) {
 				}
 				r.retry("a", "the cause after").End()
 				fold := r.story("a").Passes[1]
-				expect.Contains(t, r.get(link).Body.String(), "no room", "folded", id, fold.TraceID)
-				expect.Contains(t, r.get(jsonLink).Body.String(), `"count":102`, fold.TraceID)
+				expect.Contains(t, r.get(link).Body.String(), "no room", "00:00:03 UTC", "is not kept", id, fold.TraceID)
+				expect.Contains(t, r.get(jsonLink).Body.String(), `"foldedTraceID"`, fold.TraceID)
+				for _, unknown := range []string{"trace=" + id, strings.Replace(link, id, "abc", 1)} {
+					if code := r.get(unknown).Code; code != http.StatusNotFound {
+						t.Errorf("?%s gets %d", unknown, code)
+					}
+				}
 
 				for i := range 30 {
 					r.retry("a", strings.Repeat("x", i)).End()

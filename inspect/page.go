@@ -54,8 +54,9 @@ func shortDuration(d time.Duration) string {
 }
 
 // ServeHTTP shows all objects; with the parameters controller and uid, one object's story;
-// and with trace, one pass. The list takes q, kind, namespace, state and offset. With
-// format=json, each comes as JSON.
+// and with trace, one pass. Given also controller, uid and its start in Unix nanoseconds, a
+// pass that was folded leads to its newest repeat. The list takes q, kind, namespace, state
+// and offset. With format=json, each comes as JSON.
 func (in *Inspector) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if r.Method != http.MethodGet && r.Method != http.MethodHead {
 		w.Header().Set("Allow", "GET, HEAD")

@@ -62,7 +62,7 @@ type pass struct {
 	Spans   []span `json:"spans"`
 	Omitted int    `json:"omittedSpans,omitempty"`
 
-	// cause is where CausedBy was when this pass ended, if it was known then.
+	// cause links to the pass CausedBy. It is nil if that was no longer kept when this one ended.
 	cause *passLink
 }
 

@@ -212,22 +212,27 @@ func (s snapshot) addAwaited(rows *[]row, waiting *story, seen map[*story]bool, 
 type passView struct {
 	Object identity `json:"object"`
 	Pass   *pass    `json:"pass"`
-	// Asked is the trace that was asked for, which Pass may only be a repeat of.
-	Asked traceID `json:"-"`
+	// Folded is the trace that was asked for, if Pass is only a repeat of it.
+	Folded traceID `json:"foldedTraceID,omitzero"`
+	// Link is a lasting one to the pass that was asked for.
+	Link passLink `json:"-"`
+}
+
+func viewOf(who identity, p *pass) passView {
+	return passView{Object: who, Pass: p, Link: linkTo(who, p)}
 }
 
 func (in *Inspector) pass(link passLink) (view passView, found bool) {
-	view.Asked = link.trace
 	in.mu.Lock()
 	var current runningTrace
-	if t := in.running[[16]byte(link.trace)]; t != nil {
+	if t := in.running[[16]byte(link.TraceID)]; t != nil {
 		current = t.clone()
 	} else {
-		view.Object, view.Pass = in.history.find(link)
+		view = in.history.find(link)
 	}
 	in.mu.Unlock()
 	if len(current.spans) > 0 {
-		view.Object, view.Pass = readTrace(current)
+		view = viewOf(readTrace(current))
 	}
 	return view, view.Pass != nil
 }
