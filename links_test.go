@@ -5,6 +5,8 @@ import (
 	"errors"
 	"net/http"
 	"net/http/httptest"
+	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -66,4 +68,54 @@ func TestThePageShowsNoDryRunAsAWriteAndNoGoneObjectAsFailing(t *testing.T) {
 		r.remove(w)
 		r.wantContains(story(), "departed for", "Gone")
 	})
+}
+
+// The events of a pass's own writes wait together with that of a stranger's change.
+func TestAPassIsNotBlamedOnTheOwnWritesAroundAStrangersChange(t *testing.T) {
+	for name, story := range map[string]struct{ steps, manager string }{
+		"an edit after a save":     {"save edit", "alice"},
+		"an edit between saves":    {"save save save edit save save", "alice"},
+		"an edit after many saves": {strings.Repeat("save ", 30) + "edit", "alice"},
+		"a delete after a save":    {"save delete", ""},
+		"an edit with no event":    {"hold edit save", ""},
+		"an edit of a new child":   {"child edit-child", "bob"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onFakeClock(t, func(r *rig) {
+				r.traces = sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(r.spans))
+				create(r, &corev1.Secret{ObjectMeta: r.meta("source"), StringData: map[string]string{"key": "1"}})
+				start(r, funcs{OnCreateOrUpdate: does(func(ctx context.Context, req *request) (err error) {
+					if len(r.callsOf("a")) > 1 {
+						return nil
+					}
+					for i, step := range strings.Fields(story.steps) {
+						switch step {
+						case "save":
+							req.Object.Status.Value = strconv.Itoa(i)
+							err = req.SaveStatus(ctx)
+						case "child":
+							_, err = r.copySecret(ctrlkit.Done()).CreateOrUpdate(ctx, req)
+						case "edit":
+							r.patchAs("alice", req.Object, `{"spec":{"value":"new"}}`)
+						case "edit-child":
+							r.patchAs("bob", &corev1.Secret{ObjectMeta: r.meta("copy")}, `{"stringData":{"key":"2"}}`)
+						case "delete":
+							r.remove(req.Object.DeepCopy())
+						case "hold":
+							r.t.Cleanup(r.HoldWatches("widgets"))
+						}
+						r.check(err)
+						time.Sleep(time.Millisecond) // for its event
+					}
+					return nil
+				})}, config{Finalizer: ours})
+				r.widget("a")
+				woken := r.waitPasses("a", 2)[1]
+				r.wantAttributes(woken, "reconcile.trigger.manager", story.manager)
+				if len(woken.Links()) > 0 {
+					r.t.Error("the pass links to the one before it")
+				}
+			})
+		})
+	}
 }

@@ -235,6 +235,8 @@ func (p *pass[T]) describeCause(span trace.Span) telemetry.Change {
 	p.engine.traced.Store(true)
 	own := telemetry.Change{Kind: p.engine.kind.GVK.Kind, Key: client.ObjectKeyFromObject(p.object), Version: p.object.GetResourceVersion()}
 	var cause telemetry.Cause
+	handled := p.record.Handled()
+	isHandled := handled != nil && handled.GetResourceVersion() == own.Version
 	switch origin := p.turn.Origin; {
 	case origin != nil:
 		cause.Change, cause.Manager = telemetry.Change{Kind: origin.Kind, Key: origin.Key, Version: origin.Version}, origin.Manager
@@ -243,10 +245,13 @@ func (p *pass[T]) describeCause(span trace.Span) telemetry.Change {
 		}
 	case p.turn.Trigger == queue.Create:
 		cause.Change, cause.Manager = own, object.LastManager(nil, p.object)
+	case p.turn.Trigger == queue.Update && isHandled:
+		// The last save came upon a change whose event is late. The version is that save's own.
+		cause.Change = telemetry.Change{Kind: own.Kind, Key: own.Key}
 	case p.turn.Trigger == queue.Update:
 		cause.Change = own
 	}
-	if handled := p.record.Handled(); handled != nil && handled.GetResourceVersion() != own.Version {
+	if handled != nil && !isHandled {
 		paths := object.ChangedPaths(handled, p.object)
 		cause.Fields = object.Texts(paths)
 		// Times have whole seconds, so who owns what has changed tells better.

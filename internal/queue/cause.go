@@ -3,8 +3,6 @@ package queue
 import (
 	"time"
 
-	"k8s.io/apimachinery/pkg/types"
-
 	"github.com/ctrlkit/ctrlkit/internal/object"
 )
 
@@ -62,17 +60,6 @@ type Cause struct {
 	After time.Duration
 }
 
-// Origin says for a trace which change a cause stems from.
-type Origin struct {
-	Kind string
-	Key  types.NamespacedName
-	// Version is a resourceVersion, unless the change is a delete.
-	Version  string
-	IsDelete bool
-	// Manager is the field manager that made the change, where the server tells.
-	Manager string
-}
-
 // alarm is a moment at which a pass is due. The zero value is never.
 type alarm struct {
 	trigger  Trigger
@@ -106,6 +93,8 @@ type waitingCause struct {
 	alarm
 	version string
 	rewound bool
+	// merged is a pointer, since most causes have none.
+	merged *origins
 }
 
 // bySubject maps subjects to values. An object's own UID has a place of its own, so
@@ -149,6 +138,10 @@ func (e *entry) addCause(subject string, cause waitingCause) {
 	}
 	own := subject == string(e.uid)
 	if old := e.causes.get(own, subject); old.isSet() && !e.hasSeen(subject, old) {
+		cause.merged = old.merged
+		if e.running && cause.origin != nil {
+			cause.merged = old.merged.with(cause.origin)
+		}
 		cause.alarm = old.merge(cause.alarm)
 		if !cause.rewound && object.Covers(old.version, cause.version) {
 			cause.version = old.version
@@ -187,11 +180,11 @@ func (e *entry) nextAlarm() (next alarm) {
 	}
 	if e.causes != nil {
 		if !e.hasSeen(string(e.uid), e.causes.own) {
-			consider(e.causes.own.alarm)
+			consider(e.blamed(string(e.uid), e.causes.own))
 		}
 		for subject, cause := range e.causes.others {
 			if !e.hasSeen(subject, cause) {
-				consider(cause.alarm)
+				consider(e.blamed(subject, cause))
 			}
 		}
 		if !next.isSet() {
