@@ -74,8 +74,8 @@ func TestThePageShowsNoDryRunAsAWriteAndNoGoneObjectAsFailing(t *testing.T) {
 func TestAPassIsNotBlamedOnTheOwnWritesAroundAStrangersChange(t *testing.T) {
 	for name, story := range map[string]struct{ steps, manager string }{
 		"an edit after a save":     {"save edit", "alice"},
-		"an edit between saves":    {"save save save edit save save", "alice"},
-		"an edit after many saves": {strings.Repeat("save ", 30) + "edit", "alice"},
+		"an edit between saves":    {strings.Repeat("save ", 30) + "edit save save", "alice"},
+		"an edit after many saves": {strings.Repeat("save ", 100) + "edit", "alice"},
 		"a delete after a save":    {"save delete", ""},
 		"an edit with no event":    {"hold edit save", ""},
 		"an edit of a new child":   {"child edit-child", "bob"},
@@ -118,4 +118,27 @@ func TestAPassIsNotBlamedOnTheOwnWritesAroundAStrangersChange(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAPassLinksToThePeerWhoseStatusMadeTheLastSaveNeedless(t *testing.T) {
+	onFakeClock(t, func(r *rig) {
+		r.traces = sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(r.spans))
+		start(r, ctrlkit.Funcs[*corev1.ConfigMap]{OnCreateOrUpdate: func(ctx context.Context, req *ctrlkit.Request[*corev1.ConfigMap]) (ctrlkit.Action, error) {
+			return ctrlkit.Done(), req.Client.Status().Patch(ctx, &widget{ObjectMeta: r.meta("a")}, mergePatch(`{"status":{"value":"same"}}`))
+		}}, ctrlkit.Config[*corev1.ConfigMap]{})
+		start(r, funcs{OnCreateOrUpdate: does(func(_ context.Context, req *request) error {
+			if len(r.callsOf("a")) == 1 {
+				r.t.Cleanup(r.HoldWatches("widgets"))
+				create(r, &corev1.ConfigMap{ObjectMeta: r.meta("peer")})
+				time.Sleep(time.Second) // for the peer's pass
+			}
+			req.Object.Status.Value = "same"
+			return nil
+		})}, config{Finalizer: ours})
+		r.widget("a")
+		links, peer := r.waitPasses("a", 2)[1].Links(), r.waitPasses("peer", 1)[0]
+		if len(links) != 1 || links[0].SpanContext.TraceID() != peer.SpanContext().TraceID() {
+			r.t.Errorf("the links are %v", links)
+		}
+	})
 }

@@ -196,6 +196,10 @@ func (p *pass[T]) finish(ctx context.Context, result outcome) {
 		// The save came upon changes that this pass has not seen. Their events would ask
 		// for the next pass too, and say how urgent it is, but a watch may lag.
 		cause := queue.Cause{Trigger: queue.Update, Subject: string(p.turn.UID), Version: version, Dampable: true}
+		if len(progress.Written) > 0 {
+			// The version is the save's own, so a trace must not look for its writer.
+			cause.Origin = &queue.Origin{Kind: e.kind.GVK.Kind, Key: client.ObjectKeyFromObject(p.object)}
+		}
 		e.queue.WakeUID(p.turn.UID, e.standBack(cause, p.object, progress.Last))
 	}
 	p.turn.Finish(queue.Result{Failed: result.err != nil, Requeue: result.timed, After: result.delay, Rest: result.rest, Damp: damp, DampReworded: dampReworded})
@@ -235,8 +239,6 @@ func (p *pass[T]) describeCause(span trace.Span) telemetry.Change {
 	p.engine.traced.Store(true)
 	own := telemetry.Change{Kind: p.engine.kind.GVK.Kind, Key: client.ObjectKeyFromObject(p.object), Version: p.object.GetResourceVersion()}
 	var cause telemetry.Cause
-	handled := p.record.Handled()
-	isHandled := handled != nil && handled.GetResourceVersion() == own.Version
 	switch origin := p.turn.Origin; {
 	case origin != nil:
 		cause.Change, cause.Manager = telemetry.Change{Kind: origin.Kind, Key: origin.Key, Version: origin.Version}, origin.Manager
@@ -245,13 +247,10 @@ func (p *pass[T]) describeCause(span trace.Span) telemetry.Change {
 		}
 	case p.turn.Trigger == queue.Create:
 		cause.Change, cause.Manager = own, object.LastManager(nil, p.object)
-	case p.turn.Trigger == queue.Update && isHandled:
-		// The last save came upon a change whose event is late. The version is that save's own.
-		cause.Change = telemetry.Change{Kind: own.Kind, Key: own.Key}
 	case p.turn.Trigger == queue.Update:
 		cause.Change = own
 	}
-	if handled != nil && !isHandled {
+	if handled := p.record.Handled(); handled != nil && handled.GetResourceVersion() != own.Version {
 		paths := object.ChangedPaths(handled, p.object)
 		cause.Fields = object.Texts(paths)
 		// Times have whole seconds, so who owns what has changed tells better.

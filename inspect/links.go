@@ -45,8 +45,8 @@ func (l passLink) Href() string {
 // Start is when the pass began.
 func (l passLink) Start() time.Time { return time.Unix(0, l.start) }
 
-// bytes has room for an entry in a map.
-func (l passLink) bytes() int { return 192 + textBytes(l.story.controller, l.story.uid) }
+// bytes has room for an entry in a map that keeps turning over.
+func (l passLink) bytes() int { return 304 + textBytes(l.story.controller, l.story.uid) }
 
 // Cause links to the pass that woke p.
 func (p *pass) Cause() passLink {

@@ -93,7 +93,7 @@ type waitingCause struct {
 	alarm
 	version string
 	rewound bool
-	// merged is a pointer, since most causes have none.
+	// merged has the origins after the alarm's. It is a pointer, since most causes have none.
 	merged *origins
 }
 

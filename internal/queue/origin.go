@@ -8,18 +8,19 @@ import (
 type Origin struct {
 	Kind string
 	Key  types.NamespacedName
-	// Version is a resourceVersion, unless the change is a delete.
+	// Version is a resourceVersion, unless the change is a delete. It is empty if it is not known.
 	Version  string
 	IsDelete bool
 	// Manager is the field manager that made the change, where the server tells.
 	Manager string
 }
 
-// maxOrigins bounds the origins that wait for one subject.
-const maxOrigins = 8
+// maxOrigins bounds the origins that wait for one subject. It is far more than the writes
+// that a pass makes to one object.
+const maxOrigins = 64
 
-// origins are those of causes that were merged during a pass, oldest first. Only when the
-// pass ends is it known which of them are its own writes.
+// origins are those of the causes that were merged into a first one during a pass, oldest
+// first. Only when the pass ends is it known which of them are its own writes.
 type origins []*Origin
 
 // with adds an origin, in place of the newest if there is no room. o may be nil.
@@ -31,7 +32,8 @@ func (o *origins) with(origin *Origin) *origins {
 	return o
 }
 
-// blamed returns the alarm of a cause, with the first of its origins that the last pass has not seen.
+// blamed returns the alarm of a cause, with the first of its origins that the last pass has
+// not seen, or with none.
 func (e *entry) blamed(subject string, cause waitingCause) alarm {
 	isSeen := func(origin *Origin) bool {
 		return e.hasSeen(subject, waitingCause{version: origin.Version, rewound: cause.rewound})

@@ -12,7 +12,7 @@ import (
 type Turn struct {
 	UID     types.UID
 	Trigger Trigger
-	// Origin is that of the first cause, and may be nil.
+	// Origin is that of the first cause that the last pass has not seen, and may be nil.
 	Origin *Origin
 	// Dampable is set if every cause of the pass was.
 	Dampable bool
