@@ -150,7 +150,7 @@ func (e *engine[T]) makeClients(mgr manager.Manager) (err error) {
 	if err != nil {
 		return err
 	}
-	e.pool, err = watches.NewPool(logr.NewContext(context.Background(), e.log), config, httpClient, access)
+	e.pool, err = watches.NewPool(logr.NewContext(context.Background(), e.log), config, httpClient, access, e.onKindVanished)
 	e.tracker = &watches.Tracker{Pool: e.pool, Reader: e.reader, Confined: len(e.cfg.Namespaces) > 0, Wake: e.onTrackedEvent}
 	e.keeper = e.newKeeper(writer)
 	return err

@@ -303,6 +303,11 @@ func (e *engine[T]) onTrackedEvent(parent types.UID, changed watches.Ref, event 
 	})
 }
 
+// onKindVanished wakes every object, since any may have a child of that kind or have read one.
+func (e *engine[T]) onKindVanished() {
+	e.queue.WakeAll(queue.Cause{Trigger: queue.Resync, Priority: queue.Low})
+}
+
 // onChildEvent wakes the parents that a child has and had.
 func (e *engine[T]) onChildEvent(kind string, parentOf link.ParentOf, event watches.Event) {
 	if event.Initial {

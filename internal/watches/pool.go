@@ -51,6 +51,8 @@ const linger = time.Minute
 type Pool struct {
 	access  *Access
 	dynamic dynamic.Interface
+	// vanished hears that a kind in use is no longer served. No event need tell of its objects.
+	vanished func()
 
 	ctx     context.Context
 	cancel  context.CancelFunc
@@ -71,18 +73,20 @@ type view struct {
 	// denied is set while the server refuses an informer that it once served.
 	denied atomic.Pointer[error]
 
-	// The pool's lock guards these two.
-	users int
-	idle  *time.Timer
+	// The pool's lock guards these.
+	users   int
+	idle    *time.Timer
+	missing bool
 }
 
 // NewPool returns a pool whose informers log as ctx says and run until Close at most.
-func NewPool(ctx context.Context, config *rest.Config, httpClient *http.Client, access *Access) (*Pool, error) {
+// It calls vanished when the server stops serving a kind that is in use.
+func NewPool(ctx context.Context, config *rest.Config, httpClient *http.Client, access *Access, vanished func()) (*Pool, error) {
 	dynamicClient, err := dynamic.NewForConfigAndClient(config, httpClient)
 	if err != nil {
 		return nil, err
 	}
-	p := &Pool{access: access, dynamic: dynamicClient, views: map[Spec]*view{}, byUser: map[string][]*view{}}
+	p := &Pool{access: access, dynamic: dynamicClient, vanished: vanished, views: map[Spec]*view{}, byUser: map[string][]*view{}}
 	p.ctx, p.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	return p, nil
 }
@@ -215,6 +219,10 @@ func (p *Pool) sync(ctx context.Context, v *view) error {
 		case err == nil && verb == "watch":
 			v.denied.Store(nil)
 		}
+		// Only a list counts. It follows a refused watch after a pause, by when a passing 404 is over.
+		if err == nil || verb == "list" && apierrors.IsNotFound(err) && v.feed.hasSynced() {
+			p.setMissing(v, err != nil)
+		}
 	})
 	// Side by side, since passes are waiting.
 	p.running.Go(func() { follow(ctx, source, example, v.feed, spec.Kind.String()) })
@@ -226,6 +234,17 @@ func (p *Pool) sync(ctx context.Context, v *view) error {
 		return nil
 	case <-ctx.Done():
 		return context.Cause(ctx)
+	}
+}
+
+// setMissing calls vanished once each time that the kind of a view in use goes missing.
+func (p *Pool) setMissing(v *view, missing bool) {
+	p.mu.Lock()
+	isNews := missing && !v.missing && v.users > 0
+	v.missing = missing
+	p.mu.Unlock()
+	if isNews {
+		p.vanished()
 	}
 }
 
