@@ -126,8 +126,10 @@ func TestAPassLinksToThePeerWhoseStatusMadeTheLastSaveNeedless(t *testing.T) {
 		start(r, ctrlkit.Funcs[*corev1.ConfigMap]{OnCreateOrUpdate: func(ctx context.Context, req *ctrlkit.Request[*corev1.ConfigMap]) (ctrlkit.Action, error) {
 			return ctrlkit.Done(), req.Client.Status().Patch(ctx, &widget{ObjectMeta: r.meta("a")}, mergePatch(`{"status":{"value":"same"}}`))
 		}}, ctrlkit.Config[*corev1.ConfigMap]{})
-		start(r, funcs{OnCreateOrUpdate: does(func(_ context.Context, req *request) error {
+		start(r, funcs{OnCreateOrUpdate: does(func(ctx context.Context, req *request) error {
 			if len(r.callsOf("a")) == 1 {
+				req.Object.Status.Note = "saved before"
+				r.check(req.SaveStatus(ctx))
 				r.t.Cleanup(r.HoldWatches("widgets"))
 				create(r, &corev1.ConfigMap{ObjectMeta: r.meta("peer")})
 				time.Sleep(time.Second) // for the peer's pass

@@ -196,7 +196,7 @@ func (p *pass[T]) finish(ctx context.Context, result outcome) {
 		// The save came upon changes that this pass has not seen. Their events would ask
 		// for the next pass too, and say how urgent it is, but a watch may lag.
 		cause := queue.Cause{Trigger: queue.Update, Subject: string(p.turn.UID), Version: version, Dampable: true}
-		if len(progress.Written) > 0 {
+		if version == progress.WrittenAs && e.traced.Load() {
 			// The version is the save's own, so a trace must not look for its writer.
 			cause.Origin = &queue.Origin{Kind: e.kind.GVK.Kind, Key: client.ObjectKeyFromObject(p.object)}
 		}

@@ -303,9 +303,14 @@ func (e *engine[T]) onTrackedEvent(parent types.UID, changed watches.Ref, event 
 	})
 }
 
-// onKindVanished wakes every object, since any may have a child of that kind or have read one.
-func (e *engine[T]) onKindVanished() {
-	e.queue.WakeAll(queue.Cause{Trigger: queue.Resync, Priority: queue.Low})
+// onKindVanished wakes a parent that may have lost a child with no event. One that is being
+// deleted has a timer, and is not hurried on a 404 that may pass.
+func (e *engine[T]) onKindVanished(parent types.UID) {
+	if record := e.records.Get(parent); record != nil {
+		if newest, _ := record.Newest(); !object.Terminating(newest) {
+			e.queue.WakeUID(parent, queue.Cause{Trigger: queue.Child, Priority: queue.Low})
+		}
+	}
 }
 
 // onChildEvent wakes the parents that a child has and had.

@@ -208,6 +208,7 @@ func (w *Writer) write(ctx context.Context, obj client.Object, changes []Change)
 	}
 
 	w.base, w.raw, w.unanswered, w.written = reply, nil, nil, append(w.written, effective...)
+	w.writtenAs = reply.GetResourceVersion()
 	if undisturbed {
 		w.covered = reply.GetResourceVersion()
 	}

@@ -43,7 +43,9 @@ type Writer struct {
 	replayed bool
 	written  []Change
 	cameUpon []Change
-	lost     bool
+	// writtenAs is the version in the reply to the last write.
+	writtenAs string
+	lost      bool
 	// inCall is set while the author's function waits for a save.
 	inCall bool
 }
@@ -64,6 +66,8 @@ type Progress struct {
 	Covered string
 	// Written lists the changes that it has stored.
 	Written []Change
+	// WrittenAs is the version that its last write has made.
+	WrittenAs string
 	// CameUpon names the fields that it has found changed by others, without their values.
 	CameUpon []Change
 	// Lost is set if it had to leave any out.
@@ -74,7 +78,7 @@ type Progress struct {
 func (w *Writer) Progress() Progress {
 	w.acquire()
 	defer w.release()
-	return Progress{Last: w.base, Covered: w.covered, Written: slices.Clip(w.written), CameUpon: slices.Clip(w.cameUpon), Lost: w.lost}
+	return Progress{Last: w.base, Covered: w.covered, WrittenAs: w.writtenAs, Written: slices.Clip(w.written), CameUpon: slices.Clip(w.cameUpon), Lost: w.lost}
 }
 
 func (w *Writer) loadBaseline() error {

@@ -21,6 +21,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/dynamic"
@@ -51,8 +52,8 @@ const linger = time.Minute
 type Pool struct {
 	access  *Access
 	dynamic dynamic.Interface
-	// vanished hears that a kind in use is no longer served. No event need tell of its objects.
-	vanished func()
+	// vanished hears of each parent whose kind of children is no longer served. No event need tell of that.
+	vanished func(parent types.UID)
 
 	ctx     context.Context
 	cancel  context.CancelFunc
@@ -80,8 +81,8 @@ type view struct {
 }
 
 // NewPool returns a pool whose informers log as ctx says and run until Close at most.
-// It calls vanished when the server stops serving a kind that is in use.
-func NewPool(ctx context.Context, config *rest.Config, httpClient *http.Client, access *Access, vanished func()) (*Pool, error) {
+// It calls vanished for each user of a [Families] whose kind the server stops serving.
+func NewPool(ctx context.Context, config *rest.Config, httpClient *http.Client, access *Access, vanished func(parent types.UID)) (*Pool, error) {
 	dynamicClient, err := dynamic.NewForConfigAndClient(config, httpClient)
 	if err != nil {
 		return nil, err
@@ -219,7 +220,7 @@ func (p *Pool) sync(ctx context.Context, v *view) error {
 		case err == nil && verb == "watch":
 			v.denied.Store(nil)
 		}
-		// Only a list counts. It follows a refused watch after a pause, by when a passing 404 is over.
+		// Only a list counts. It follows a refused watch after a pause, which may outlast a passing 404.
 		if err == nil || verb == "list" && apierrors.IsNotFound(err) && v.feed.hasSynced() {
 			p.setMissing(v, err != nil)
 		}
@@ -237,14 +238,22 @@ func (p *Pool) sync(ctx context.Context, v *view) error {
 	}
 }
 
-// setMissing calls vanished once each time that the kind of a view in use goes missing.
+// setMissing tells of the parents that use a view, once each time that its kind goes missing.
 func (p *Pool) setMissing(v *view, missing bool) {
+	var parents []string
 	p.mu.Lock()
-	isNews := missing && !v.missing && v.users > 0
+	if _, ofChildren := v.feed.store.(*Families); ofChildren && missing && !v.missing {
+		for user, views := range p.byUser {
+			if slices.Contains(views, v) {
+				parents = append(parents, user)
+			}
+		}
+	}
 	v.missing = missing
 	p.mu.Unlock()
-	if isNews {
-		p.vanished()
+	slices.Sort(parents) // so that the same cluster gives the same run
+	for _, parent := range parents {
+		p.vanished(types.UID(parent))
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -16,7 +17,7 @@ import (
 )
 
 func TestOnlyAViewOfMetadataAsksForAStreamingList(t *testing.T) {
-	pool, tap := newTestPool(t, func() {})
+	pool, tap := newTestPool(t, func(types.UID) {})
 	for metadataOnly, want := range map[bool]int{false: 0, true: 1} {
 		asked := tap.Inject(wire.Fault{Times: -1, Match: func(r wire.Request) bool { return r.Query().Has("sendInitialEvents") }})
 		spec := Spec{Kind: corev1.SchemeGroupVersion.WithKind("ConfigMap"), MetadataOnly: metadataOnly}
@@ -31,7 +32,7 @@ func TestOnlyAViewOfMetadataAsksForAStreamingList(t *testing.T) {
 	}
 }
 
-func newTestPool(t *testing.T, vanished func()) (*Pool, *wire.Tap) {
+func newTestPool(t *testing.T, vanished func(types.UID)) (*Pool, *wire.Tap) {
 	cluster, err := memcluster.New(memcluster.Options{})
 	if err != nil {
 		t.Fatal(err)
@@ -55,14 +56,20 @@ func newTestPool(t *testing.T, vanished func()) (*Pool, *wire.Tap) {
 	return pool, tap
 }
 
-func TestAKindInUseIsReportedOnceEachTimeThatItVanishes(t *testing.T) {
+func TestOnlyAParentIsToldOnceEachTimeThatItsChildrensKindVanishes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var reports atomic.Int32
-		pool, tap := newTestPool(t, func() { reports.Add(1) })
+		pool, tap := newTestPool(t, func(types.UID) { reports.Add(1) })
 		if _, _, err := Get(t.Context(), pool, "user", Spec{Kind: corev1.SchemeGroupVersion.WithKind("ConfigMap")}, func() (*versionStore, func(Event)) {
 			return newVersionStore(func(client.ObjectKey) bool { return false }), func(Event) {}
 		}); err != nil {
 			t.Fatal(err)
+		}
+		for parent, kind := range map[string]string{"parent": "ConfigMap", "bystander": "Secret"} {
+			spec := Spec{Purpose: "children", Kind: corev1.SchemeGroupVersion.WithKind(kind)}
+			if _, _, err := Get(t.Context(), pool, parent, spec, func() (*Families, func(Event)) { return &Families{}, func(Event) {} }); err != nil {
+				t.Fatal(err)
+			}
 		}
 		for _, outage := range []struct {
 			name string
