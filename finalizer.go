@@ -26,7 +26,7 @@ type step[T client.Object] func(*pass[T], context.Context) (Action, error)
 func (p *pass[T]) nextStep() step[T] {
 	cfg := &p.engine.cfg
 	terminating := object.Terminating(p.object)
-	p.leaving = terminating || p.engine.asks(cfg.TearDownIf, p.object)
+	p.leaving = p.engine.leaving(p.object)
 	configured := cfg.Finalizer != ""
 	current, former := object.HasFinalizer(p.object, cfg.Finalizer), object.HasFinalizer(p.object, cfg.FormerFinalizers...)
 	ours := !p.leaving || current || former || !configured && terminating
@@ -49,6 +49,11 @@ func (p *pass[T]) nextStep() step[T] {
 	default:
 		return (*pass[T]).delete
 	}
+}
+
+// leaving reports whether obj is to be cleaned up, and no longer kept up to date.
+func (e *engine[T]) leaving(obj client.Object) bool {
+	return object.Terminating(obj) || e.asks(e.cfg.TearDownIf, obj)
 }
 
 // asks puts one of the author's questions about a copy of obj. A nil one is false.

@@ -257,7 +257,7 @@ func (e *engine[T]) movesLifecycle(before, after client.Object) (moves bool) {
 	var raisedAgainInThePass error
 	defer errkit.Recover(context.Background(), &raisedAgainInThePass)
 	return object.Terminating(before) != object.Terminating(after) || e.lostFinalizer(before, after) ||
-		len(uses.HoldsOn(after)) < len(uses.HoldsOn(before)) && (object.Terminating(after) || e.asks(e.cfg.TearDownIf, after)) ||
+		len(uses.HoldsOn(after)) < len(uses.HoldsOn(before)) && e.leaving(after) ||
 		e.asks(e.cfg.TearDownIf, before) != e.asks(e.cfg.TearDownIf, after) ||
 		e.asks(e.cfg.PauseIf, before) != e.asks(e.cfg.PauseIf, after)
 }
@@ -303,13 +303,17 @@ func (e *engine[T]) onTrackedEvent(parent types.UID, changed watches.Ref, event 
 	})
 }
 
-// onKindVanished wakes a parent that may have lost a child with no event. One that is being
-// deleted has a timer, and is not hurried on a 404 that may pass.
+// onKindVanished wakes a parent that may have lost a child with no event. One that is
+// leaving has a timer, and is not hurried on a 404 that may pass.
 func (e *engine[T]) onKindVanished(parent types.UID) {
-	if record := e.records.Get(parent); record != nil {
-		if newest, _ := record.Newest(); !object.Terminating(newest) {
-			e.queue.WakeUID(parent, queue.Cause{Trigger: queue.Child, Priority: queue.Low})
-		}
+	record := e.records.Get(parent)
+	if record == nil {
+		return
+	}
+	var reportedByItsPasses error
+	defer errkit.Recover(context.Background(), &reportedByItsPasses)
+	if newest, _ := record.Newest(); !e.leaving(newest) {
+		e.queue.WakeUID(parent, queue.Cause{Trigger: queue.Child, Priority: queue.Low})
 	}
 }
 
