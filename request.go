@@ -175,6 +175,11 @@ func (p *pass[T]) Mapping(ctx context.Context, kind schema.GroupVersionKind) (*m
 	return p.engine.pool.Mapping(ctx, kind)
 }
 
+// ServedAt implements link.Pass.
+func (p *pass[T]) ServedAt(ctx context.Context, kind schema.GroupKind) (string, error) {
+	return p.engine.pool.ServedAt(ctx, kind)
+}
+
 // Backoff implements link.Pass.
 func (p *pass[T]) Backoff(earlier int) time.Duration { return p.engine.cfg.Backoff.after(earlier) }
 

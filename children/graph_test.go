@@ -1,19 +1,15 @@
 package children_test
 
 import (
-	"fmt"
 	"slices"
 	"testing"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit/dag"
-	"github.com/ctrlkit/ctrlkit/internal/testing/testapi"
-	"github.com/ctrlkit/ctrlkit/internal/testing/testenv"
 )
 
 type step = dag.Step[*widget]
@@ -49,38 +45,6 @@ func TestAParentGoesThoughItsFirstStepAlwaysFails(t *testing.T) {
 			}
 		})
 	}
-}
-
-func TestAKindWorksOnceInstalledAndHoldsNoParentOnceRemoved(t *testing.T) {
-	r := newRig(t)
-	crd := testapi.CRD(r.namespace+".example.com", "Gadget")
-	r.start(one("main", gadgetOf(crd.Spec.Group)).Run)
-	p := r.blocked(r.parent("p", ""), "cannot list gadgets", "CustomResourceDefinition")
-	testenv.InstallCRD(t, crd)
-	r.nudge(p)
-	r.ready(p)
-	r.delete(crd)
-	r.gone(crd)
-	r.blocked(p)
-	r.delete(p)
-	r.gone(p)
-}
-
-// No event tells of such a child, nor of one that was made while its CRD was being deleted.
-func TestAParentLearnsThatItsChildsKindIsNoLongerServed(t *testing.T) {
-	r := newRig(t)
-	crd := testapi.CRD(r.namespace+".example.com", "Gadget")
-	testenv.InstallCRD(t, crd)
-	r.start(one("main", gadgetOf(crd.Spec.Group)).Run)
-	p := r.ready(r.parent("p", ""))
-	serve := func(served bool) {
-		patch := fmt.Appendf(nil, `[{"op":"replace","path":"/spec/versions/0/served","value":%t}]`, served)
-		r.must(r.Client().Patch(t.Context(), crd.DeepCopy(), client.RawPatch(types.JSONPatchType, patch)))
-	}
-	serve(false)
-	r.blocked(p, "gadgets", "CustomResourceDefinition")
-	serve(true)
-	r.ready(p)
 }
 
 func TestDependentsWaitWhileAChangedChildsStatusLags(t *testing.T) {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -58,10 +57,13 @@ func (in *inventory) lookIfInstalled(ctx context.Context, k *kind, mustAsk bool)
 	stored, _ := in.source.Shared().Load(absentKey{k.gvk})
 	if at, known := stored.(time.Time); !known || mustAsk || time.Since(at) > recheckAbsent {
 		err := in.look(ctx, k)
-		if err == nil && known {
-			in.source.Shared().Delete(absentKey{k.gvk})
+		if err == nil {
+			if known {
+				in.source.Shared().Delete(absentKey{k.gvk})
+			}
+			return nil
 		}
-		if err == nil || !mayBeUninstalled(err) || !in.uninstalled(ctx, k, err) {
+		if err := in.unlessUninstalled(ctx, k, err); err != nil {
 			return err
 		}
 		in.source.Shared().Store(absentKey{k.gvk}, time.Now())
@@ -69,10 +71,6 @@ func (in *inventory) lookIfInstalled(ctx context.Context, k *kind, mustAsk bool)
 	in.absent[k.gvk.GroupKind()] = k
 	delete(in.kinds, k.gvk.GroupKind())
 	return nil
-}
-
-func mayBeUninstalled(err error) bool {
-	return meta.IsNoMatchError(err) || apierrors.IsNotFound(err) || errors.Is(err, watches.ErrNotServed)
 }
 
 // kindFor returns the kind of a desired child, which may have been installed since it was last asked for.
@@ -147,20 +145,22 @@ func (in *inventory) lookIn(ctx context.Context, k *kind, namespaces ...string) 
 	return nil
 }
 
-// uninstalled reports whether the server has the kind at no version, so that no
-// child of it can exist. lookErr is why look failed.
-func (in *inventory) uninstalled(ctx context.Context, k *kind, lookErr error) bool {
-	mappings, err := in.client.RESTMapper().RESTMappings(k.gvk.GroupKind())
-	if err != nil {
-		// An aggregated server that is down drops out of discovery, but fails look otherwise.
-		return meta.IsNoMatchError(err) && meta.IsNoMatchError(lookErr)
+// unlessUninstalled returns nil if the server has the kind at no version, so that no child
+// of it can exist. Otherwise it returns lookErr, which is why look failed, or a better cause.
+func (in *inventory) unlessUninstalled(ctx context.Context, k *kind, lookErr error) error {
+	if !meta.IsNoMatchError(lookErr) && !apierrors.IsNotFound(lookErr) && !errors.Is(lookErr, watches.ErrNotServed) {
+		return lookErr
 	}
-	// The mapper never forgets a kind.
-	server := serverSource{reader: in.server.Reader, parent: in.family.uid}
-	return !slices.ContainsFunc(mappings, func(m *meta.RESTMapping) bool {
-		_, err := server.view(ctx, m.GroupVersionKind, in.family.parent.namespace)
-		return !apierrors.IsNotFound(err)
-	})
+	switch version, err := in.source.ServedAt(ctx, k.gvk.GroupKind()); {
+	case err != nil:
+		return errors.Join(lookErr, err)
+	case version == "":
+		return nil
+	case version == k.gvk.Version:
+		return lookErr
+	default:
+		return fmt.Errorf("%s is served at %s and not at %s: name a served version in Kinds", k.gvk.Kind, version, k.gvk.Version)
+	}
 }
 
 func (k *kind) viewOf(namespace string) (view, bool) {

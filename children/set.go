@@ -159,7 +159,7 @@ func (s Set[T]) begin(req *ctrlkit.Request[T]) (*run, error) {
 				strings.Join(fields, ", "), keyOf(child.GroupVersionKind().GroupKind(), child))
 		}
 	}
-	var from source = serverSource{mapper: req.Client.RESTMapper(), reader: writer.Reader, parent: f.uid}
+	var from source = serverSource{mapper: req.Client.RESTMapper(), reader: writer.Reader, parent: f.uid, namespace: f.parent.namespace}
 	if pass := link.PassOf(req); pass != nil {
 		from = cacheSource{Pass: pass, family: f, server: writer}
 	}

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -27,6 +28,7 @@ type source interface {
 	// parentStays reports whether the parent is neither gone nor terminating by now.
 	parentStays(ctx context.Context) (bool, error)
 
+	ServedAt(ctx context.Context, kind schema.GroupKind) (version string, err error)
 	Saw(child types.UID, resourceVersion string)
 	Rewinds() uint32
 	Memory() *sync.Map
@@ -86,6 +88,8 @@ type serverSource struct {
 	mapper meta.RESTMapper
 	reader client.Reader
 	parent types.UID
+	// namespace is the parent's, the least that the client must have access to.
+	namespace string
 }
 
 func (s serverSource) isNamespaced(_ context.Context, gvk schema.GroupVersionKind) (bool, error) {
@@ -107,6 +111,20 @@ func (s serverSource) view(ctx context.Context, gvk schema.GroupVersionKind, nam
 		v.objects = append(v.objects, &list.Items[i])
 	}
 	return v, nil
+}
+
+// ServedAt tries each version that the mapper knows, since it never forgets one.
+func (s serverSource) ServedAt(ctx context.Context, kind schema.GroupKind) (string, error) {
+	mappings, err := s.mapper.RESTMappings(kind)
+	if err != nil && !meta.IsNoMatchError(err) {
+		return "", err
+	}
+	for _, mapping := range mappings {
+		if _, err := s.view(ctx, mapping.GroupVersionKind, s.namespace); !apierrors.IsNotFound(err) {
+			return mapping.GroupVersionKind.Version, err
+		}
+	}
+	return "", nil
 }
 
 func (serverSource) parentStays(context.Context) (bool, error)  { return true, nil }

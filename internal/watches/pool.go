@@ -97,6 +97,11 @@ func (p *Pool) Mapping(ctx context.Context, kind schema.GroupVersionKind) (*meta
 	return p.access.Mapping(ctx, kind)
 }
 
+// ServedAt is [Access.ServedAt].
+func (p *Pool) ServedAt(ctx context.Context, kind schema.GroupKind) (string, error) {
+	return p.access.ServedAt(ctx, kind)
+}
+
 // Close stops every informer and waits for them.
 func (p *Pool) Close() {
 	p.mu.Lock()

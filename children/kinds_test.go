@@ -1,0 +1,126 @@
+package children_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/discovery"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/ctrlkit/ctrlkit/internal/testing/testapi"
+	"github.com/ctrlkit/ctrlkit/internal/testing/testenv"
+)
+
+func TestAKindWorksOnceInstalledAndHoldsNoParentOnceRemoved(t *testing.T) {
+	r := newRig(t)
+	crd := testapi.CRD(r.namespace+".example.com", "Gadget")
+	r.start(one("main", gadgetOf(crd.Spec.Group)).Run)
+	p := r.blocked(r.parent("p", ""), "cannot list gadgets", "CustomResourceDefinition")
+	testenv.InstallCRD(t, crd)
+	r.nudge(p)
+	r.ready(p)
+	r.delete(crd)
+	r.gone(crd)
+	r.blocked(p)
+	r.delete(p)
+	r.gone(p)
+}
+
+// No event tells of such a child, nor of one that was made while its CRD was being deleted.
+func TestAParentLearnsThatItsChildsKindIsNoLongerServed(t *testing.T) {
+	r := newRig(t)
+	crd := testapi.CRD(r.namespace+".example.com", "Gadget")
+	testenv.InstallCRD(t, crd)
+	r.start(one("main", gadgetOf(crd.Spec.Group)).Run)
+	p := r.ready(r.parent("p", ""))
+	r.serve(crd, false)
+	r.blocked(p, "gadgets", "CustomResourceDefinition")
+	r.serve(crd, true)
+	r.ready(p)
+}
+
+func TestAShortGapInAKindsServiceReleasesNoLeavingParent(t *testing.T) {
+	for name, leave := range map[string]func(*rig, *widget){
+		"deleted":   func(r *rig, p *widget) { r.delete(p) },
+		"torn down": func(r *rig, p *widget) { r.setValue(p, "off") },
+	} {
+		t.Run(name, func(t *testing.T) {
+			onFakeClock(t, func(r *rig) {
+				crd := create(r, testapi.CRD("gap.example.com", "Gadget"))
+				r.start(one("main", gadgetOf(crd.Spec.Group)).Run, func(cfg *config) {
+					cfg.TearDownIf = func(w *widget) bool { return w.Spec.Value == "off" }
+				})
+				p := r.ready(r.parent("p", ""))
+				child := gadgetOf(crd.Spec.Group)
+				child.SetNamespace(r.namespace)
+				r.patch(child, `{"metadata":{"finalizers":[%q]}}`, hold)
+				leave(r, p)
+				r.blocked(p, "Gadget")
+
+				r.serve(crd, false)
+				time.Sleep(10 * time.Second)
+				r.serve(crd, true)
+				time.Sleep(time.Minute)
+				if !r.exists(p) || len(await(r, p, nil).Finalizers) == 0 {
+					r.t.Fatal("the parent was released before its child had gone")
+				}
+			})
+		})
+	}
+}
+
+func TestAParentWaitsForChildrenThatOnlyANewerVersionServes(t *testing.T) {
+	r := newRig(t)
+	crd := testapi.CRD(r.namespace+".example.com", "Gadget")
+	testenv.InstallCRD(t, crd)
+	r.start(one("main", gadgetOf(crd.Spec.Group)).Run)
+	p := r.ready(r.parent("p", ""))
+
+	crd = await(r, crd, nil)
+	newer := crd.Spec.Versions[0]
+	newer.Name, newer.Storage = "v2", false
+	crd.Spec.Versions = append(crd.Spec.Versions, newer)
+	r.must(r.Client().Update(t.Context(), crd))
+	server := discovery.NewDiscoveryClientForConfigOrDie(r.server)
+	r.eventually("the newer version in discovery", func() bool {
+		group, _ := server.RESTClient().Get().AbsPath("/apis", crd.Spec.Group).DoRaw(t.Context())
+		_, err := server.ServerResourcesForGroupVersion(crd.Spec.Group + "/v2")
+		return err == nil && strings.Contains(string(group), "/v2")
+	})
+	r.serve(crd, false)
+	r.blocked(p, "Gadget is served at v2", "Kinds")
+	r.delete(p)
+	if last := r.awaitPass("a deletion", func(p pass) bool { return p.deleting }); last.err == nil || !r.exists(p) {
+		t.Fatalf("the parent did not wait for its child: %v", last)
+	}
+	r.serve(crd, true)
+	r.gone(p)
+}
+
+func TestAKindThatCameAndWentUnusedHoldsNoParent(t *testing.T) {
+	onFakeClock(t, func(r *rig) {
+		crd := testapi.CRD("unused.example.com", "Gadget")
+		r.start(setOf(kinds(gadgetOf(crd.Spec.Group)), func(*widget) objects { return nil }))
+		p := r.ready(r.parent("p", ""))
+		create(r, crd)
+		time.Sleep(2 * time.Minute) // until the set looks for the kind again
+		r.nudge(p)
+		r.delete(crd)
+		time.Sleep(2 * time.Minute)
+		if last := r.nudge(p); last.err != nil {
+			r.t.Error(last)
+		}
+		r.delete(p)
+		r.gone(p)
+	})
+}
+
+// serve turns the first version of crd on or off.
+func (r *rig) serve(crd client.Object, served bool) {
+	r.t.Helper()
+	patch := fmt.Appendf(nil, `[{"op":"replace","path":"/spec/versions/0/served","value":%t}]`, served)
+	r.must(r.Client().Patch(r.t.Context(), crd, client.RawPatch(types.JSONPatchType, patch)))
+}
