@@ -176,7 +176,7 @@ func (p *pass[T]) Mapping(ctx context.Context, kind schema.GroupVersionKind) (*m
 }
 
 // ServedAt implements link.Pass.
-func (p *pass[T]) ServedAt(ctx context.Context, kind schema.GroupKind) (string, error) {
+func (p *pass[T]) ServedAt(ctx context.Context, kind schema.GroupKind) ([]string, error) {
 	return p.engine.pool.ServedAt(ctx, kind)
 }
 

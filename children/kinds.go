@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -151,15 +152,15 @@ func (in *inventory) unlessUninstalled(ctx context.Context, k *kind, lookErr err
 	if !meta.IsNoMatchError(lookErr) && !apierrors.IsNotFound(lookErr) && !errors.Is(lookErr, watches.ErrNotServed) {
 		return lookErr
 	}
-	switch version, err := in.source.ServedAt(ctx, k.gvk.GroupKind()); {
+	switch versions, err := in.source.ServedAt(ctx, k.gvk.GroupKind()); {
 	case err != nil:
 		return errors.Join(lookErr, err)
-	case version == "":
+	case len(versions) == 0:
 		return nil
-	case version == k.gvk.Version:
+	case slices.Contains(versions, k.gvk.Version):
 		return lookErr
 	default:
-		return fmt.Errorf("%s is served at %s and not at %s: name a served version in Kinds", k.gvk.Kind, version, k.gvk.Version)
+		return fmt.Errorf("%s is served at %s and not at %s: name a served version in Kinds", k.gvk.Kind, strings.Join(versions, ", "), k.gvk.Version)
 	}
 }
 

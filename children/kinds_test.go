@@ -1,15 +1,23 @@
 package children_test
 
 import (
+	"context"
 	"fmt"
 	"strings"
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/discovery"
+	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/ctrlkit/ctrlkit"
+	"github.com/ctrlkit/ctrlkit/children"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testapi"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testenv"
 )
@@ -79,11 +87,9 @@ func TestAParentWaitsForChildrenThatOnlyANewerVersionServes(t *testing.T) {
 	r.start(one("main", gadgetOf(crd.Spec.Group)).Run)
 	p := r.ready(r.parent("p", ""))
 
-	crd = await(r, crd, nil)
-	newer := crd.Spec.Versions[0]
-	newer.Name, newer.Storage = "v2", false
-	crd.Spec.Versions = append(crd.Spec.Versions, newer)
-	r.must(r.Client().Update(t.Context(), crd))
+	r.must(retry.RetryOnConflict(retry.DefaultRetry, func() error {
+		return r.Client().Update(t.Context(), withNewerVersion(await(r, crd.DeepCopy(), nil)))
+	}))
 	server := discovery.NewDiscoveryClientForConfigOrDie(r.server)
 	r.eventually("the newer version in discovery", func() bool {
 		group, _ := server.RESTClient().Get().AbsPath("/apis", crd.Spec.Group).DoRaw(t.Context())
@@ -98,6 +104,71 @@ func TestAParentWaitsForChildrenThatOnlyANewerVersionServes(t *testing.T) {
 	}
 	r.serve(crd, true)
 	r.gone(p)
+}
+
+func TestAChildIsNotTakenForGoneBecauseItsVersionIs(t *testing.T) {
+	r := newRig(t)
+	crd := withNewerVersion(testapi.CRD(r.namespace+".example.com", "Gadget"))
+	testenv.InstallCRD(t, crd)
+	r.start(one("main", gadgetOf(crd.Spec.Group)).Run)
+	p := r.ready(r.parent("p", ""))
+	child := gadgetOf(crd.Spec.Group)
+	child.SetNamespace(r.namespace)
+	await(r, child, nil)
+
+	release := r.HoldWatches("gadgets") // the cache learns of it late
+	r.serve(crd, false)
+	r.eventually("the version to go", func() bool { return !r.exists(child) })
+	r.delete(p)
+	if last := r.awaitPass("a deletion", func(p pass) bool { return p.deleting }); last.err == nil || !r.exists(p) {
+		t.Fatalf("the parent did not wait for its child: %v", last)
+	}
+	r.serve(crd, true)
+	release()
+	r.gone(p)
+}
+
+func TestAVersionThatIsBackIsNotCalledRetired(t *testing.T) {
+	onFakeClock(t, func(r *rig) {
+		crd := create(r, withNewerVersion(testapi.CRD("back.example.com", "Gadget")))
+		r.start(one("main", gadgetOf(crd.Spec.Group)).Run)
+		p := r.ready(r.parent("p", ""))
+		r.serve(crd, false)
+		time.Sleep(3 * time.Minute)
+		r.serve(crd, true)
+		if last := r.nudge(p); strings.Contains(last.String(), "not at v1") {
+			r.t.Error(last)
+		}
+		r.ready(p)
+	})
+}
+
+func TestTheChildOfAParentWhoseKindHasGoneCanBeAdopted(t *testing.T) {
+	onFakeClock(t, func(r *rig) {
+		crd := create(r, testapi.CRD("former.example.com", "Gadget"))
+		former := gadgetOf(crd.Spec.Group)
+		former.SetNamespace(r.namespace)
+		create(r, former)
+		create(r, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "other"}})
+		child := configMap("shared")
+		child.Namespace = "other" // where it gets no owner reference
+		_, err := children.Set[*unstructured.Unstructured]{
+			Name: "main", Kinds: kinds(child),
+			Desired: func(context.Context, *ctrlkit.Request[*unstructured.Unstructured], children.Observed) (objects, ctrlkit.Action, error) {
+				return objects{child.DeepCopy()}, ctrlkit.Done(), nil
+			},
+		}.CreateOrUpdate(r.t.Context(), &ctrlkit.Request[*unstructured.Unstructured]{Object: former, Client: r.Client()})
+		r.must(err)
+
+		heir := setOf(kinds(child), func(*widget) objects { return objects{child.DeepCopy()} })
+		heir.Kinds[0].Adopt = true
+		r.start(heir, alsoIn("other"))
+		p := r.blocked(r.parent("p", ""), "belongs to Gadget")
+		r.delete(crd)
+		r.gone(crd)
+		r.nudge(p)
+		r.ready(p)
+	})
 }
 
 func TestAKindThatCameAndWentUnusedHoldsNoParent(t *testing.T) {
@@ -116,6 +187,13 @@ func TestAKindThatCameAndWentUnusedHoldsNoParent(t *testing.T) {
 		r.delete(p)
 		r.gone(p)
 	})
+}
+
+func withNewerVersion(crd *apiextensionsv1.CustomResourceDefinition) *apiextensionsv1.CustomResourceDefinition {
+	newer := crd.Spec.Versions[0]
+	newer.Name, newer.Storage = "v2", false
+	crd.Spec.Versions = append(crd.Spec.Versions, newer)
+	return crd
 }
 
 // serve turns the first version of crd on or off.

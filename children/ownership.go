@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
@@ -82,14 +81,14 @@ func (in *inventory) checkAbandoned(ctx context.Context, live *unstructured.Unst
 	}
 	gvk := in.family.parentKind
 	if parent.kind != in.family.parent.kind {
-		mapping, err := in.client.RESTMapper().RESTMapping(parent.kind)
-		if meta.IsNoMatchError(err) {
-			return nil
-		}
+		versions, err := in.source.ServedAt(ctx, parent.kind)
 		if err != nil {
 			return fmt.Errorf("was made for %s, whose kind cannot be discovered: %w", parent, err)
 		}
-		gvk = mapping.GroupVersionKind
+		if len(versions) == 0 {
+			return nil
+		}
+		gvk = parent.kind.WithVersion(versions[0])
 	}
 	owner, err := in.server.Get(ctx, apply.Named(gvk, parent.objectKey()))
 	switch {

@@ -28,7 +28,7 @@ type source interface {
 	// parentStays reports whether the parent is neither gone nor terminating by now.
 	parentStays(ctx context.Context) (bool, error)
 
-	ServedAt(ctx context.Context, kind schema.GroupKind) (version string, err error)
+	ServedAt(ctx context.Context, kind schema.GroupKind) (versions []string, err error)
 	Saw(child types.UID, resourceVersion string)
 	Rewinds() uint32
 	Memory() *sync.Map
@@ -114,17 +114,17 @@ func (s serverSource) view(ctx context.Context, gvk schema.GroupVersionKind, nam
 }
 
 // ServedAt tries each version that the mapper knows, since it never forgets one.
-func (s serverSource) ServedAt(ctx context.Context, kind schema.GroupKind) (string, error) {
+func (s serverSource) ServedAt(ctx context.Context, kind schema.GroupKind) (served []string, err error) {
 	mappings, err := s.mapper.RESTMappings(kind)
 	if err != nil && !meta.IsNoMatchError(err) {
-		return "", err
+		return nil, err
 	}
 	for _, mapping := range mappings {
 		if _, err := s.view(ctx, mapping.GroupVersionKind, s.namespace); !apierrors.IsNotFound(err) {
-			return mapping.GroupVersionKind.Version, err
+			served = append(served, mapping.GroupVersionKind.Version)
 		}
 	}
-	return "", nil
+	return served, nil
 }
 
 func (serverSource) parentStays(context.Context) (bool, error)  { return true, nil }

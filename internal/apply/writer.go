@@ -40,10 +40,20 @@ type Writer struct {
 // there is none.
 func (w Writer) Get(ctx context.Context, like *unstructured.Unstructured) (*unstructured.Unstructured, error) {
 	live := Named(like.GroupVersionKind(), client.ObjectKeyFromObject(like))
-	if err := w.Reader.Get(ctx, client.ObjectKeyFromObject(like), live); err != nil {
+	switch err := w.Reader.Get(ctx, client.ObjectKeyFromObject(like), live); {
+	case lacksPath(err):
+		return nil, fmt.Errorf("the server does not serve %s at %s: %w", like.GetKind(), like.GetAPIVersion(), err)
+	case err != nil:
 		return nil, client.IgnoreNotFound(err)
 	}
 	return live, nil
+}
+
+// lacksPath recognizes a 404 that names no object. The object may still exist, at another version.
+func lacksPath(err error) bool {
+	reply, ok := errors.AsType[*apierrors.StatusError](err)
+	return ok && apierrors.IsNotFound(err) &&
+		(apierrors.IsUnexpectedServerError(err) || reply.ErrStatus.Details == nil || reply.ErrStatus.Details.Name == "")
 }
 
 // Create makes the object in one request, and never touches one that exists: it

@@ -42,8 +42,8 @@ type Pass interface {
 	// Mapping resolves a kind without waiting on any other API.
 	Mapping(ctx context.Context, kind schema.GroupVersionKind) (*meta.RESTMapping, error)
 
-	// ServedAt asks the server for a version at which it serves a kind now. It is empty if there is none.
-	ServedAt(ctx context.Context, kind schema.GroupKind) (string, error)
+	// ServedAt asks the server for the versions at which it serves a kind now, the preferred one first.
+	ServedAt(ctx context.Context, kind schema.GroupKind) ([]string, error)
 
 	// Backoff returns the controller's delay after so many earlier ones in a row.
 	Backoff(earlier int) time.Duration

@@ -87,24 +87,25 @@ func (a *Access) HasStatus(ctx context.Context, kind schema.GroupVersionKind) (b
 	return slices.ContainsFunc(served, func(r metav1.APIResource) bool { return r.Name == mapping.Resource.Resource+"/status" }), nil
 }
 
-// ServedAt asks the server for a version at which it serves a kind now. It is empty if there is none.
-func (a *Access) ServedAt(ctx context.Context, kind schema.GroupKind) (string, error) {
+// ServedAt asks the server for the versions at which it serves a kind now, the preferred one first.
+func (a *Access) ServedAt(ctx context.Context, kind schema.GroupKind) ([]string, error) {
 	ctx, cancel := context.WithTimeout(ctx, DiscoveryTimeout)
 	defer cancel()
 	group := &metav1.APIGroup{}
 	if kind.Group == "" {
 		group.Versions = []metav1.GroupVersionForDiscovery{{Version: "v1"}}
 	} else if err := a.discovery.RESTClient().Get().AbsPath("/apis", kind.Group).Do(ctx).Into(group); err != nil && !apierrors.IsNotFound(err) {
-		return "", explainMapping(kind.WithVersion(""), err)
+		return nil, explainMapping(kind.WithVersion(""), err)
 	}
+	var served []string
 	for _, offered := range group.Versions {
 		if _, _, err := a.discover(ctx, kind.WithVersion(offered.Version)); err == nil {
-			return offered.Version, nil
+			served = append(served, offered.Version)
 		} else if !meta.IsNoMatchError(err) {
-			return "", err
+			return nil, err
 		}
 	}
-	return "", nil
+	return served, nil
 }
 
 func (a *Access) group(kind schema.GroupVersionKind) *groupVersion {

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -25,6 +26,7 @@ func TestAKindIsUnservedOnlyIfEveryVersionSaysSo(t *testing.T) {
 		"a group that is gone":        {group: "gone.example.com"},
 		"a group with other kinds":    {group: "example.com", resources: map[string]metav1.APIResourceList{group + "/v1": others}},
 		"a later version":             {group: "example.com", resources: map[string]metav1.APIResourceList{group + "/v1": others, group + "/v2": gadgets}, want: "v2"},
+		"two versions":                {group: "example.com", resources: map[string]metav1.APIResourceList{group + "/v1": gadgets, group + "/v2": gadgets}, want: "v1 v2"},
 		"the core group":              {resources: map[string]metav1.APIResourceList{"/api/v1": gadgets}, want: "v1"},
 		"a group that cannot be read": {group: "example.com", down: group},
 		"a version that is down":      {group: "example.com", down: group + "/v2"},
@@ -49,7 +51,7 @@ func TestAKindIsUnservedOnlyIfEveryVersionSaysSo(t *testing.T) {
 				t.Fatal(err)
 			}
 			got, err := access.ServedAt(t.Context(), schema.GroupKind{Group: c.group, Kind: "Gadget"})
-			if got != c.want || (err != nil) != (c.down != "") {
+			if strings.Join(got, " ") != c.want || (err != nil) != (c.down != "") {
 				t.Errorf("got %q, %v; want %q, and an error only if the server is down", got, err, c.want)
 			}
 		})

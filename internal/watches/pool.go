@@ -98,7 +98,7 @@ func (p *Pool) Mapping(ctx context.Context, kind schema.GroupVersionKind) (*meta
 }
 
 // ServedAt is [Access.ServedAt].
-func (p *Pool) ServedAt(ctx context.Context, kind schema.GroupKind) (string, error) {
+func (p *Pool) ServedAt(ctx context.Context, kind schema.GroupKind) ([]string, error) {
 	return p.access.ServedAt(ctx, kind)
 }
 
