@@ -41,9 +41,7 @@ func TestAKindWorksOnceInstalledAndHoldsNoParentOnceRemoved(t *testing.T) {
 func TestAParentLearnsThatItsChildsKindIsNoLongerServed(t *testing.T) {
 	r := newRig(t)
 	crd := testapi.CRD(r.namespace+".example.com", "Gadget")
-	testenv.InstallCRD(t, crd)
-	r.start(one("main", gadgetOf(crd.Spec.Group)).Run)
-	p := r.ready(r.parent("p", ""))
+	p := r.parentOfGadget(crd)
 	r.serve(crd, false)
 	r.blocked(p, "gadgets", "CustomResourceDefinition")
 	r.serve(crd, true)
@@ -83,9 +81,7 @@ func TestAShortGapInAKindsServiceReleasesNoLeavingParent(t *testing.T) {
 func TestAParentWaitsForChildrenThatOnlyANewerVersionServes(t *testing.T) {
 	r := newRig(t)
 	crd := testapi.CRD(r.namespace+".example.com", "Gadget")
-	testenv.InstallCRD(t, crd)
-	r.start(one("main", gadgetOf(crd.Spec.Group)).Run)
-	p := r.ready(r.parent("p", ""))
+	p := r.parentOfGadget(crd)
 
 	r.must(retry.RetryOnConflict(retry.DefaultRetry, func() error {
 		return r.Client().Update(t.Context(), withNewerVersion(await(r, crd.DeepCopy(), nil)))
@@ -98,10 +94,7 @@ func TestAParentWaitsForChildrenThatOnlyANewerVersionServes(t *testing.T) {
 	})
 	r.serve(crd, false)
 	r.blocked(p, "Gadget is served at v2", "Kinds")
-	r.delete(p)
-	if last := r.awaitPass("a deletion", func(p pass) bool { return p.deleting }); last.err == nil || !r.exists(p) {
-		t.Fatalf("the parent did not wait for its child: %v", last)
-	}
+	r.deleteInVain(p)
 	r.serve(crd, true)
 	r.gone(p)
 }
@@ -109,9 +102,7 @@ func TestAParentWaitsForChildrenThatOnlyANewerVersionServes(t *testing.T) {
 func TestAChildIsNotTakenForGoneBecauseItsVersionIs(t *testing.T) {
 	r := newRig(t)
 	crd := withNewerVersion(testapi.CRD(r.namespace+".example.com", "Gadget"))
-	testenv.InstallCRD(t, crd)
-	r.start(one("main", gadgetOf(crd.Spec.Group)).Run)
-	p := r.ready(r.parent("p", ""))
+	p := r.parentOfGadget(crd)
 	child := gadgetOf(crd.Spec.Group)
 	child.SetNamespace(r.namespace)
 	await(r, child, nil)
@@ -119,10 +110,7 @@ func TestAChildIsNotTakenForGoneBecauseItsVersionIs(t *testing.T) {
 	release := r.HoldWatches("gadgets") // the cache learns of it late
 	r.serve(crd, false)
 	r.eventually("the version to go", func() bool { return !r.exists(child) })
-	r.delete(p)
-	if last := r.awaitPass("a deletion", func(p pass) bool { return p.deleting }); last.err == nil || !r.exists(p) {
-		t.Fatalf("the parent did not wait for its child: %v", last)
-	}
+	r.deleteInVain(p)
 	r.serve(crd, true)
 	release()
 	r.gone(p)
@@ -187,6 +175,23 @@ func TestAKindThatCameAndWentUnusedHoldsNoParent(t *testing.T) {
 		r.delete(p)
 		r.gone(p)
 	})
+}
+
+// parentOfGadget installs crd on the real server, and returns a ready parent with one child of that kind.
+func (r *rig) parentOfGadget(crd *apiextensionsv1.CustomResourceDefinition) *widget {
+	r.t.Helper()
+	testenv.InstallCRD(r.t, crd)
+	r.start(one("main", gadgetOf(crd.Spec.Group)).Run)
+	return r.ready(r.parent("p", ""))
+}
+
+// deleteInVain deletes a parent, whose first Delete must fail and leave it in place.
+func (r *rig) deleteInVain(p *widget) {
+	r.t.Helper()
+	r.delete(p)
+	if last := r.awaitPass("a deletion", func(p pass) bool { return p.deleting }); last.err == nil || !r.exists(p) {
+		r.t.Fatalf("the parent did not wait for its child: %v", last)
+	}
 }
 
 func withNewerVersion(crd *apiextensionsv1.CustomResourceDefinition) *apiextensionsv1.CustomResourceDefinition {
