@@ -36,7 +36,7 @@ linters:
         kittest:
           files: ["${base-path}/kittest/*.go", "!$test"]
           list-mode: lax
-          allow: [github.com/ctrlkit/ctrlkit/internal, github.com/ctrlkit/ctrlkit/memcluster]
+          allow: [github.com/ctrlkit/ctrlkit/internal, github.com/ctrlkit/ctrlkit/kittest/internal, github.com/ctrlkit/ctrlkit/memcluster]
           deny:
             - {pkg: github.com/ctrlkit/ctrlkit, desc: see docs/architecture.md}
         # The layers of docs/architecture.md. Each may import only those before it.

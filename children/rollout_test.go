@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/flowcontrol"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -127,6 +128,13 @@ func TestNoFaultTakesTwoPodsDown(t *testing.T) {
 			Steps: []kittest.Step{
 				func(ctx context.Context, c client.Client) error { user <- c; return c.Create(ctx, parent("v1")) },
 				desire("bad"), desire("v2"),
+			},
+			// Which Pods a stalled rollout has reached depends on which existed when it began.
+			Normalize: func(obj *unstructured.Unstructured) {
+				if containers, _, _ := unstructured.NestedSlice(obj.Object, "spec", "containers"); len(containers) > 0 && containers[0].(map[string]any)["image"] != "v2" {
+					unstructured.RemoveNestedField(obj.Object, "spec", "containers")
+					unstructured.RemoveNestedField(obj.Object, "status", "containerStatuses")
+				}
 			},
 			Check: func(context.Context, client.Client) error {
 				if len(violation) > 0 {

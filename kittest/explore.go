@@ -2,11 +2,17 @@ package kittest
 
 import (
 	"context"
+	"errors"
 	"testing"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/ctrlkit/ctrlkit/kittest/internal/judge"
+	"github.com/ctrlkit/ctrlkit/kittest/internal/report"
+	"github.com/ctrlkit/ctrlkit/kittest/internal/run"
+	"github.com/ctrlkit/ctrlkit/kittest/internal/testbed"
 )
 
 // Trial is an operator and the story to put it through.
@@ -24,9 +30,6 @@ type Trial struct {
 	Ignore func(client.Object) bool
 	// Outside is optional. The calls that the fakes make through it meet the same faults as writes.
 	Outside *Outside
-	// Thorough compares objects whole, and tries the further faults that [Explore] lists.
-	// A deleted namespace then takes seconds to go, as on a real cluster.
-	Thorough bool
 	// Normalize is optional. It removes from a copy of each object what rightly
 	// depends on history, such as a count of retries, before runs are compared. A
 	// change that it removes does not keep the cluster from settling.
@@ -41,17 +44,13 @@ type Trial struct {
 //   - a watch is held back for 65 seconds, or expires and loses its events, from
 //     each write and each step on;
 //   - the operator crashes, at each write or while idle, and comes back only
-//     after the user's next step.
-//
-// Thorough adds these:
-//
+//     after the user's next step;
 //   - the user's next step arrives at each write, with the operator up;
 //   - someone deletes each object that the operator has made;
 //   - a fixed sample of two faults in one run.
 //
 // After every step that ends with the operator up, a run must settle, pass
-// Check, and match the clean run in which objects exist, their finalizers and
-// their conditions' statuses. Under Thorough it must match in all their fields,
+// Check, and match the clean run in which objects exist and in all their fields,
 // but for values that differ between clean runs. A run in which the operator
 // missed a state may instead match a run without faults that skips that state.
 // A panic fails any run.
@@ -68,22 +67,54 @@ type Trial struct {
 // other fakes refuse a context that has ended.
 func Explore(t *testing.T, opts Options, newTrial func() Trial) {
 	t.Helper()
-	e := &explorer{opts: opts, newTrial: newTrial}
-	faults, err := e.plan(t)
+	j, err := newJudge(t, opts, newTrial)
 	if err != nil {
 		t.Fatalf("kittest: %v", err)
 	}
-	found := &findings{counts: map[outcome]int{}}
-	for _, f := range faults {
-		found.subtest(t, f.name(), func(t *testing.T) verdict { return e.try(t, f) })
+	found := report.New()
+	for _, f := range j.Plan.Faults {
+		found.Subtest(t, f.Name(), func(t *testing.T) judge.Verdict { return j.Try(t, f) })
 	}
-	for _, first := range e.firstOfTwo {
-		found.group(t, "after_"+first.name(), func(t *testing.T) {
+	for _, first := range j.Plan.Faults {
+		if !first.LeadsAPair() {
+			continue
+		}
+		found.Group(t, "after_"+first.Name(), func(t *testing.T) {
 			t.Helper()
-			for _, second := range e.secondFaults(t, first) {
-				found.subtest(t, second.name(), func(t *testing.T) verdict { return e.tryBoth(t, first, second) })
+			for _, second := range j.Seconds(t, first) {
+				found.Subtest(t, second.Name(), func(t *testing.T) judge.Verdict { return j.TryBoth(t, first, second) })
 			}
 		})
 	}
-	found.report(t, e.masked())
+	found.Summarize(t, j.Masked())
+}
+
+// newJudge makes the runs without faults.
+func newJudge(t *testing.T, opts Options, newTrial func() Trial) (*judge.Judge, error) {
+	if newTrial == nil {
+		return nil, errors.New("newTrial is nil")
+	}
+	if bubble() != "" {
+		return nil, errors.New("call Explore outside synctest.Test: it brings its own fake clock")
+	}
+	opts.CRDs = withoutDescriptions(opts.CRDs)
+	return judge.New(t, run.Setup{
+		Workloads: opts.Workloads,
+		NewTrial:  func() run.Trial { return newTrial().forRun() },
+		NewCluster: func(variation int, repeatable bool) (*testbed.Cluster, error) {
+			c, err := newInMemory(opts, tuning{variation: variation, repeatable: repeatable, slowNamespaces: true})
+			if err != nil {
+				return nil, err
+			}
+			return c.testbed(), nil
+		},
+	})
+}
+
+func (t Trial) forRun() run.Trial {
+	trial := run.Trial{Operator: t.Operator, Steps: t.Steps, Check: t.Check, Ignore: t.Ignore, Normalize: t.Normalize}
+	if t.Outside != nil {
+		trial.Outside = &t.Outside.line
+	}
+	return trial
 }

@@ -14,7 +14,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -51,7 +50,7 @@ func TestExploreTriesEveryFaultAtEveryWrite(t *testing.T) {
 	verdicts, err := kittest.Verdicts(t, options, trialOf(eachWidget(markReady), createWidget, deleteWidget))
 	must(t, err)
 	want := []string{"step1_downtime", "step1_watch-held_widgets", "step1_watch-expired_widgets"}
-	for _, mishap := range strings.Fields("refused reply-lost crash-before crash-after watch-held watch-expired downtime-before downtime-after") {
+	for _, mishap := range strings.Fields("refused reply-lost crash-before crash-after watch-held watch-expired downtime-before downtime-after next-step-at") {
 		want = append(want, "step1_"+mishap+"_update_widgets_status_default_a")
 	}
 	want = append(want, "step2_downtime", "step2_watch-held_widgets", "step2_watch-expired_widgets")
@@ -115,7 +114,7 @@ func TestAStepThatNeedsTheAbsentOperatorIsNotItsFailure(t *testing.T) {
 	t.Parallel()
 	verdicts, err := kittest.Verdicts(t, options, trialOf(eachWidget(markReady), createWidget, needsReady("not ready")))
 	must(t, err)
-	want := []string{"step1_downtime-before_update_widgets_status_default_a"}
+	want := []string{"step1_downtime-before_update_widgets_status_default_a", "step1_next-step-at_update_widgets_status_default_a"}
 	if got := withOutcome(verdicts, "untried"); !slices.Equal(got, want) || len(withOutcome(verdicts, "failed")) > 0 {
 		t.Errorf("got %v, want only %q untried", verdicts, want)
 	}
@@ -152,12 +151,7 @@ func TestAnOperatorThatExitsOnAFaultIsStartedAgain(t *testing.T) {
 		<-ctx.Done()
 		return nil
 	}
-	verdicts, err := kittest.Verdicts(t, options, trialOf(installer, createWidget))
-	must(t, err)
-	verdictOn(t, verdicts, "step0_refused_create_configmaps_default_defaults")
-	if len(withOutcome(verdicts, "survived")) != len(verdicts) {
-		t.Errorf("want all survived: %v", verdicts)
-	}
+	wantSurvived(t, trialOf(installer, createWidget), "^step0_|downtime")
 }
 
 func TestExploreRefusesATrialInWhichTheOperatorWritesNothing(t *testing.T) {
@@ -231,6 +225,7 @@ func TestAnOperatorThatOnlyActsOutsideTheClusterIsJudgedByItsCheck(t *testing.T)
 func TestExploreRefusesATrialThatFailsWithoutFaults(t *testing.T) {
 	t.Parallel()
 	sound := eachWidget(markReady)
+	var made atomic.Bool
 	failing := func(context.Context, client.Client) error { return errors.New("boom") }
 	clock := func(ctx context.Context, c client.Client, w *testapi.Widget) (reconcile.Result, error) {
 		w.Status.Note = time.Now().Truncate(10 * time.Minute).String()
@@ -276,8 +271,11 @@ func TestExploreRefusesATrialThatFailsWithoutFaults(t *testing.T) {
 		{"an exit", trialOf(func(context.Context, *rest.Config) error { return errors.New("boom") }, createWidget), []string{"the operator ended: boom"}},
 		{"another cluster", trialOf(func(ctx context.Context, _ *rest.Config) error { <-ctx.Done(); return nil }, createWidget), []string{"made no request", "must use the config"}},
 		{"a controller name in use", trialOf(uniqueName, createWidget), []string{"set Controller.SkipNameValidation"}},
-		{"random names", trialOf(sound, createWidget, func(ctx context.Context, c client.Client) error {
-			return c.Create(ctx, configMap("default", rand.String(8)))
+		{"state that runs share", trialOf(sound, createWidget, func(ctx context.Context, c client.Client) error {
+			if made.Swap(true) {
+				return nil
+			}
+			return c.Create(ctx, configMap("default", "once"))
 		}), []string{"a second run without faults went differently"}},
 	} {
 		t.Run(test.name, func(t *testing.T) {

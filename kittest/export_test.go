@@ -3,6 +3,8 @@ package kittest
 import (
 	"testing"
 	"time"
+
+	"github.com/ctrlkit/ctrlkit/kittest/internal/run"
 )
 
 // Verdict is how one fault went.
@@ -10,18 +12,20 @@ type Verdict struct{ Fault, Outcome, Report string }
 
 // Verdicts is Explore, but returns what it finds and does not fail the test.
 func Verdicts(t *testing.T, opts Options, newTrial func() Trial) ([]Verdict, error) {
-	e := &explorer{opts: opts, newTrial: newTrial}
-	faults, err := e.plan(t)
-	var verdicts []Verdict
-	for _, f := range faults {
-		v := e.try(t, f)
-		verdicts = append(verdicts, Verdict{Fault: f.name(), Outcome: string(v.outcome), Report: v.report})
+	j, err := newJudge(t, opts, newTrial)
+	if err != nil {
+		return nil, err
 	}
-	return verdicts, err
+	var verdicts []Verdict
+	for _, f := range j.Plan.Faults {
+		v := j.Try(t, f)
+		verdicts = append(verdicts, Verdict{Fault: f.Name(), Outcome: string(v.Outcome), Report: v.Report})
+	}
+	return verdicts, nil
 }
 
 // Dump is what a failed test logs.
 func Dump(c *Cluster) string { return c.dump() }
 
 // SetPatience shortens Explore's wait for a frozen run.
-func SetPatience(d time.Duration) { patience = d }
+func SetPatience(d time.Duration) { run.Patience = d }

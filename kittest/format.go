@@ -1,28 +1,11 @@
 package kittest
 
 import (
-	"fmt"
-	"strings"
-
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/yaml"
-)
 
-// lastLines prints the last n items, indented, one to a line.
-func lastLines[T any](items []T, n int) string {
-	if len(items) == 0 {
-		return "  (none)\n"
-	}
-	var b strings.Builder
-	if skipped := len(items) - n; skipped > 0 {
-		fmt.Fprintf(&b, "  (%d earlier)\n", skipped)
-		items = items[skipped:]
-	}
-	for _, item := range items {
-		fmt.Fprintf(&b, "  %v\n", item)
-	}
-	return b.String()
-}
+	"github.com/ctrlkit/ctrlkit/kittest/internal/testbed"
+)
 
 // toYAML prints an object for a test's log, without managed fields or a Secret's values.
 func toYAML(obj *unstructured.Unstructured) string {
@@ -43,3 +26,5 @@ func toYAML(obj *unstructured.Unstructured) string {
 	}
 	return string(text)
 }
+
+func lastLines[T any](items []T, n int) string { return testbed.LastLines(items, n) }

@@ -14,6 +14,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+
+	"github.com/ctrlkit/ctrlkit/kittest/internal/run"
 )
 
 // Manager makes a Trial.Operator of a kubebuilder project's set-up code, on a
@@ -41,7 +43,7 @@ func Manager(scheme *runtime.Scheme, setup func(manager.Manager) error) func(con
 			WebhookServer: hooks,
 			NewCache: func(cluster *rest.Config, opts cache.Options) (cache.Cache, error) {
 				c, err := cache.New(cluster, opts)
-				return stoppableCache{Cache: inOrder(ctx, c), operator: ctx}, err
+				return stoppableCache{Cache: run.InOrder(ctx, c), operator: ctx}, err
 			},
 		})
 		if err != nil {

@@ -96,7 +96,7 @@ func wantManualsReport(t *testing.T) {
 	must(t, err)
 	_, report, _ := strings.Cut(string(manual), "```text\n")
 	report, _, _ = strings.Cut(report, "```")
-	output, _ := subprocess(t, "^TestBuckets$/crash-before")
+	output, _ := subprocess(t, "^TestBuckets$/^step1_crash-before")
 	squeeze := func(s string) string { return strings.Join(strings.Fields(s), " ") }
 	if report == "" || !strings.Contains(squeeze(output), squeeze(report)) {
 		t.Errorf("docs/testing.md shows:\n%s\nbut Explore prints:\n%s", report, output)

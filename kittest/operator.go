@@ -3,9 +3,6 @@ package kittest
 import (
 	"context"
 	"errors"
-	"fmt"
-	"runtime/debug"
-	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -13,6 +10,8 @@ import (
 	"github.com/go-logr/logr"
 	"github.com/go-logr/logr/funcr"
 	"k8s.io/client-go/rest"
+
+	"github.com/ctrlkit/ctrlkit/kittest/internal/testbed"
 )
 
 // Start runs an operator on Config until stop is called or the test ends. The
@@ -24,9 +23,9 @@ func (c *Cluster) Start(t testing.TB, operator func(ctx context.Context, cluster
 	ctx, cancel := context.WithCancel(logr.NewContext(context.Background(), testLogger(t)))
 	ended := make(chan error, 1)
 	go func() {
-		err := protect(func() error { return operator(ctx, c.Config()) })
+		err := testbed.Protect(func() error { return operator(ctx, c.Config()) })
 		if ctx.Err() == nil {
-			t.Errorf("kittest: %v", earlyExit(err))
+			t.Errorf("kittest: %v", testbed.EarlyExit(err))
 			err = nil
 		}
 		ended <- err
@@ -64,30 +63,4 @@ func testLogger(t testing.TB) logr.Logger {
 			t.Logf("%s", line)
 		}
 	}, funcr.Options{})
-}
-
-// earlyExit explains an operator's return while its context was live.
-func earlyExit(err error) error {
-	switch {
-	case err == nil:
-		return errors.New("the operator returned before its context ended; it must block until then")
-	case strings.Contains(err.Error(), "Controller names must be unique"):
-		return fmt.Errorf("the operator ended: %w\nTests start it many times in one process: "+
-			"set Controller.SkipNameValidation in its manager.Options", err)
-	}
-	return fmt.Errorf("the operator ended: %w", err)
-}
-
-type panicError struct{ value, stack string }
-
-func (p *panicError) Error() string { return "panic: " + p.value + "\n" + p.stack }
-
-// protect turns a panic into an error.
-func protect(f func() error) (err error) {
-	defer func() {
-		if p := recover(); p != nil {
-			err = &panicError{value: fmt.Sprint(p), stack: string(debug.Stack())}
-		}
-	}()
-	return f()
 }

@@ -6,16 +6,15 @@ import (
 	"errors"
 	"net/http"
 	"net/http/httptest"
-	"sync/atomic"
 
-	"github.com/ctrlkit/ctrlkit/internal/testing/wire"
+	"github.com/ctrlkit/ctrlkit/kittest/internal/run"
 )
 
 // Outside makes the changes to a fake external system places for faults, as
 // writes to the cluster are. Make one in newTrial, and give it to the fakes and
 // to [Trial]. The zero value works, also without Explore, and is safe for concurrent use.
 type Outside struct {
-	run atomic.Pointer[run]
+	line run.Outside
 }
 
 // Do calls effect, which changes the fake, and returns its error. Under a fault
@@ -29,27 +28,7 @@ func (o *Outside) Do(ctx context.Context, name string, effect func() error) erro
 	if name == "" || effect == nil {
 		return errors.New("kittest: Outside.Do needs a name and an effect")
 	}
-	r, caller, err := o.admit(ctx)
-	switch {
-	case err != nil:
-		return err
-	case caller == nil:
-		return effect()
-	}
-	return r.cluster.tap.Call(caller.line, name, effect)
-}
-
-// admit returns the life of the operator that is calling, if one is, or the reason that the call must not be made.
-func (o *Outside) admit(ctx context.Context) (*run, *life, error) {
-	r := o.run.Load()
-	if err := ctx.Err(); err != nil || r == nil || ctx.Value(userKey{}) != nil {
-		return nil, nil, err
-	}
-	caller := r.process.lifeOf(ctx)
-	if caller != nil && caller.line.Err() != nil {
-		return nil, nil, wire.ErrCut
-	}
-	return r, caller, nil
+	return o.line.Do(ctx, name, effect)
 }
 
 // Transport serves requests from h, with no socket. Each request but GET and HEAD is
@@ -76,7 +55,7 @@ func (t outsideTransport) RoundTrip(req *http.Request) (resp *http.Response, err
 	}
 	if req.Method != "" && req.Method != http.MethodGet && req.Method != http.MethodHead {
 		err = t.outside.Do(req.Context(), req.Method+" "+req.URL.Path, effect)
-	} else if _, _, err = t.outside.admit(req.Context()); err == nil {
+	} else if err = t.outside.line.Admit(req.Context()); err == nil {
 		err = effect()
 	}
 	if err != nil {

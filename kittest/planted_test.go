@@ -171,12 +171,14 @@ func TestExploreCatchesEachPlantedBugByTheFaultsThatExposeIt(t *testing.T) {
 			"step1_crash-after_create_configmaps_default_a-UID",
 			"step1_downtime-before_create_configmaps_default_a-UID",
 			"step1_downtime-after_create_configmaps_default_a-UID",
+			"step1_next-step-at_create_configmaps_default_a-UID",
 			"step1_watch-held_update_widgets_default_a",
 			"step1_refused_update_widgets_status_default_a",
 			"step1_crash-before_update_widgets_status_default_a",
 			"step1_watch-held_update_widgets_status_default_a",
 			"step1_watch-expired_update_widgets_status_default_a",
 			"step1_downtime-before_update_widgets_status_default_a",
+			"step1_next-step-at_update_widgets_status_default_a",
 		}},
 		{bug: processMemory, report: []string{leaked}, faults: []string{
 			"step1_downtime-before_create_configmaps_default_a-UID",
@@ -187,6 +189,7 @@ func TestExploreCatchesEachPlantedBugByTheFaultsThatExposeIt(t *testing.T) {
 		}},
 		{bug: lateFinalizer, report: []string{leaked}, faults: []string{
 			"step1_downtime-before_update_widgets_default_a",
+			"step1_next-step-at_update_widgets_default_a",
 		}},
 		{bug: earlyRelease, report: []string{leaked}, faults: []string{
 			"step2_reply-lost_update_widgets_default_a",

@@ -105,7 +105,7 @@ func everyMinute(faulty bool) operator {
 func TestAStepCanBoundItsOwnTime(t *testing.T) {
 	t.Parallel()
 	bounded := kittest.Within(3*time.Minute, createWidget)
-	wantSurvived(t, thorough(everyMinute(false), bounded), `^[^+]*$`)
+	wantSurvived(t, trialOf(everyMinute(false), bounded), "^step")
 	wantCaught(t, trialOf(everyMinute(true), bounded), "reply-lost", "clean run: 4 objects", "this run:  5 objects")
 
 	_, err := kittest.Verdicts(t, options, trialOf(everyMinute(false), createWidget))

@@ -18,6 +18,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/ctrlkit/ctrlkit/kittest/internal/testbed"
 )
 
 // Controller describes a controller-runtime reconciler to Run.
@@ -88,7 +90,7 @@ func (r *Runner) newManager(ctrl Controller, logger logr.Logger) (manager.Manage
 		return nil, errors.New("set both Controller.For and Controller.New")
 	}
 	for _, kind := range append([]client.Object{ctrl.For}, ctrl.Owns...) {
-		if _, err := r.cluster.resolve(kind); err != nil {
+		if _, err := r.cluster.testbed().Resolve(kind); err != nil {
 			return nil, err
 		}
 	}
@@ -140,7 +142,7 @@ func (r *Runner) Reconcile(t testing.TB, key client.ObjectKey) (reconcile.Result
 }
 
 func (r *Runner) catchUp(ctx context.Context, key client.ObjectKey) error {
-	mapping, err := r.cluster.resolve(r.kind)
+	mapping, err := r.cluster.testbed().Resolve(r.kind)
 	if err != nil || r.cluster.tap.Held(mapping.Resource.Resource) {
 		return err
 	}
@@ -173,7 +175,7 @@ func (r *Runner) pass(ctx context.Context, key client.ObjectKey, allowed func() 
 	r.cluster.passes.Add(1)
 	defer r.cluster.passes.Add(-1)
 	pass.Start = time.Now()
-	pass.Err = protect(func() (err error) {
+	pass.Err = testbed.Protect(func() (err error) {
 		pass.Result, err = r.reconciler.Reconcile(ctx, reconcile.Request{NamespacedName: key})
 		return err
 	})

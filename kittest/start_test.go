@@ -21,7 +21,6 @@ func TestExplore(t *testing.T) {
 				kittest.Patch(`{apiVersion: test.ctrlkit.dev/v1, kind: Widget, metadata: {name: sample}, spec: {value: large}}`),
 				kittest.Delete(sample),
 			},
-			Thorough: true,
 		}
 	})
 }

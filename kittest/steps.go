@@ -18,6 +18,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/ctrlkit/ctrlkit/kittest/internal/run"
 )
 
 // Step is one thing that the user does in a [Trial].
@@ -63,14 +65,12 @@ func Sleep(d time.Duration) Step {
 // It only works as a step of a [Trial].
 func Within(d time.Duration, step Step) Step {
 	return func(ctx context.Context, c client.Client) error {
-		u, inTrial := ctx.Value(userKey{}).(*user)
 		switch {
 		case d <= 0 || step == nil:
 			return errors.New("kittest.Within needs a time above zero and a step; Sleep(0) is a step that does nothing")
-		case !inTrial:
+		case !run.Bound(ctx, d):
 			return errors.New("kittest.Within only works as a step of a Trial, with the context that Explore gives it")
 		}
-		u.bound.Store(int64(d))
 		return step(ctx, c)
 	}
 }

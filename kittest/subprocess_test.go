@@ -45,7 +45,7 @@ func TestAFailureGivesThePatternThatRepeatsItAlone(t *testing.T) {
 	if state.Success() || pattern == nil {
 		t.Fatalf("want a failure with a pattern:\n%s", all)
 	}
-	wantText(t, all, "of 9 faults, 8 were survived, 1 failed")
+	wantText(t, all, "of 13 faults, 11 were survived, 2 failed")
 	alone, _ := subprocess(t, pattern[1])
 	wantText(t, alone, `fault: in step 1, "update widgets/status default/a" is refused`, "this run:  present\n", "0 were survived, 1 failed")
 }
@@ -98,6 +98,6 @@ func TestWritesUnderAContendedMutexCanBeExplored(t *testing.T) {
 		}, createWidget))
 		return
 	}
-	output, _ := subprocess(t, t.Name())
+	output, _ := subprocess(t, t.Name()+"/^step0")
 	wantText(t, output, "--- PASS: "+t.Name()+" ", "under a contended mutex")
 }

@@ -94,7 +94,7 @@ func TestAStateThatTheOperatorNeverSawIsNoAlarm(t *testing.T) {
 	t.Parallel()
 	op := watching(degrading, &corev1.ConfigMap{})
 	supply := func(ctx context.Context, c client.Client) error { return c.Create(ctx, configMap("default", "a")) }
-	wantSurvived(t, thorough(op, createWidget, supply), "downtime|next-step")
+	wantSurvived(t, trialOf(op, createWidget, supply), "downtime|next-step")
 	inOneStep := allOf(createWidget, kittest.Sleep(time.Second), supply)
 	wantSurvived(t, trialOf(op, inOneStep), "downtime")
 }
@@ -120,7 +120,7 @@ func TestNormalizeRemovesWhatDependsOnHistory(t *testing.T) {
 	trial := func(normalize func(*unstructured.Unstructured)) func() kittest.Trial {
 		return func() kittest.Trial {
 			attempts := int32(0)
-			return kittest.Trial{Thorough: true, Normalize: normalize, Steps: []step{createWidget},
+			return kittest.Trial{Normalize: normalize, Steps: []step{createWidget},
 				Operator: watching(func(ctx context.Context, c client.Client, w *testapi.Widget) error {
 					if w.Status.Count > 0 {
 						return nil
@@ -155,13 +155,13 @@ func arbitrary(careless bool) operator {
 
 func TestArbitraryValuesAndNamesAreMasked(t *testing.T) {
 	t.Parallel()
-	wantSurvived(t, thorough(arbitrary(false), createWidget), `^step1_(refused|crash-before|downtime)[^+]*$`)
+	wantSurvived(t, trialOf(arbitrary(false), createWidget), `^step1_(refused|crash-before|downtime)`)
 }
 
 func TestTheReportLeadsWithTheCausesAndSaysWhatWasMasked(t *testing.T) {
 	t.Parallel()
 	if os.Getenv(inSubprocess) != "" {
-		kittest.Explore(t, options, thorough(arbitrary(true), createWidget))
+		kittest.Explore(t, options, trialOf(arbitrary(true), createWidget))
 		return
 	}
 	output, _ := subprocess(t, t.Name(), "-test.v=false")
@@ -191,17 +191,20 @@ func TestWritesOfOneInstantLandInTheSameOrderInEveryRun(t *testing.T) {
 			Check: func(ctx context.Context, c client.Client) error {
 				var made corev1.ConfigMapList
 				err := c.List(ctx, &made, client.InNamespace("default"))
-				var versions []string
+				slices.SortFunc(made.Items, func(a, b corev1.ConfigMap) int {
+					return cmp.Or(len(a.ResourceVersion)-len(b.ResourceVersion), strings.Compare(a.ResourceVersion, b.ResourceVersion))
+				})
+				var names []string
 				for _, item := range made.Items {
-					versions = append(versions, item.ResourceVersion)
+					names = append(names, item.Name)
 				}
-				orders = append(orders, strings.Join(versions, " "))
+				orders = append(orders, strings.Join(names, " "))
 				return err
 			},
 		}
-	}, "reply-lost")
+	}, "^step1_reply-lost")
 	if len(slices.Compact(orders)) != 1 {
-		t.Errorf("the runs gave these versions: %q", orders)
+		t.Errorf("the runs gave these orders: %q", orders)
 	}
 }
 
@@ -296,7 +299,7 @@ func TestAManagersCacheListsByNameInEveryRun(t *testing.T) {
 	}
 }
 
-func TestAThoroughTrialsNamespaceTerminatesForSomeSeconds(t *testing.T) {
+func TestATrialsNamespaceTerminatesForSomeSeconds(t *testing.T) {
 	t.Parallel()
 	const scratch = "{apiVersion: v1, kind: Namespace, metadata: {name: scratch}}"
 	is := func(want string) step {
@@ -311,8 +314,7 @@ func TestAThoroughTrialsNamespaceTerminatesForSomeSeconds(t *testing.T) {
 	}
 	op, life := watching(makeConfigMap), allOf(createWidget, kittest.Apply(scratch), kittest.Delete(scratch))
 	slowly := allOf(life, kittest.Sleep(4*time.Second), is("Terminating"), kittest.Sleep(2*time.Second), is("gone"))
-	wantSurvived(t, thorough(op, slowly), "^step1_refused[^+]*$")
-	wantSurvived(t, trialOf(op, allOf(life, is("gone"))), "refused")
+	wantSurvived(t, trialOf(op, slowly), "^step1_refused")
 }
 
 func TestNamespacesOfOneStepGoInTheOrderOfTheirDeletion(t *testing.T) {
@@ -340,7 +342,7 @@ func TestNamespacesOfOneStepGoInTheOrderOfTheirDeletion(t *testing.T) {
 		return nil
 	}
 	life := allOf(createWidget, kittest.Apply(namespaces...), kittest.Delete(namespaces...), watchThemGo)
-	wantSurvived(t, thorough(watching(makeConfigMap), life), "^step1_refused[^+]*$")
+	wantSurvived(t, trialOf(watching(makeConfigMap), life), "^step1_refused")
 }
 
 func TestNobodyDeletesWhatBelongsToFinishedWork(t *testing.T) {
@@ -354,7 +356,7 @@ func TestNobodyDeletesWhatBelongsToFinishedWork(t *testing.T) {
 		return errors.Join(c.Create(ctx, owned), c.Create(ctx, configMap("default", "free")), c.Status().Update(ctx, w))
 	})
 	var faults []string
-	for v := range kittest.Matching(t, options, thorough(once, createWidget), "^step1_deleted") {
+	for v := range kittest.Matching(t, options, trialOf(once, createWidget), "^step1_deleted") {
 		faults = append(faults, v.Fault)
 	}
 	if want := []string{"step1_deleted_ConfigMap_default_free"}; !slices.Equal(faults, want) {

@@ -101,7 +101,7 @@ func (c *Cluster) beginWait() (ctx context.Context, end func()) {
 	}
 	const slack = 10 // for tests with many objects
 	ctx, looping := context.WithCancelCause(ctx)
-	guard := c.guardAgainstLoops(slack, looping)
+	guard := c.testbed().GuardAgainstLoops(slack, looping)
 	return ctx, func() {
 		guard.Remove()
 		cancel()
@@ -119,7 +119,7 @@ func (c *Cluster) gaveUp(ctx context.Context, format string, args ...any) error 
 
 // identify rejects at once what could otherwise only time out, or be gone from the start.
 func (c *Cluster) identify(obj client.Object) (gvk schema.GroupVersionKind, key client.ObjectKey, err error) {
-	mapping, err := c.resolve(obj)
+	mapping, err := c.testbed().Resolve(obj)
 	if err != nil {
 		return gvk, key, err
 	}
@@ -134,18 +134,6 @@ func (c *Cluster) identify(obj client.Object) (gvk schema.GroupVersionKind, key 
 		key.Namespace = ""
 	}
 	return gvk, key, err
-}
-
-func (c *Cluster) resolve(kind client.Object) (*meta.RESTMapping, error) {
-	gvk, err := c.client.GroupVersionKindFor(kind)
-	if err != nil {
-		return nil, fmt.Errorf("%w; add it to Options.Scheme", err)
-	}
-	mapping, err := c.client.RESTMapper().RESTMapping(gvk.GroupKind(), gvk.Version)
-	if meta.IsNoMatchError(err) {
-		err = fmt.Errorf("%w; add its CRD to Options.CRDs", err)
-	}
-	return mapping, err
 }
 
 // follow lists one object and then watches it, until see returns true or the watch ends.

@@ -9,7 +9,6 @@ import (
 	"net/http"
 	"net/url"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -31,7 +30,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/conversion"
 
-	"github.com/ctrlkit/ctrlkit/internal/testing/wire"
+	"github.com/ctrlkit/ctrlkit/kittest/internal/run"
 )
 
 // impliedHost is in the URLs of the configurations that Manager makes. Nothing dials it.
@@ -87,18 +86,13 @@ func (r *webhookRouter) RoundTrip(req *http.Request) (*http.Response, error) {
 		return nil, errors.New("the operator is down")
 	}
 	// A step's writes take no time, so a webhook that reads a cache would never find the one before.
-	if r, ok := playing.Load(bubble()); ok && !r.(*run).instant {
-		wire.AwaitEvents()
-	}
+	run.AwaitEvents()
 	// The handler is the operator's code, even where it answers a step.
 	ctx, cancel := context.WithCancel(server.operator)
 	defer cancel()
 	defer context.AfterFunc(req.Context(), cancel)()
 	return serve(server.mux, req.WithContext(ctx)), nil
 }
-
-// causedByWebhook matches the server's message for a request that a webhook has failed. Nothing else marks one.
-var causedByWebhook = regexp.MustCompile(`admission webhook "|failed calling webhook "|conversion webhook for `)
 
 // superseded reports whether req comes from an implied configuration, and the test has its own for that path.
 func (r *webhookRouter) superseded(req *http.Request) (bool, error) {

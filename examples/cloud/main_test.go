@@ -160,7 +160,7 @@ func TestNoFaultDoublesOrLeaksAResource(t *testing.T) {
 			Operator: func(ctx context.Context, cluster *rest.Config) error {
 				return operate(ctx, cluster, through(outside.Transport(s.cloud)), 30*time.Second)
 			},
-			Outside: outside, Thorough: true,
+			Outside: outside,
 			Normalize: func(obj *unstructured.Unstructured) { unstructured.RemoveNestedField(obj.Object, "status", "id") },
 			Steps: []kittest.Step{
 				each(func(ctx context.Context, c client.Client, obj client.Object) error { return c.Create(ctx, obj) }),

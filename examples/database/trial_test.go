@@ -104,7 +104,6 @@ func TestItSurvivesEveryFault(t *testing.T) {
 			Steps:    []kittest.Step{kittest.Apply(shop), kittest.Delete(shop)},
 			Check:    pg.followsTheCluster,
 			Outside:  &pg.outside,
-			Thorough: true,
 		}
 	})
 }

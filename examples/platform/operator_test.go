@@ -91,7 +91,7 @@ func TestItInstallsItselfAndRollsOncePerChange(t *testing.T) {
 func TestItSurvivesEveryFault(t *testing.T) {
 	kittest.Explore(t, kittest.Options{Scheme: newScheme(), Workloads: true}, func() kittest.Trial {
 		var current scene
-		trial := kittest.Trial{Operator: run, Thorough: true, Check: func(ctx context.Context, c client.Client) error {
+		trial := kittest.Trial{Operator: run, Check: func(ctx context.Context, c client.Client) error {
 			console, pods := &Console{}, &appsv1.Deployment{}
 			for _, obj := range []client.Object{console, pods} {
 				if err := c.Get(ctx, client.ObjectKey{Namespace: namespace, Name: "main"}, obj); err != nil {

@@ -34,7 +34,6 @@ func TestEverySiteHasOneAddressWhateverFails(t *testing.T) {
 			Operator: func(ctx context.Context, cluster *rest.Config) error { return operate(ctx, cluster, dns) },
 			Steps:    []kittest.Step{kittest.Apply(site), kittest.Delete(site)},
 			Outside:  &dns.Outside,
-			Thorough: true,
 			Check: func(ctx context.Context, c client.Client) error {
 				var sites SiteList
 				if err := c.List(ctx, &sites); err != nil {

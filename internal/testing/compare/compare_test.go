@@ -22,7 +22,7 @@ func snapshot(t *testing.T, objects string) compare.Snapshot {
 	for text := range strings.SplitSeq(objects, " & ") {
 		obj := &unstructured.Unstructured{}
 		expect.NoError(t, yaml.Unmarshal([]byte("{"+text+"}"), &obj.Object))
-		s.Add("it", obj, true)
+		s.Add("it", obj)
 	}
 	return s
 }

@@ -20,17 +20,15 @@ type Snapshot map[string][]object
 type object struct {
 	summary string            // the outline, for a reader
 	outline map[string]string // deletion, finalizers and the conditions' statuses, by path
-	fields  map[string]string // all else, by path; nil unless objects are compared whole
+	fields  map[string]string // all else, by path
 	kept    map[string]bool   // for each field that the snapshot before had too, whether its value is the same
 	secret  bool
 }
 
-// Add puts obj under key: its outline, and its contents too if whole is true.
-func (s Snapshot) Add(key string, obj *unstructured.Unstructured, whole bool) {
+// Add puts obj under key.
+func (s Snapshot) Add(key string, obj *unstructured.Unstructured) {
 	o := outlineOf(obj)
-	if whole {
-		o.fields = fieldsOf(obj, o.secret)
-	}
+	o.fields = fieldsOf(obj, o.secret)
 	s[key] = append(s[key], o)
 	slices.SortStableFunc(s[key], func(a, b object) int { return strings.Compare(a.summary, b.summary) })
 }

@@ -1,4 +1,4 @@
-package kittest
+package run
 
 import (
 	"context"
@@ -9,27 +9,30 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/ctrlkit/ctrlkit/internal/testing/wire"
+	"github.com/ctrlkit/ctrlkit/kittest/internal/testbed"
 )
 
 // await waits for the end of a step. It returns the objects, if the operator has seen the step through.
 func (r *run) await(step int, bound time.Duration) (objects []unstructured.Unstructured, seen bool, err error) {
 	if step < r.unseenUntil {
-		return nil, false, sleep(r.ctx, time.Second)
+		return nil, false, testbed.Sleep(r.ctx, time.Second)
 	}
 	ctx, interrupt := context.WithCancelCause(r.ctx)
 	defer interrupt(nil)
 	r.interrupt.Store(&interrupt)
 	defer r.interrupt.Store(nil)
 
-	p := fakePace
-	p.normalize, p.advice = r.trial.Normalize, " (if they are meant to, use kittest.Within or Trial.Normalize)"
+	p := testbed.FakePace
+	p.Normalize, p.Advice = r.trial.Normalize, " (if they are meant to, use kittest.Within or Trial.Normalize)"
 	switch {
 	case bound > 0:
 		objects, err = r.outlast(ctx, bound)
 	case step == 0:
 		// Most operators write nothing at their start, and then there is nothing to wait for.
 		fired := func(f *armed) bool { return f.fired.Load() }
-		if err = sleep(ctx, time.Minute); err == nil && (slices.ContainsFunc(r.faults, fired) || len(r.cluster.Writes()) > 0) {
+		if err = testbed.Sleep(ctx, time.Minute); err == nil && (slices.ContainsFunc(r.faults, fired) || slices.ContainsFunc(r.cluster.Tap.Requests(0), wire.Request.IsWrite)) {
 			objects, err = r.settle(ctx, step, p)
 		}
 	default:
@@ -45,18 +48,18 @@ func (r *run) await(step int, bound time.Duration) (objects []unstructured.Unstr
 }
 
 // settle waits out two of the operator's cycles in a hurried run, and else all of p.
-func (r *run) settle(ctx context.Context, step int, p pace) ([]unstructured.Unstructured, error) {
-	if !r.script.hurried || r.clean[step].cycle == 0 {
-		return r.cluster.settle(ctx, p)
+func (r *run) settle(ctx context.Context, step int, p testbed.Pace) ([]unstructured.Unstructured, error) {
+	if !r.script.Hurried || r.Clean[step].Cycle == 0 {
+		return r.cluster.Settle(ctx, p)
 	}
 	const moment, least = 3 * time.Second, 10 * time.Second // a moment is for what follows at once from a step or a restart
-	p.lead, p.quiet = moment+offBeat, max(least, 2*r.clean[step].cycle)
+	p.Lead, p.Quiet = moment+offBeat, max(least, 2*r.Clean[step].Cycle)
 	for {
-		for sleep(ctx, time.Second) == nil && r.upsets.running.Load() > 0 {
+		for testbed.Sleep(ctx, time.Second) == nil && r.upsets.running.Load() > 0 {
 			continue
 		}
 		before := r.upsets.begun.Load()
-		if objects, err := r.cluster.settle(ctx, p); err != nil || r.upsets.begun.Load() == before {
+		if objects, err := r.cluster.Settle(ctx, p); err != nil || r.upsets.begun.Load() == before {
 			return objects, err
 		}
 	}
@@ -65,15 +68,15 @@ func (r *run) settle(ctx context.Context, step int, p pace) ([]unstructured.Unst
 // outlast waits for a step's own time, and then for a gap between the operator's passes.
 func (r *run) outlast(ctx context.Context, bound time.Duration) ([]unstructured.Unstructured, error) {
 	const gap, tries = 101 * time.Millisecond, 100
-	err := sleep(ctx, bound)
-	for n, requests := 0, -1; err == nil && n < tries && requests != r.cluster.tap.Len(); n++ {
-		requests = r.cluster.tap.Len()
-		err = sleep(ctx, gap)
+	err := testbed.Sleep(ctx, bound)
+	for n, requests := 0, -1; err == nil && n < tries && requests != r.cluster.Tap.Len(); n++ {
+		requests = r.cluster.Tap.Len()
+		err = testbed.Sleep(ctx, gap)
 	}
 	if err != nil {
 		return nil, err
 	}
-	return r.cluster.objects(r.ctx)
+	return r.cluster.Objects(r.ctx)
 }
 
 // upsets counts what a fault has set going, such as a restart. Meanwhile, quiet does not mean settled.
@@ -113,7 +116,7 @@ func (r *rhythm) note(activity string) {
 func (r *rhythm) cycle() (cycle time.Duration) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	start := time.Now().Add(-fakePace.quiet)
+	start := time.Now().Add(-testbed.FakePace.Quiet)
 	for _, times := range r.times {
 		times = slices.DeleteFunc(times, start.After)
 		if len(times) == 0 {
@@ -125,7 +128,7 @@ func (r *rhythm) cycle() (cycle time.Duration) {
 		}
 	}
 	clear(r.times)
-	if cycle > fakePace.quiet/4 {
+	if cycle > testbed.FakePace.Quiet/4 {
 		return 0
 	}
 	return cycle

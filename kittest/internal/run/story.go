@@ -1,4 +1,4 @@
-package kittest
+package run
 
 import (
 	"fmt"
@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/ctrlkit/ctrlkit/internal/testing/wire"
+	"github.com/ctrlkit/ctrlkit/kittest/internal/testbed"
 )
 
 // A story is what happened in a run between the requests.
@@ -21,6 +22,18 @@ type line struct {
 	fault bool // a write that was struck
 }
 
+// A mark is a place in a story.
+type mark struct {
+	requests int
+	notes    int // those after the last of the requests
+}
+
+func (s *story) mark(requests int) mark {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return mark{requests: requests, notes: len(s.notes[requests])}
+}
+
 func (s *story) add(requests int, text string, turn bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -33,7 +46,7 @@ func (s *story) add(requests int, text string, turn bool) {
 
 // tell merges the notes with the writes. Each chapter is shortened by itself,
 // so that a loop or a retry does not bury what set it off.
-func (s *story) tell(requests []wire.Request, names *namer) string {
+func (s *story) tell(requests []wire.Request, lastNotes int, names *namer) string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	var (
@@ -41,7 +54,11 @@ func (s *story) tell(requests []wire.Request, names *namer) string {
 		chapter []line
 	)
 	for i := range len(requests) + 1 {
-		for _, note := range s.notes[i] {
+		notes := s.notes[i]
+		if i == len(requests) {
+			notes = notes[:min(lastNotes, len(notes))]
+		}
+		for _, note := range notes {
 			if note.turn {
 				told, chapter = append(told, abridge(fold(chapter))...), nil
 			}
@@ -51,7 +68,7 @@ func (s *story) tell(requests []wire.Request, names *namer) string {
 			chapter = append(chapter, line{text: "    " + names.stable(requests[i]).String(), fault: requests[i].Fault != ""})
 		}
 	}
-	return lastLines(append(told, abridge(fold(chapter))...), 60)
+	return testbed.LastLines(append(told, abridge(fold(chapter))...), 60)
 }
 
 // fold gives a line that keeps coming up once, with its count. It looks for no

@@ -1,9 +1,10 @@
-package kittest
+package run
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -13,39 +14,31 @@ import (
 
 	"github.com/ctrlkit/ctrlkit/internal/testing/compare"
 	"github.com/ctrlkit/ctrlkit/internal/testing/wire"
+	"github.com/ctrlkit/ctrlkit/kittest/internal/plan"
+	"github.com/ctrlkit/ctrlkit/kittest/internal/testbed"
 )
 
 var (
-	errUntried    = errors.New("not tried") // ends a run that can show nothing about its fault
-	errNeverFired = fmt.Errorf("%w: the fault never fired", errUntried)
-	errOvertaken  = errors.New("the next step has arrived")
-	errOtherSteps = errors.New("newTrial must return the same steps every time")
+	// ErrUntried ends a run that can show nothing about its fault.
+	ErrUntried = errors.New("not tried")
+	// ErrNeverFired is an ErrUntried.
+	ErrNeverFired = fmt.Errorf("%w: the fault never fired", ErrUntried)
+	// ErrOtherSteps is for a trial whose number of steps varies.
+	ErrOtherSteps = errors.New("newTrial must return the same steps every time")
+
+	errOvertaken = errors.New("the next step has arrived")
 )
 
-// A script says how a run is to go.
-type script struct {
-	first        bool
-	faults       []fault
-	variation    int      // above 0, the run has other UIDs, versions and times
-	hurried      bool     // see explorer.hurried
-	model        bool     // other runs are judged by this one, which is compared with nothing
-	alternatives []course // right too, besides the clean run's
-}
-
 // A run is one trial under one script, inside a synctest bubble. It shares
-// nothing with the explorer that either changes, since a stuck run is left behind.
+// nothing with its caller that either changes, since a stuck run is left behind.
 type run struct {
-	script   script
-	opts     Options
-	newTrial func() Trial
-	instant  bool
-	clean    []phase // nil until the clean runs are over
-	expected course
+	Setup
+	script   Script
 	faults   []*armed
 	watchdog watchdog
 
 	trial      Trial
-	cluster    *Cluster
+	cluster    *testbed.Cluster
 	ctx        context.Context // ends at the first failure, which is its cause
 	fail       context.CancelCauseFunc
 	background sync.WaitGroup
@@ -62,34 +55,33 @@ type run struct {
 	unseenUntil int                                     // the first step whose outcome the operator sees
 	catchUp     func(pause func())                      // shows it that outcome
 	timed       bool                                    // some step so far has bounded its own time
-	judged      compare.Snapshot                        // the latest
+	latest      compare.Snapshot
 
-	phases    []phase
+	phases    []Phase
 	namesUsed sets.Set[string]
 	err       error
-	told      string // the story up to err
+	requests  []wire.Request // up to the end, or to err
 }
 
 func (r *run) play() {
 	r.ctx, r.fail = context.WithCancelCause(context.Background())
 	defer r.fail(nil)
 	// Whole hours keep an operator's schedules in step, and still change the time of day.
-	time.Sleep(time.Duration(r.script.variation) * (35*24 + 1) * time.Hour)
-	if r.err = protect(r.setUp); r.err != nil {
+	time.Sleep(time.Duration(r.script.Variation) * (35*24 + 1) * time.Hour)
+	if r.err = testbed.Protect(r.setUp); r.err != nil {
 		return
 	}
-	defer r.cluster.close()
-	playing.Store(bubble(), r)
-	defer playing.Delete(bubble())
+	defer r.cluster.Close()
+	playing.Store(testbed.Bubble(), r)
+	defer playing.Delete(testbed.Bubble())
 	if outside := r.trial.Outside; outside != nil {
 		outside.run.Store(r)
 		defer outside.run.CompareAndSwap(r, nil)
 	}
 	r.background.Go(r.beat)
 
-	if r.err = protect(r.steps); r.err != nil || r.clean == nil {
-		r.told = r.story.tell(r.cluster.tap.Requests(0), &r.names)
-	}
+	r.err = testbed.Protect(r.steps)
+	r.requests = r.cluster.Tap.Requests(0)
 	r.fail(errors.New("the run is over"))
 	if err := r.stopOperator(); r.err == nil {
 		r.err = err
@@ -99,23 +91,21 @@ func (r *run) play() {
 }
 
 func (r *run) setUp() (err error) {
-	r.trial, r.namesUsed = r.newTrial(), sets.New[string]()
+	r.trial, r.namesUsed = r.NewTrial(), sets.New[string]()
 	switch {
 	case r.trial.Operator == nil || len(r.trial.Steps) == 0:
 		return errors.New("a Trial needs an Operator and at least one step")
-	case r.clean != nil && len(r.clean) != len(r.trial.Steps)+1:
-		return errOtherSteps
+	case r.Clean != nil && len(r.Clean) != len(r.trial.Steps)+1:
+		return ErrOtherSteps
 	}
 	for range len(r.trial.Steps) + 1 {
 		r.acted = append(r.acted, make(chan struct{}))
 	}
-	// A trial that is not Thorough may have a step that counts on a namespace going at once.
-	tune := tuning{variation: r.script.variation, repeatable: !r.instant, slowNamespaces: r.trial.Thorough}
-	if r.cluster, err = newInMemory(r.opts, tune); err != nil {
+	if r.cluster, err = r.NewCluster(r.script.Variation, !r.Instant); err != nil {
 		return err
 	}
-	r.rhythm.listening = r.clean == nil
-	r.cluster.tap.Inject(wire.Fault{Times: -1, After: r.pause, Match: func(req wire.Request) bool {
+	r.rhythm.listening = r.Clean == nil
+	r.cluster.Tap.Inject(wire.Fault{Times: -1, After: r.pause, Match: func(req wire.Request) bool {
 		r.watchdog.progress.Add(1)
 		r.names.learn(req)
 		if r.rhythm.listening && req.Verb != "watch" && !wire.Housekeeping(req.Group, req.Resource) {
@@ -133,14 +123,14 @@ func (r *run) pause() {
 	switch {
 	case r.slow.Load():
 		time.Sleep(100 * time.Millisecond)
-	case !r.instant:
+	case !r.Instant:
 		time.Sleep(time.Millisecond)
 	}
 }
 
 // beat shows the watchdog that the fake clock moves.
 func (r *run) beat() {
-	for sleep(r.ctx, 10*time.Second) == nil {
+	for testbed.Sleep(r.ctx, 10*time.Second) == nil {
 		r.watchdog.progress.Add(1)
 		if r.watchdog.gaveUp.Load() {
 			r.fail(errors.New("the run was given up"))
@@ -154,22 +144,19 @@ func (r *run) steps() error {
 			return err
 		}
 	}
-	switch {
-	case r.cluster.tap.Len() == 0:
+	if r.cluster.Tap.Len() == 0 {
 		return errors.New("the operator made no request; it must use the config that it is given")
-	case r.script.first && r.trial.Check == nil && len(r.cluster.Writes()) == 0:
-		return errors.New("the operator made no write, so the trial proves nothing; give it work in a step, or Check what it does outside the cluster")
 	}
 	return nil
 }
 
 func (r *run) step(step int) error {
-	defer r.cluster.guardAgainstLoops(1, r.fail).Remove()
+	defer r.cluster.GuardAgainstLoops(1, r.fail).Remove()
 	recording := r.record(step)
 	defer recording.observer.Remove()
 	var due []*armed
 	for _, f := range r.faults {
-		if f.step == step {
+		if f.Step == step {
 			due = append(due, f)
 			defer r.arm(f)()
 		}
@@ -181,29 +168,39 @@ func (r *run) step(step int) error {
 	recording.stepTaken(bound)
 	objects, seen, err := r.await(step, bound)
 	for _, f := range due {
-		if err == nil && f.mishap == deleted {
+		if err == nil && f.Mishap == plan.Deleted {
 			if err = r.deleteObject(f, objects); err == nil {
 				objects, seen, err = r.await(step, bound)
 			}
 		}
 	}
 	if err != nil {
-		return fmt.Errorf("after %s, %w", stepName(step), err)
+		return fmt.Errorf("after %s, %w", plan.StepName(step), err)
 	}
 	for _, f := range due {
 		if !f.fired.Load() {
-			return errNeverFired
+			return ErrNeverFired
 		}
 	}
 	p := recording.phase()
 	if seen && step > 0 {
-		if err := r.judge(step, objects, &p); err != nil {
-			return fmt.Errorf("after %s, %w", stepName(step), err)
+		p.State = r.snapshot(step, objects, &p)
+		p.State.Follow(r.latest)
+		r.latest = p.State
+		if r.trial.Check != nil && !r.script.Unchecked {
+			p.CheckErr = r.call(&user{}, r.trial.Check)
 		}
 	}
+	p.told = r.story.mark(r.cluster.Tap.Len())
 	r.phases = append(r.phases, p)
+	if p.CheckErr != nil {
+		return fmt.Errorf("after %s, Check failed: %w", plan.StepName(step), p.CheckErr)
+	}
 	return nil
 }
+
+// causedByWebhook matches the server's message for a request that a webhook has failed. Nothing else marks one.
+var causedByWebhook = regexp.MustCompile(`admission webhook "|failed calling webhook "|conversion webhook for `)
 
 // act does what the user does in a step, and brings back an operator that was
 // away for it. It returns the bound that the step has set on its time, or 0.
@@ -225,11 +222,11 @@ func (r *run) act(step int) (bound time.Duration, err error) {
 	case r.ctx.Err() != nil:
 		return 0, context.Cause(r.ctx)
 	case err != nil && r.process.isDown():
-		return 0, fmt.Errorf("%w: step %d needs the operator, which is down: %w", errUntried, step, err)
+		return 0, fmt.Errorf("%w: step %d needs the operator, which is down: %w", ErrUntried, step, err)
 	case err != nil && r.upsets.running.Load() > 0 && causedByWebhook.MatchString(err.Error()):
-		return 0, fmt.Errorf("%w: step %d needs a webhook of the operator, which is behind or restarting: %w", errUntried, step, err)
+		return 0, fmt.Errorf("%w: step %d needs a webhook of the operator, which is behind or restarting: %w", ErrUntried, step, err)
 	case err != nil && r.phases[step-1].overtaken:
-		return 0, fmt.Errorf("%w: step %d needs the operator to have finished the one before: %w", errUntried, step, err)
+		return 0, fmt.Errorf("%w: step %d needs the operator to have finished the one before: %w", ErrUntried, step, err)
 	case err != nil:
 		return 0, fmt.Errorf("step %d failed: %w", step, err)
 	case step < r.unseenUntil:
@@ -239,7 +236,7 @@ func (r *run) act(step int) (bound time.Duration, err error) {
 		r.catchUp = nil
 	case wasDown:
 		// The garbage collector and the workloads carry on without the operator.
-		if err := sleep(r.ctx, time.Minute); err != nil {
+		if err := testbed.Sleep(r.ctx, time.Minute); err != nil {
 			return 0, err
 		}
 		r.restart(r.process.life())
@@ -249,29 +246,38 @@ func (r *run) act(step int) (bound time.Duration, err error) {
 
 // call runs a step or Check, and returns even if that does not.
 func (r *run) call(u *user, f func(context.Context, client.Client) error) error {
-	ctx, cancel := context.WithTimeout(context.WithValue(r.ctx, userKey{}, u), r.cluster.timeout)
+	ctx, cancel := context.WithTimeout(context.WithValue(r.ctx, userKey{}, u), r.cluster.Timeout)
 	defer cancel()
 	result := make(chan error, 1)
 	go func() {
 		err := errors.New("it ended its goroutine, as t.Fatal does; return an error instead")
 		defer func() { result <- err }()
-		err = protect(func() error { return f(ctx, r.cluster.client) })
+		err = testbed.Protect(func() error { return f(ctx, r.cluster.Client) })
 	}()
 	select {
 	case err := <-result:
 		return err
-	case <-time.After(r.cluster.timeout + time.Second):
-		return fmt.Errorf("it has not returned after %v; if it needs longer, raise Options.Timeout", r.cluster.timeout)
+	case <-time.After(r.cluster.Timeout + time.Second):
+		return fmt.Errorf("it has not returned after %v; if it needs longer, raise Options.Timeout", r.cluster.Timeout)
 	}
 }
 
 // A user is in the context of a step or Check, which tells it from the operator's.
 type user struct {
-	bound atomic.Int64 // a time.Duration, set by Within
+	bound atomic.Int64 // a time.Duration, set by Bound
 }
 
 type userKey struct{}
 
+// Bound sets the time after which the step that ctx belongs to is judged. It reports whether there is such a step.
+func Bound(ctx context.Context, d time.Duration) bool {
+	u, inTrial := ctx.Value(userKey{}).(*user)
+	if inTrial {
+		u.bound.Store(int64(d))
+	}
+	return inTrial
+}
+
 func (r *run) note(format string, args ...any) {
-	r.story.add(r.cluster.tap.Len(), fmt.Sprintf(format, args...), true)
+	r.story.add(r.cluster.Tap.Len(), fmt.Sprintf(format, args...), true)
 }

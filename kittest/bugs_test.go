@@ -44,10 +44,6 @@ func watching(work widgetWork, kinds ...client.Object) operator {
 	})
 }
 
-func thorough(op operator, steps ...step) func() kittest.Trial {
-	return func() kittest.Trial { return kittest.Trial{Operator: op, Steps: steps, Thorough: true} }
-}
-
 // wantCaught checks the first failure among the faults that match the pattern.
 func wantCaught(t *testing.T, newTrial func() kittest.Trial, pattern string, report ...string) kittest.Verdict {
 	t.Helper()
@@ -114,7 +110,7 @@ func restarter(faulty bool) func() kittest.Trial {
 		config.Data, pods.Spec.Template.Annotations = map[string]string{"size": "small"}, restartMark("small")
 		return given(config, pods)(ctx, c)
 	}
-	return thorough(watching(func(ctx context.Context, c client.Client, w *testapi.Widget) error {
+	return trialOf(watching(func(ctx context.Context, c client.Client, w *testapi.Widget) error {
 		config, pods := configMap("default", "a"), &appsv1.Deployment{ObjectMeta: namedA}
 		result, err := controllerutil.CreateOrUpdate(ctx, c, config, func() error {
 			config.Data = map[string]string{"size": w.Spec.Value}
@@ -151,7 +147,7 @@ func resizer(faulty bool) func() kittest.Trial {
 	bound := func(ctx context.Context, c client.Client) error { // only a bound claim can grow
 		return c.Status().Patch(ctx, claim("small"), client.RawPatch(types.MergePatchType, []byte(`{"status":{"phase":"Bound"}}`)))
 	}
-	return thorough(watching(func(ctx context.Context, c client.Client, w *testapi.Widget) error {
+	return trialOf(watching(func(ctx context.Context, c client.Client, w *testapi.Widget) error {
 		live, size := &appsv1.StatefulSet{}, claim(w.Spec.Value).Spec.Resources.Requests.Storage()
 		switch err := c.Get(ctx, client.ObjectKeyFromObject(w), live); {
 		case apierrors.IsNotFound(err):
@@ -182,7 +178,7 @@ func cleaner(faulty bool) func() kittest.Trial {
 		w.Finalizers = []string{finalizer}
 		return errors.Join(c.Create(ctx, configMap("default", "a")), c.Create(ctx, w))
 	}
-	return thorough(watching(func(ctx context.Context, c client.Client, w *testapi.Widget) error {
+	return trialOf(watching(func(ctx context.Context, c client.Client, w *testapi.Widget) error {
 		if w.DeletionTimestamp == nil || !controllerutil.RemoveFinalizer(w, finalizer) {
 			return nil
 		}
@@ -201,14 +197,14 @@ func makeConfigMap(ctx context.Context, c client.Client, w *testapi.Widget) erro
 // maker makes a ConfigMap. The faulty one does not watch it.
 func maker(faulty bool) func() kittest.Trial {
 	if faulty {
-		return thorough(watching(makeConfigMap), createWidget)
+		return trialOf(watching(makeConfigMap), createWidget)
 	}
-	return thorough(watching(makeConfigMap, &corev1.ConfigMap{}), createWidget)
+	return trialOf(watching(makeConfigMap, &corev1.ConfigMap{}), createWidget)
 }
 
 // retrier tries a failed write once more. The faulty one does not look at that second error.
 func retrier(faulty bool) func() kittest.Trial {
-	return thorough(watching(func(ctx context.Context, c client.Client, w *testapi.Widget) error {
+	return trialOf(watching(func(ctx context.Context, c client.Client, w *testapi.Widget) error {
 		if makeConfigMap(ctx, c, w) == nil {
 			return nil
 		}
@@ -219,7 +215,7 @@ func retrier(faulty bool) func() kittest.Trial {
 	}, &corev1.ConfigMap{}), createWidget)
 }
 
-func TestThoroughCatchesEachBugWithNoCheckAndPassesItsTwin(t *testing.T) {
+func TestExploreCatchesEachBugWithNoCheckAndPassesItsTwin(t *testing.T) {
 	t.Parallel()
 	for name, test := range map[string]struct {
 		trial  func(faulty bool) func() kittest.Trial
@@ -271,6 +267,6 @@ func TestTheNextStepCanArriveAtAWrite(t *testing.T) {
 		}
 		return patch(`{"status":{"observedGeneration":%d}}`, w.Generation)
 	})
-	wantCaught(t, thorough(hasty, createWidget, editWidget), "^step1_next-step-at",
+	wantCaught(t, trialOf(hasty, createWidget, editWidget), "^step1_next-step-at",
 		"the next step arrives just before", "status.value\n    clean run: large\n    this run:  small")
 }

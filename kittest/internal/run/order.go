@@ -1,4 +1,4 @@
-package kittest
+package run
 
 import (
 	"context"
@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit/internal/testing/wire"
+	"github.com/ctrlkit/ctrlkit/kittest/internal/testbed"
 )
 
 // An orderedCache lists objects, and gives a controller those that exist at its start,
@@ -24,9 +25,9 @@ type orderedCache struct {
 	run *run
 }
 
-// inOrder returns c itself, unless ctx is that of an operator under Explore.
-func inOrder(ctx context.Context, c cache.Cache) cache.Cache {
-	if r, ok := playing.Load(bubble()); ok && ctx.Value(lifeKey{}) != nil && !r.(*run).instant {
+// InOrder returns c itself, unless ctx is that of an operator under Explore.
+func InOrder(ctx context.Context, c cache.Cache) cache.Cache {
+	if r, ok := playing.Load(testbed.Bubble()); ok && ctx.Value(lifeKey{}) != nil && !r.(*run).Instant {
 		return orderedCache{Cache: c, run: r.(*run)}
 	}
 	return c
@@ -103,4 +104,11 @@ func (h *orderedHandler) OnUpdate(old, obj any) {
 func (h *orderedHandler) OnDelete(obj any) {
 	h.initial.Wait()
 	h.next.OnDelete(obj)
+}
+
+// AwaitEvents lets the operator's caches see the writes so far, if the caller is part of a run.
+func AwaitEvents() {
+	if r, ok := playing.Load(testbed.Bubble()); ok && !r.(*run).Instant {
+		wire.AwaitEvents()
+	}
 }

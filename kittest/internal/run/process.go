@@ -1,4 +1,4 @@
-package kittest
+package run
 
 import (
 	"context"
@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
+
+	"github.com/ctrlkit/ctrlkit/kittest/internal/testbed"
 )
 
 const (
@@ -73,9 +75,9 @@ func (r *run) startOperator() {
 	go func() {
 		defer close(l.ended)
 		defer cut()
-		err := protect(func() error { return r.trial.Operator(ctx, r.cluster.tap.WrapUntil(line, r.cluster.direct)) })
+		err := testbed.Protect(func() error { return r.trial.Operator(ctx, r.cluster.Tap.WrapUntil(line, r.cluster.Direct)) })
 		if ctx.Err() == nil {
-			r.exited(l, earlyExit(err))
+			r.exited(l, testbed.EarlyExit(err))
 		}
 	}()
 }
@@ -86,7 +88,7 @@ func (r *run) exited(l *life, err error) {
 	r.process.exits++
 	tooOften := r.process.exits > restartLimit
 	r.process.mu.Unlock()
-	if _, panicked := errors.AsType[*panicError](err); panicked || len(r.faults) == 0 || tooOften {
+	if _, panicked := errors.AsType[*testbed.PanicError](err); panicked || len(r.faults) == 0 || tooOften {
 		r.fail(err)
 		return
 	}
@@ -122,7 +124,7 @@ func (r *run) restart(previous *life) {
 	if err := previous.wait(); err != nil {
 		r.fail(err)
 	}
-	if sleep(r.ctx, time.Second) == nil {
+	if testbed.Sleep(r.ctx, time.Second) == nil {
 		r.note("the operator starts again")
 		r.startOperator()
 	}

@@ -1,4 +1,4 @@
-package kittest
+package run
 
 import (
 	"context"
@@ -14,6 +14,7 @@ import (
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 
 	"github.com/ctrlkit/ctrlkit/internal/testing/wire"
+	"github.com/ctrlkit/ctrlkit/kittest/internal/testbed"
 )
 
 // playing holds the runs in progress, by the marks of their bubbles.
@@ -23,7 +24,7 @@ var playing sync.Map
 // these handlers. Only during init can the list be changed without a race.
 func init() {
 	utilruntime.PanicHandlers = slices.Insert(utilruntime.PanicHandlers, 0, func(ctx context.Context, value any) {
-		if r, ok := playing.Load(bubble()); ok && value != http.ErrAbortHandler { //nolint:errorlint // net/http compares it so
+		if r, ok := playing.Load(testbed.Bubble()); ok && value != http.ErrAbortHandler { //nolint:errorlint // net/http compares it so
 			r := r.(*run)
 			r.panicked(r.process.lifeOf(ctx), fmt.Sprint(value), string(debug.Stack()))
 		}
@@ -41,7 +42,7 @@ func (r *run) panicked(l *life, value, stack string) {
 	}
 	const frames = 10
 	lines := strings.SplitAfter(stack, "\n")
-	r.fail(fmt.Errorf("the operator had a %w", &panicError{value: value, stack: strings.Join(lines[:min(len(lines), 2*frames)], "")}))
+	r.fail(fmt.Errorf("the operator had a %w", &testbed.PanicError{Value: value, Stack: strings.Join(lines[:min(len(lines), 2*frames)], "")}))
 }
 
 // errorNotes is the logger in the operator's context. It adds errors to the story and drops the rest.
@@ -75,10 +76,10 @@ func (n errorNotes) WithValues(pairs ...any) logr.LogSink {
 func (r *run) beginPass(name string) {
 	r.rhythm.note("a pass")
 	// A controller may rely on its handlers having seen the initial lists before its first pass.
-	for r.unlisted.Load() > 0 && sleep(r.ctx, time.Millisecond) == nil {
+	for r.unlisted.Load() > 0 && testbed.Sleep(r.ctx, time.Millisecond) == nil {
 		continue
 	}
-	if !r.instant {
+	if !r.Instant {
 		wire.Stagger(name)
 	}
 }
@@ -93,5 +94,5 @@ func (n errorNotes) Error(err error, message string, pairs ...any) {
 			n.run.panicked(n.life, value, fmt.Sprint(pairs[i+1]))
 		}
 	}
-	n.run.story.add(n.run.cluster.tap.Len(), fmt.Sprintf("logged: %s: %v", message, err), false)
+	n.run.story.add(n.run.cluster.Tap.Len(), fmt.Sprintf("logged: %s: %v", message, err), false)
 }

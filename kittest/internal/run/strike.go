@@ -1,4 +1,4 @@
-package kittest
+package run
 
 import (
 	"context"
@@ -13,6 +13,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit/internal/testing/wire"
+	"github.com/ctrlkit/ctrlkit/kittest/internal/plan"
+	"github.com/ctrlkit/ctrlkit/kittest/internal/testbed"
 )
 
 const (
@@ -22,38 +24,38 @@ const (
 
 // armed is a fault within one run.
 type armed struct {
-	fault
+	plan.Fault
 	fired atomic.Bool
 	at    atomic.Int64 // how many requests had been sent when it fired
 }
 
 func (r *run) fire(f *armed) {
-	f.at.Store(int64(r.cluster.tap.Len()))
+	f.at.Store(int64(r.cluster.Tap.Len()))
 	f.fired.Store(true)
 }
 
 // arm sets a fault off, or up, as its step begins.
 func (r *run) arm(f *armed) (disarm func()) {
-	if f.write != "" {
-		return r.cluster.tap.Inject(r.strike(f)).Remove
+	if f.Write != "" {
+		return r.cluster.Tap.Inject(r.strike(f)).Remove
 	}
-	switch f.mishap {
-	case downtime:
+	switch f.Mishap {
+	case plan.Downtime:
 		r.fire(f)
 		r.crash(true)
-		_ = sleep(r.ctx, time.Minute) // if the run has ended, the step finds out
-	case watchHeld, watchExpired:
+		_ = testbed.Sleep(r.ctx, time.Minute) // if the run has ended, the step finds out
+	case plan.WatchHeld, plan.WatchExpired:
 		r.disturbWatch(f)
-	case stoppedForTwo:
+	case plan.StoppedForTwo:
 		r.fire(f)
-		r.unseenUntil = f.step + 1
+		r.unseenUntil = f.Step + 1
 		r.suspend()
-	case blindForOne:
+	case plan.BlindForOne:
 		r.fire(f)
-		r.unseenUntil, r.catchUp = f.step, r.cluster.tap.HoldAll()
-	case blindForTwo:
+		r.unseenUntil, r.catchUp = f.Step, r.cluster.Tap.HoldAll()
+	case plan.BlindForTwo:
 		r.fire(f)
-		r.unseenUntil, r.catchUp = f.step+1, r.cluster.tap.HoldAll()
+		r.unseenUntil, r.catchUp = f.Step+1, r.cluster.Tap.HoldAll()
 	}
 	return func() {}
 }
@@ -62,30 +64,30 @@ func (r *run) arm(f *armed) (disarm func()) {
 func (r *run) strike(f *armed) wire.Fault {
 	seen := 0
 	strike := wire.Fault{Match: func(req wire.Request) bool {
-		if !req.IsWrite() || r.names.target(req) != f.write {
+		if !req.IsWrite() || r.names.target(req) != f.Write {
 			return false
 		}
 		seen++
-		return seen == f.nth
+		return seen == f.Nth
 	}}
 	fire := func() { r.fire(f) }
 	crash := func() {
 		fire()
-		r.crash(f.mishap == downtimeAt || f.mishap == downtimeAfter)
+		r.crash(f.Mishap == plan.DowntimeAt || f.Mishap == plan.DowntimeAfter)
 	}
-	switch f.mishap {
-	case refused:
+	switch f.Mishap {
+	case plan.Refused:
 		// Not a conflict: that promises an event, on which operators rightly rely.
 		strike.Refuse, strike.Before = http.StatusInternalServerError, fire
-	case replyLost:
+	case plan.ReplyLost:
 		strike.LoseReply, strike.Before = true, fire
-	case crashBefore, downtimeAt:
+	case plan.CrashBefore, plan.DowntimeAt:
 		strike.Before = crash
-	case crashAfter, downtimeAfter:
+	case plan.CrashAfter, plan.DowntimeAfter:
 		strike.After = crash
-	case watchHeld, watchExpired:
+	case plan.WatchHeld, plan.WatchExpired:
 		strike.Before = func() { r.disturbWatch(f) }
-	case overtaken:
+	case plan.Overtaken:
 		strike.Before = func() { r.overtake(f) }
 	}
 	return strike
@@ -100,7 +102,7 @@ func (r *run) overtake(f *armed) {
 	r.fire(f)
 	(*interrupt)(errOvertaken)
 	select {
-	case <-r.acted[f.step+1]:
+	case <-r.acted[f.Step+1]:
 	case <-time.After(time.Millisecond): // a step that takes time goes on beside the operator
 	}
 	r.pause()
@@ -108,21 +110,21 @@ func (r *run) overtake(f *armed) {
 
 // deleteObject deletes one of the settled objects, as kubectl would.
 func (r *run) deleteObject(f *armed, objects []unstructured.Unstructured) error {
-	i := slices.IndexFunc(objects, func(obj unstructured.Unstructured) bool { return r.names.key(&obj, objects) == f.object })
+	i := slices.IndexFunc(objects, func(obj unstructured.Unstructured) bool { return r.names.key(&obj, objects) == f.Object })
 	if i < 0 {
-		return errNeverFired
+		return ErrNeverFired
 	}
-	r.note("someone deletes %s", f.object)
+	r.note("someone deletes %s", f.Object)
 	r.fire(f)
-	if err := r.cluster.client.Delete(r.ctx, &objects[i], client.PropagationPolicy(metav1.DeletePropagationBackground)); err != nil {
-		return fmt.Errorf("%w: %s cannot be deleted: %w", errUntried, f.object, err)
+	if err := r.cluster.Client.Delete(r.ctx, &objects[i], client.PropagationPolicy(metav1.DeletePropagationBackground)); err != nil {
+		return fmt.Errorf("%w: %s cannot be deleted: %w", ErrUntried, f.Object, err)
 	}
 	return nil
 }
 
 // disturbWatch counts as fired only if an event was in fact kept back.
 func (r *run) disturbWatch(f *armed) {
-	tap, resource := &r.cluster.tap, f.resource
+	tap, resource := r.cluster.Tap, f.Resource
 	release, before := tap.Hold(resource), tap.Events()[resource]
 	r.note("the watch of %s falls behind", resource)
 
@@ -144,11 +146,11 @@ func (r *run) disturbWatch(f *armed) {
 	r.upset(func() {
 		defer release()
 		defer catchUp()
-		_ = sleep(behind, lag) // the lag ends either way
+		_ = testbed.Sleep(behind, lag) // the lag ends either way
 		counter.Remove()
 		time.Sleep(offBeat)
 		f.fired.Store(tap.Events()[resource] > before)
-		if f.mishap == watchExpired {
+		if f.Mishap == plan.WatchExpired {
 			r.note("the watch of %s expires", resource)
 			r.expire(resource)
 			return
@@ -166,10 +168,10 @@ func (r *run) disturbWatch(f *armed) {
 func (r *run) expire(resource string) {
 	const relist = 2*time.Second + offBeat
 	due := time.Now().Add(relist)
-	defer r.cluster.tap.Inject(wire.Fault{Times: -1, Before: func() { time.Sleep(time.Until(due)) }, Match: func(req wire.Request) bool {
+	defer r.cluster.Tap.Inject(wire.Fault{Times: -1, Before: func() { time.Sleep(time.Until(due)) }, Match: func(req wire.Request) bool {
 		query := req.Query()
 		return req.Resource == resource && (req.Verb == "watch" || (req.Verb == "list" && query.Has("resourceVersion")))
 	}}).Remove()
-	r.cluster.tap.Expire(resource)
+	r.cluster.Tap.Expire(resource)
 	time.Sleep(relist)
 }

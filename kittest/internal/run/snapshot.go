@@ -1,8 +1,6 @@
-package kittest
+package run
 
 import (
-	"errors"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -11,41 +9,14 @@ import (
 
 	"github.com/ctrlkit/ctrlkit/internal/testing/compare"
 	"github.com/ctrlkit/ctrlkit/internal/testing/wire"
+	"github.com/ctrlkit/ctrlkit/kittest/internal/testbed"
 )
 
-// judge adds to p what the step has led to, and returns what is wrong with that.
-func (r *run) judge(step int, objects []unstructured.Unstructured, p *phase) error {
-	p.state = r.snapshot(step, objects, p)
-	p.state.Follow(r.judged)
-	r.judged = p.state
-
-	var problems []error
-	skipsAState := r.script.model && len(r.faults) > 0
-	if r.trial.Check != nil && !skipsAState {
-		if err := r.call(&user{}, r.trial.Check); err != nil {
-			problems = append(problems, fmt.Errorf("Check failed: %w", err)) //nolint:staticcheck // Check is a name
-		}
-	}
-	if r.expected != nil && !r.script.model {
-		anyNumber := r.timed && slices.ContainsFunc(r.script.faults, fault.shiftsTime)
-		differences := r.expected[step].Differences(p.state, anyNumber)
-		for _, alternative := range r.script.alternatives {
-			if alternative[step] != nil {
-				differences = compare.Shared(differences, alternative[step].Differences(p.state, anyNumber))
-			}
-		}
-		if len(differences) > 0 {
-			problems = append(problems, mismatch(differences))
-		}
-	}
-	return errors.Join(problems...)
-}
-
-func (r *run) snapshot(step int, objects []unstructured.Unstructured, p *phase) compare.Snapshot {
+func (r *run) snapshot(step int, objects []unstructured.Unstructured, p *Phase) compare.Snapshot {
 	state := compare.Snapshot{}
 	since := 0 // the operator's start is not judged, so what it made then counts for step 1
 	if step > 1 {
-		since = r.phases[step-1].end
+		since = r.phases[step-1].End
 	}
 	for i := range objects {
 		obj := &objects[i]
@@ -53,21 +24,21 @@ func (r *run) snapshot(step int, objects []unstructured.Unstructured, p *phase) 
 			continue
 		}
 		key := r.names.key(obj, objects)
-		if r.clean == nil {
+		if r.Clean == nil {
 			namespace, name := r.names.place(obj, objects)
 			r.namesUsed.Insert(namespace, name)
-			if r.trial.Thorough && !p.bounded && replaceable(obj, objects) && r.made(obj, since) && !slices.Contains(p.made, key) {
-				p.made = append(p.made, key)
+			if !p.bounded && replaceable(obj, objects) && r.made(obj, since) && !slices.Contains(p.Made, key) {
+				p.Made = append(p.Made, key)
 			}
 		}
-		state.Add(key, r.normalized(obj), r.trial.Thorough)
+		state.Add(key, r.normalized(obj))
 	}
-	slices.Sort(p.made)
+	slices.Sort(p.Made)
 	return state
 }
 
 func (r *run) normalized(obj *unstructured.Unstructured) *unstructured.Unstructured {
-	if r.opts.Workloads && r.trial.Thorough && obj.GetKind() == "StatefulSet" {
+	if r.Workloads && obj.GetKind() == "StatefulSet" {
 		// The stand-in's revisions can tell how many edits it took to get there.
 		obj = obj.DeepCopy()
 		unstructured.RemoveNestedField(obj.Object, "status", "currentRevision")
@@ -81,21 +52,21 @@ func (r *run) normalized(obj *unstructured.Unstructured) *unstructured.Unstructu
 }
 
 // outOfSight reports whether the clean run may have had obj too, in a place where it did not look.
-func (r *run) outOfSight(step int, obj *unstructured.Unstructured, p *phase) bool {
-	if r.clean == nil || len(p.places) == len(r.clean[step].places) {
+func (r *run) outOfSight(step int, obj *unstructured.Unstructured, p *Phase) bool {
+	if r.Clean == nil || len(p.places) == len(r.Clean[step].places) {
 		return false
 	}
-	mapping, err := r.cluster.resolve(obj)
-	return err == nil && !r.made(obj, 0) && !slices.ContainsFunc(r.clean[step].places, func(place wire.Place) bool {
+	mapping, err := r.cluster.Resolve(obj)
+	return err == nil && !r.made(obj, 0) && !slices.ContainsFunc(r.Clean[step].places, func(place wire.Place) bool {
 		return place.Resource.GroupResource() == mapping.Resource.GroupResource() && place.Namespace == obj.GetNamespace()
 	})
 }
 
 // made reports whether the operator created obj, by a request from that index on.
 func (r *run) made(obj *unstructured.Unstructured, since int) bool {
-	mapping, err := r.cluster.resolve(obj)
-	return err == nil && slices.ContainsFunc(r.cluster.tap.Requests(since), func(req wire.Request) bool {
-		return createdAnObject(req) && req.Group == mapping.Resource.Group && req.Resource == mapping.Resource.Resource &&
+	mapping, err := r.cluster.Resolve(obj)
+	return err == nil && slices.ContainsFunc(r.cluster.Tap.Requests(since), func(req wire.Request) bool {
+		return testbed.CreatedAnObject(req) && req.Group == mapping.Resource.Group && req.Resource == mapping.Resource.Resource &&
 			req.Namespace == obj.GetNamespace() && (req.Name == obj.GetName() || (req.Name == "" && strings.HasPrefix(obj.GetName(), req.GenerateName())))
 	})
 }

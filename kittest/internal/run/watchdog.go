@@ -1,4 +1,4 @@
-package kittest
+package run
 
 import (
 	"fmt"
@@ -9,10 +9,12 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/ctrlkit/ctrlkit/kittest/internal/testbed"
 )
 
-// patience is the real time for which a run may make no progress.
-var patience = 20 * time.Second
+// Patience is the real time for which a run may make no progress.
+var Patience = 20 * time.Second
 
 // A watchdog sees from outside a bubble that its clock has stopped, which it
 // does for as long as any goroutine runs or waits for something real.
@@ -22,14 +24,14 @@ type watchdog struct {
 	mark     atomic.Pointer[string]
 }
 
-// frozen describes a bubble whose clock has stopped.
-type frozen struct {
+// Frozen describes a bubble whose clock has stopped.
+type Frozen struct {
 	stacks  []string // of the goroutines that keep it so
-	onPause bool     // all of them wait for a mutex, while a write or an event is taking its time
+	OnPause bool     // all of them wait for a mutex, while a write or an event is taking its time
 	busy    bool     // they may only be short of CPU
 }
 
-func (f *frozen) String() string {
+func (f *Frozen) String() string {
 	cause := "blocks on real I/O, or waits for a mutex or a channel made outside newTrial. Replace network calls with " +
 		`in-memory fakes, and use kittest.Manager or turn off the manager's servers (Metrics.BindAddress "0", no probe address, no webhooks).`
 	if f.busy {
@@ -40,7 +42,7 @@ func (f *frozen) String() string {
 
 // inBubble runs play on a fake clock. Nothing outside a bubble may wake the
 // goroutines in it, so a frozen one is left behind.
-func (w *watchdog) inBubble(t *testing.T, play func()) *frozen {
+func (w *watchdog) inBubble(t *testing.T, play func()) *Frozen {
 	ended := make(chan struct{})
 	go func() {
 		defer close(ended)
@@ -51,13 +53,13 @@ func (w *watchdog) inBubble(t *testing.T, play func()) *frozen {
 			}
 		}()
 		synctest.Test(t, func(*testing.T) {
-			w.mark.Store(new(bubble()))
+			w.mark.Store(new(testbed.Bubble()))
 			play()
 		})
 	}()
 	// Ticks are counted and not timed, so that a starved or suspended process gets its due.
 	const tick, busyFactor = 100 * time.Millisecond, 6
-	limit := int(patience / tick)
+	limit := int(Patience / tick)
 	ticker := time.NewTicker(tick)
 	defer ticker.Stop()
 	for last, idle := int64(0), 0; ; {
@@ -79,10 +81,10 @@ func (w *watchdog) inBubble(t *testing.T, play func()) *frozen {
 	}
 }
 
-func (w *watchdog) inspect() *frozen {
+func (w *watchdog) inspect() *Frozen {
 	mark := w.mark.Load()
 	if mark == nil {
-		return &frozen{busy: true}
+		return &Frozen{busy: true}
 	}
 	ours := regexp.MustCompile(*mark + `\b`)
 	dump := make([]byte, 16<<20)
@@ -108,7 +110,7 @@ func (w *watchdog) inspect() *frozen {
 	}
 	onPause := pausing && onMutex > 0 && onMutex == len(stacks)
 	// The holder of any other mutex may be a test that runs in parallel.
-	return &frozen{stacks: stacks, onPause: onPause, busy: running || (onMutex == len(stacks) && !onPause)}
+	return &Frozen{stacks: stacks, OnPause: onPause, busy: running || (onMutex == len(stacks) && !onPause)}
 }
 
 var waitsOutside = regexp.MustCompile(`\[(IO wait|syscall|select|chan |sync\.)`)

@@ -1,0 +1,107 @@
+// Package run puts an operator through a trial once, on a fake clock and under
+// the faults that it is given, and records what happened. It compares nothing.
+package run
+
+import (
+	"context"
+	"slices"
+	"testing"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/ctrlkit/ctrlkit/internal/testing/compare"
+	"github.com/ctrlkit/ctrlkit/internal/testing/wire"
+	"github.com/ctrlkit/ctrlkit/kittest/internal/plan"
+	"github.com/ctrlkit/ctrlkit/kittest/internal/testbed"
+)
+
+// Trial is kittest.Trial, where the fields are documented.
+type Trial struct {
+	Operator  func(context.Context, *rest.Config) error
+	Steps     []func(context.Context, client.Client) error
+	Check     func(context.Context, client.Client) error
+	Ignore    func(client.Object) bool
+	Normalize func(*unstructured.Unstructured)
+	Outside   *Outside
+}
+
+// Setup is what the runs of one trial share.
+type Setup struct {
+	NewTrial func() Trial
+	// NewCluster is called inside the run's bubble. See Script for variation, and wire.Tap for repeatable.
+	NewCluster func(variation int, repeatable bool) (*testbed.Cluster, error)
+	Workloads  bool          // stand-ins write the status of workloads
+	Instant    bool          // writes take no fake time
+	Names      compare.Names // the parts of names that vary
+	Clean      []Phase       // nil until the clean runs are over
+}
+
+// A Script says how one run is to go.
+type Script struct {
+	Faults    []plan.Fault
+	Variation int  // above 0, the run has other UIDs, versions and times
+	Hurried   bool // it waits for no more than two cycles of an operator that polls
+	Unchecked bool // Trial.Check is not called
+}
+
+// A Record is what happened in a run.
+type Record struct {
+	Script Script
+	Frozen *Frozen // if it is set, nothing below is known
+
+	Phases    []Phase // by step, as far as the run got
+	Err       error   // what ended it early
+	Timed     bool    // some step bounded its own time
+	Idle      bool    // the operator made no write, and the trial has no Check
+	NamesUsed sets.Set[string]
+
+	run *run
+}
+
+// Play makes one run.
+func Play(t *testing.T, setup Setup, script Script) *Record {
+	r := &run{Setup: setup, script: script}
+	r.names.varying = setup.Names
+	for _, f := range script.Faults {
+		r.faults = append(r.faults, &armed{Fault: f})
+	}
+	if frozen := r.watchdog.inBubble(t, r.play); frozen != nil {
+		return &Record{Script: script, Frozen: frozen}
+	}
+	return &Record{
+		Script: script, Phases: r.phases, Err: r.err, Timed: r.timed, NamesUsed: r.namesUsed, run: r,
+		Idle: r.trial.Check == nil && !slices.ContainsFunc(r.requests, wire.Request.IsWrite),
+	}
+}
+
+// Story tells what happened up to the end of a step, or of the run if that came first.
+func (r *Record) Story(step int) string {
+	if r.run.cluster == nil {
+		return ""
+	}
+	until := r.run.story.mark(len(r.run.requests))
+	if step < len(r.Phases) {
+		until = r.Phases[step].told
+	}
+	return r.run.story.tell(r.run.requests[:min(until.requests, len(r.run.requests))], until.notes, &r.run.names)
+}
+
+// Struck reports whether every fault had fired by the end of a step.
+func (r *Record) Struck(step int) bool {
+	return !slices.ContainsFunc(r.run.faults, func(f *armed) bool { return !f.fired.Load() || f.Step > step })
+}
+
+// Aftermath returns, by step, the writes that followed a run's only fault.
+func (r *Record) Aftermath() (writes [][]plan.Write) {
+	if len(r.run.faults) != 1 {
+		return nil
+	}
+	struck := r.run.faults[0].at.Load()
+	for _, p := range r.Phases {
+		writes = append(writes, slices.DeleteFunc(slices.Clone(p.Writes), func(w plan.Write) bool { return int64(w.Index) < struck }))
+	}
+	return writes
+}

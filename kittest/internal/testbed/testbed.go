@@ -1,0 +1,26 @@
+// Package testbed has what kittest's helpers and Explore's runs both need: a
+// cluster's objects, the wait for them to settle, and the fake clock.
+package testbed
+
+import (
+	"sync/atomic"
+	"time"
+
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/ctrlkit/ctrlkit/internal/testing/wire"
+)
+
+// Cluster is a kittest.Cluster, as the packages below kittest see it.
+type Cluster struct {
+	Direct    *rest.Config // neither recorded nor subject to faults
+	Client    client.WithWatch
+	Raw       rest.Interface // to the server itself
+	Tap       *wire.Tap
+	Footprint *wire.Footprint
+	Timeout   time.Duration
+	Shared    bool          // other tests may use the server
+	Passes    *atomic.Int64 // running now, under kittest's Cluster.Run
+	Close     func()
+}
