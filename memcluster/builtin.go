@@ -78,7 +78,8 @@ var builtinKinds = sync.OnceValue(func() []*kind {
 
 	coreEvent := add("v1", "Event", kind{shortNames: list("ev"), createsOnUpdate: true, uncollected: true, anyFinalizer: true, validName: isPathSegment, selectable: coreEventFields()})
 	event := add("events.k8s.io/v1", "Event", kind{shortNames: list("ev"), createsOnUpdate: true, uncollected: true, selectable: eventFields(),
-		immutable: list("regarding=involvedObject related reason note=message action type eventTime reportingController reportingInstance")})
+		immutable: list("regarding=involvedObject related reason note=message action type eventTime reportingController reportingInstance " +
+			"deprecatedSource=source deprecatedCount=count deprecatedFirstTimestamp=firstTimestamp deprecatedLastTimestamp=lastTimestamp")})
 	pair(coreEvent, event, toCoreEvent, fromCoreEvent)
 
 	selector := list("spec.selector")
@@ -104,7 +105,7 @@ var builtinKinds = sync.OnceValue(func() []*kind {
 	add("networking.k8s.io/v1", "NetworkPolicy", kind{shortNames: list("netpol"), generation: spec})
 	add("node.k8s.io/v1", "RuntimeClass", kind{clusterScoped: true, needsVersion: true, createsOnUpdate: true, anyFinalizer: true, immutable: list("handler")})
 	add("scheduling.k8s.io/v1", "PriorityClass", kind{shortNames: list("pc"), clusterScoped: true, generation: list("value"), immutable: list("value preemptionPolicy")})
-	add("storage.k8s.io/v1", "StorageClass", kind{shortNames: list("sc"), clusterScoped: true, returnsDeleted: true, immutable: list("provisioner parameters reclaimPolicy volumeBindingMode")})
+	add("storage.k8s.io/v1", "StorageClass", kind{shortNames: list("sc"), clusterScoped: true, returnsDeleted: true, immutable: list("volumeBindingMode")})
 	add("storage.k8s.io/v1", "CSIDriver", kind{clusterScoped: true, returnsDeleted: true, needsVersion: true, generation: spec, lateGeneration: true,
 		immutable: list("spec.attachRequired=spec.attachedRequired spec.volumeLifecycleModes")})
 	add("storage.k8s.io/v1", "CSINode", kind{clusterScoped: true, returnsDeleted: true, needsVersion: true})
@@ -132,9 +133,9 @@ var builtinKinds = sync.OnceValue(func() []*kind {
 
 	const rbac = "rbac.authorization.k8s.io/v1"
 	add(rbac, "ClusterRole", kind{clusterScoped: true, createsOnUpdate: true, validName: isPathSegment})
-	add(rbac, "ClusterRoleBinding", kind{clusterScoped: true, createsOnUpdate: true, validName: isPathSegment, immutable: list("roleRef")})
+	add(rbac, "ClusterRoleBinding", kind{clusterScoped: true, createsOnUpdate: true, validName: isPathSegment})
 	add(rbac, "Role", kind{createsOnUpdate: true, validName: isPathSegment})
-	add(rbac, "RoleBinding", kind{createsOnUpdate: true, validName: isPathSegment, immutable: list("roleRef")})
+	add(rbac, "RoleBinding", kind{createsOnUpdate: true, validName: isPathSegment})
 
 	const admission = "admissionregistration.k8s.io/v1"
 	webhooks := list("webhooks")

@@ -96,6 +96,9 @@ func (c *Cluster) insert(r *request, obj *object) (*object, error) {
 	if !c.stillCurrent(r, at, nil) || uid != c.nextUID(at, r.dryRun) || c.admitToPlace(r, obj) != nil || !c.numbersFree(r, obj, nil) {
 		return nil, errStale
 	}
+	if err := r.fitInEtcd(k.stored, stored); err != nil {
+		return nil, err
+	}
 	c.useUID(at, r.dryRun)
 	if k.unenforced || c.webhooks == nil && (at.resource == mutatingWebhooks || at.resource == validatingWebhooks) {
 		r.warn("memcluster stores %s but does not enforce them", k.resource())

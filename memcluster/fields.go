@@ -134,6 +134,10 @@ func (a adapter) version(gv schema.GroupVersion) (*kind, error) {
 			return k, nil
 		}
 	}
+	if a.kind.custom != nil {
+		// This fails every apply, until someone mends the entry that names the version.
+		return nil, fmt.Errorf("request to convert CR to an invalid group/version: %s", gv)
+	}
 	// This error makes the field manager drop the entries of a version that is gone.
 	return nil, runtime.NewNotRegisteredErrForKind("memcluster", gv.WithKind(a.kind.gvk.Kind))
 }

@@ -94,6 +94,9 @@ func (r *request) patched(target any, gvk schema.GroupVersionKind) ([]byte, erro
 		if err != nil {
 			return nil, badRequest(err)
 		}
+		if len(patch) > maxPatchOperations {
+			return nil, apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("The allowed maximum operations in a JSON patch is %d, got %d", maxPatchOperations, len(patch)))
+		}
 		data, err := patch.Apply(original)
 		if err != nil {
 			// A real server does not say which operation failed, so no client may come to rely on it.

@@ -14,8 +14,6 @@ import (
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 )
 
-const maxBodyBytes = 3 << 20
-
 // reply is the answer to a request. Its body is a *watcher, plain text in a string, bytes, or a value to send as JSON.
 type reply struct {
 	code int

@@ -124,6 +124,9 @@ func (c *Cluster) replace(r *request, current *record, old, obj *object) (*objec
 	case r.dryRun || reflect.DeepEqual(stored.Object, current.written.Object):
 		return k.readBack(obj), nil
 	}
+	if err := r.fitInEtcd(storedAs, stored); err != nil {
+		return nil, err
+	}
 	return c.view(r, c.put(storedAs, stored))
 }
 

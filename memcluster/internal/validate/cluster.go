@@ -12,6 +12,7 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
 	"k8s.io/apimachinery/pkg/api/validate/content"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 )
 
@@ -87,5 +88,17 @@ func binding(a at, role rbacv1.RoleRef, subjects []rbacv1.Subject, namespaced bo
 		case rbacv1.UserKind, rbacv1.GroupKind:
 			oneOf(a.child("apiGroup"), &s.APIGroup, rbacv1.GroupName)
 		}
+	}
+}
+
+func sameRole(a at, role, old rbacv1.RoleRef) {
+	a.child("roleRef").invalidIf(role != old, role, "cannot change roleRef")
+}
+
+func namespaceFinalizers(a at, finalizers []corev1.FinalizerName) {
+	for _, name := range finalizers {
+		a.matches(string(name), qualifiedName)
+		standard := name == corev1.FinalizerKubernetes || name == metav1.FinalizerOrphanDependents || name == metav1.FinalizerDeleteDependents
+		a.invalidIf(!standard && !strings.Contains(string(name), "/"), name, "name is neither a standard finalizer name nor is it fully qualified")
 	}
 }

@@ -1,6 +1,7 @@
 package validate
 
 import (
+	"maps"
 	"slices"
 	"strings"
 
@@ -90,4 +91,14 @@ func storageClass(a at, class *storagev1.StorageClass) {
 	a.child("provisioner").required(strings.ToLower(class.Provisioner), qualifiedName)
 	oneOf(a.child("reclaimPolicy"), class.ReclaimPolicy, corev1.PersistentVolumeReclaimDelete, corev1.PersistentVolumeReclaimRetain)
 	oneOf(a.child("volumeBindingMode"), class.VolumeBindingMode, storagev1.VolumeBindingImmediate, storagev1.VolumeBindingWaitForFirstConsumer)
+}
+
+func storageClassUpdate(a at, class, old *storagev1.StorageClass) {
+	if old == nil {
+		return
+	}
+	keep := func(name string, same bool) { a.child(name).forbiddenIf(!same, "updates to "+name+" are forbidden.") }
+	keep("parameters", maps.Equal(class.Parameters, old.Parameters))
+	keep("provisioner", class.Provisioner == old.Provisioner)
+	keep("reclaimPolicy", *class.ReclaimPolicy == *old.ReclaimPolicy)
 }

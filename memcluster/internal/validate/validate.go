@@ -73,15 +73,18 @@ func Object(obj, old runtime.Object) field.ErrorList {
 		persistentVolume(spec, o, as(o, old))
 	case *storagev1.StorageClass:
 		storageClass(root, o)
+		storageClassUpdate(root, o, as(o, old))
 
 	case *corev1.ConfigMap:
 		configMap(root, o, as(o, old))
 	case *corev1.Secret:
 		secret(root, o, as(o, old))
 	case *eventsv1.Event:
-		if old == nil {
-			newEvent(root, o)
-		}
+		newEvent(root, o, as(o, old))
+	case *corev1.Event:
+		event(root, o)
+	case *corev1.Namespace:
+		namespaceFinalizers(spec.child("finalizers"), o.Spec.Finalizers)
 	case *apiservice.APIService:
 		root.child("metadata", "name").invalidIf(o.Name != o.Spec.Version+"."+o.Spec.Group, o.Name, `must be spec.version+"."+spec.group`)
 	case *corev1.Node:
@@ -99,8 +102,14 @@ func Object(obj, old runtime.Object) field.ErrorList {
 		policyRules(root.child("rules"), o.Rules, false)
 	case *rbacv1.RoleBinding:
 		binding(root, o.RoleRef, o.Subjects, true)
+		if was := as(o, old); was != nil {
+			sameRole(root, o.RoleRef, was.RoleRef)
+		}
 	case *rbacv1.ClusterRoleBinding:
 		binding(root, o.RoleRef, o.Subjects, false)
+		if was := as(o, old); was != nil {
+			sameRole(root, o.RoleRef, was.RoleRef)
+		}
 	case *admissionregistrationv1.ValidatingWebhookConfiguration:
 		webhooks(root.child("webhooks"), o.Webhooks)
 	case *admissionregistrationv1.MutatingWebhookConfiguration:
