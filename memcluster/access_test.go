@@ -128,3 +128,20 @@ func TestATokenEndsWithItsAccountOrItsTime(t *testing.T) {
 		}
 	})
 }
+
+func TestImpersonatingTakesTheRightTo(t *testing.T) {
+	conform(t, func(a *api) {
+		a.create(serviceAccounts, `{metadata: {name: us}}`).is(201)
+		cfg := rest.CopyConfig(a.config)
+		cfg.CertData, cfg.KeyData = nil, nil
+		cfg.BearerToken = a.unrecorded("POST", tokenRequests.at("us/token"), "application/json", a.manifest(tokenRequests, "us", `{}`)).is(201).field("status.token")
+		a.actWith(`{verbs: [impersonate], apiGroups: [""], resources: [serviceaccounts], resourceNames: [them]}`)
+		us, them := dial(a.T, cfg), "system:serviceaccount:"+a.namespace+":them"
+		us.header = http.Header{"Impersonate-User": {them}}
+		us.get(namespaces, "").is(403).says(fmt.Sprintf("User %q cannot list", them))
+		us.header = http.Header{"Impersonate-User": {them}, "Impersonate-Group": {"system:masters"}}
+		us.get(namespaces, "").is(403).says(`cannot impersonate resource "groups"`)
+		us.header = http.Header{"Impersonate-User": {"admin"}}
+		us.get(namespaces, "").is(403).says(`cannot impersonate resource "users"`)
+	})
+}

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 
+	"github.com/ctrlkit/ctrlkit/internal/testing/memconfig"
 	"github.com/ctrlkit/ctrlkit/memcluster/internal/webhook"
 )
 
@@ -41,7 +42,11 @@ func (c *Cluster) stillCurrent(r *request, at location, current *record) bool {
 // hooksFor returns the webhooks of one kind of configuration, in the order of the configurations' names.
 // The cluster's own writes meet none, since they must finish inside the request that caused them.
 func (c *Cluster) hooksFor(r *request, configurations schema.GroupResource) []*webhook.Hook {
-	if c.webhooks == nil || r.internal() || r.admitted {
+	plugin := memconfig.ValidatingWebhooks
+	if configurations == mutatingWebhooks {
+		plugin = memconfig.MutatingWebhooks
+	}
+	if c.webhooks == nil || r.internal() || r.admitted || !c.settings.Plugins.On(plugin) {
 		return nil
 	}
 	hooks, known := c.hooks[configurations]
@@ -164,7 +169,7 @@ func (c *Cluster) admitToPlace(r *request, obj *object) error {
 	if definition := c.lookup(definitionOf(r.kind.resource())); r.kind.custom != nil && definition != nil && definition.terminating() {
 		return apierrors.NewForbidden(r.kind.resource(), obj.GetName(), errors.New("create not allowed while custom resource definition is terminating"))
 	}
-	if r.kind.clusterScoped {
+	if r.kind.clusterScoped || !c.settings.Plugins.On(memconfig.NamespaceLifecycle) {
 		return nil
 	}
 	return c.admitToNamespace(r, obj)

@@ -27,6 +27,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 
+	"github.com/ctrlkit/ctrlkit/internal/testing/memconfig"
 	"github.com/ctrlkit/ctrlkit/memcluster/internal/service"
 	"github.com/ctrlkit/ctrlkit/memcluster/internal/webhook"
 )
@@ -55,6 +56,7 @@ type Cluster struct {
 	scheme      *runtime.Scheme
 	webhooks    *webhook.Client // nil: none is called
 	noCollector bool
+	settings    memconfig.Settings
 
 	// mu makes each request that calls no webhook, with all that follows from it, one atomic step.
 	// Nothing waits while holding it.

@@ -46,7 +46,6 @@ func TestWhatIsNotSupportedSaysSo(t *testing.T) {
 	refused(a.get(pods, "x/log"), "pods/log")
 	refused(a.do("POST", pods.at("x/exec"), "application/json", `{}`), "pods/exec")
 	refused(a.get(resource{path: "/openapi/v2"}, ""), "/openapi/v2")
-	refused(a.get(resource{path: "/api/v1/watch/pods"}, ""), "/watch/")
 	refused(a.get(clusterScoped("v1", "ComponentStatus", "componentstatuses"), ""), "componentstatuses")
 	a.create(gadgets, `{metadata: {name: x}}`).is(201)
 	refused(a.create(definitions, `{metadata: {name: others.test.ctrlkit.dev}, spec: {group: test.ctrlkit.dev, scope: Cluster, names: {kind: Widget, plural: others},

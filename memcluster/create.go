@@ -76,6 +76,9 @@ func (c *Cluster) insert(r *request, obj *object) (*object, error) {
 	if err := c.validate(r, obj, nil); err != nil {
 		return nil, err
 	}
+	if err := c.authorizeOwners(r, obj, nil); err != nil {
+		return nil, err
+	}
 	if err := c.callValidating(r, obj, nil); err != nil {
 		return nil, err
 	}

@@ -13,6 +13,8 @@ import (
 	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
 	"k8s.io/apimachinery/pkg/util/sets"
 	kjson "sigs.k8s.io/json"
+
+	"github.com/ctrlkit/ctrlkit/internal/testing/memconfig"
 )
 
 func (r *request) readDeleteOptions() (*metav1.DeleteOptions, error) {
@@ -35,7 +37,8 @@ func (c *Cluster) serveDelete(r *request) (reply, error) {
 	if err != nil {
 		return reply{}, err
 	}
-	if r.kind.resource() == namespaces && slices.Contains([]string{metav1.NamespaceDefault, metav1.NamespaceSystem, metav1.NamespacePublic}, r.name) {
+	if r.kind.resource() == namespaces && c.settings.Plugins.On(memconfig.NamespaceLifecycle) &&
+		slices.Contains([]string{metav1.NamespaceDefault, metav1.NamespaceSystem, metav1.NamespacePublic}, r.name) {
 		return reply{}, apierrors.NewForbidden(namespaces, r.name, errors.New("this namespace may not be deleted"))
 	}
 	current := c.lookup(r.locate(r.name))

@@ -15,7 +15,7 @@ import (
 )
 
 // describe answers the paths that name no resource.
-func (c *Cluster) describe(segments []string) (any, error) {
+func (c *Cluster) describe(host string, segments []string) (any, error) {
 	switch root, rest := segments[0], segments[1:]; {
 	case root == "version":
 		// The release that the conformance tests compare this server with.
@@ -24,7 +24,8 @@ func (c *Cluster) describe(segments []string) (any, error) {
 	case root == "healthz" || root == "livez" || root == "readyz":
 		return "ok", nil
 	case root == "api" && len(rest) == 0:
-		return metav1.APIVersions{TypeMeta: metav1.TypeMeta{Kind: "APIVersions"}, Versions: []string{"v1"}}, nil
+		return metav1.APIVersions{TypeMeta: metav1.TypeMeta{Kind: "APIVersions"}, Versions: []string{"v1"},
+			ServerAddressByClientCIDRs: []metav1.ServerAddressByClientCIDR{{ClientCIDR: "0.0.0.0/0", ServerAddress: host}}}, nil
 	case root == "api":
 		return c.resources(schema.GroupVersion{Version: rest[0]})
 	case root == "apis" && len(rest) == 0:

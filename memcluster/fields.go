@@ -93,8 +93,9 @@ func (c *Cluster) trackUpdate(r *request, live, obj *object) (*object, error) {
 	}
 	tracked, err := manager.Update(live, obj, r.manager)
 	if err != nil {
-		// An object that does not fit its schema must stay writable. UpdateNoErrors would log this.
-		obj.SetManagedFields(live.GetManagedFields())
+		// An object that does not fit its schema must stay writable. As on a server, it loses its
+		// managed fields. UpdateNoErrors would log this.
+		obj.SetManagedFields(nil)
 		return obj, nil
 	}
 	return tracked.(*object), nil

@@ -16,7 +16,7 @@ func (c *Cluster) runPlugins(r *request, obj, old *object) error {
 		return nil
 	}
 	typed := r.kind.typed(obj)
-	if err := prepare.Admit(typed, r.kind.typed(old), typedReader{c}); err != nil {
+	if err := prepare.Admit(typed, r.kind.typed(old), typedReader{c}, c.settings.Plugins); err != nil {
 		return apierrors.NewForbidden(r.kind.resource(), obj.GetName(), err)
 	}
 	replaceContent(obj, typed)

@@ -158,3 +158,18 @@ func TestMetadataOnlyRequestsGetMetadataOnly(t *testing.T) {
 		a.delete(r, "x").has("kind", partial)
 	})
 }
+
+func TestAWatchCanBeAskedForByItsOldPath(t *testing.T) {
+	conform(t, func(a *api) {
+		open := func(path string) stream {
+			resp := a.send(a.Context(), "GET", "/api/v1/watch/namespaces/NS/"+path, "", "") //nolint:bodyclose // closed with the test
+			a.Cleanup(func() { resp.Body.Close() })
+			return stream{a, "WATCH " + path, json.NewDecoder(resp.Body)}
+		}
+		all, one := open("configmaps?resourceVersion=0"), open("configmaps/b?resourceVersion=0")
+		a.create(configMaps, `{metadata: {name: a}}`).is(201)
+		all.next("ADDED", "a")
+		a.create(configMaps, `{metadata: {name: b}}`).is(201)
+		one.next("ADDED", "b")
+	})
+}

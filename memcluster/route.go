@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
@@ -21,7 +22,7 @@ func (c *Cluster) handle(req *http.Request, r *request) (answer reply, err error
 	if len(r.body) > maxBodyBytes {
 		return reply{}, apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("limit is %d", maxBodyBytes))
 	}
-	if r.user, err = c.identify(req.Header); err != nil {
+	if r.user, err = c.identify(r.user, req.Header); err != nil {
 		return reply{}, err
 	}
 	if err := c.policy().CheckRequest(r.user, req); err != nil {
@@ -38,7 +39,7 @@ func (c *Cluster) handle(req *http.Request, r *request) (answer reply, err error
 		body, err := c.describeSchemas(strings.Join(segments[1:], "/"), req.Header.Get("Accept"))
 		return reply{http.StatusOK, body}, err
 	case req.Method == http.MethodGet:
-		body, err := c.describe(segments)
+		body, err := c.describe(req.Host, segments)
 		return reply{http.StatusOK, body}, err
 	default:
 		return reply{}, errNoSuchMethod
@@ -55,7 +56,7 @@ func (c *Cluster) handle(req *http.Request, r *request) (answer reply, err error
 // route finds what the segments of a path after the group and version refer to.
 func (c *Cluster) route(r *request, gv schema.GroupVersion, segments []string) error {
 	if segments[0] == "watch" {
-		return unsupported("the /watch/ path prefix; use ?watch=true")
+		return c.routeWatch(r, gv, segments[1:])
 	}
 	if len(segments) > 2 && segments[0] == "namespaces" && segments[2] != "status" && segments[2] != "finalize" {
 		r.namespace, segments = segments[1], segments[2:]
@@ -81,6 +82,26 @@ func (c *Cluster) route(r *request, gv schema.GroupVersion, segments []string) e
 		return errNoSuchPath
 	}
 	return unsupported("the subresource %s/%s", k.plural, r.subresource)
+}
+
+// routeWatch takes the old form of a watch, which clients in other languages still use.
+func (c *Cluster) routeWatch(r *request, gv schema.GroupVersion, segments []string) error {
+	if len(segments) == 0 || segments[0] == "watch" {
+		return errNoSuchPath
+	}
+	switch err := c.route(r, gv, segments); {
+	case err != nil:
+		return err
+	case r.subresource != "":
+		return errNoSuchPath
+	case r.method != http.MethodGet:
+		return errNoSuchMethod
+	case r.name != "":
+		r.query.Set("fieldSelector", fields.OneTermEqualSelector("metadata.name", r.name).String())
+	}
+	r.name = ""
+	r.query.Set("watch", "true")
+	return nil
 }
 
 func (k *kind) subresources() []string {

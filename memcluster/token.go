@@ -1,6 +1,8 @@
 package memcluster
 
 import (
+	"cmp"
+	"crypto/rand"
 	"encoding/base64"
 	"encoding/json"
 	"errors"
@@ -21,8 +23,15 @@ import (
 	"github.com/ctrlkit/ctrlkit/memcluster/internal/rbac"
 )
 
-// issuer is also the audience for which the cluster itself accepts a token.
-const issuer = "https://kubernetes.default.svc"
+func (c *Cluster) issuer() string { return cmp.Or(c.settings.Issuer, "https://kubernetes.default.svc") }
+
+// audiences are those for which the cluster itself accepts a token.
+func (c *Cluster) audiences() []string {
+	if len(c.settings.Audiences) == 0 {
+		return []string{c.issuer()}
+	}
+	return c.settings.Audiences
+}
 
 // token is what the cluster remembers of one that it issued, in place of checking a signature.
 type token struct {
@@ -35,7 +44,7 @@ type token struct {
 func (c *Cluster) issueToken(r *request, asked *authenticationv1.TokenRequest) error {
 	spec := &asked.Spec
 	if len(spec.Audiences) == 0 {
-		spec.Audiences = []string{issuer}
+		spec.Audiences = c.audiences()
 	}
 	now := time.Now()
 	t := token{account: c.lookup(r.locate(r.name)), audiences: spec.Audiences, expires: now.Add(time.Duration(*spec.ExpirationSeconds) * time.Second)}
@@ -60,7 +69,7 @@ func (c *Cluster) issueToken(r *request, asked *authenticationv1.TokenRequest) e
 		}
 	}
 	payload, err := json.Marshal(map[string]any{
-		"iss": issuer, "sub": serviceaccount.MakeUsername(r.namespace, r.name), "aud": t.audiences, "iat": now.Unix(), "nbf": now.Unix(), "exp": t.expires.Unix(),
+		"iss": c.issuer(), "sub": serviceaccount.MakeUsername(r.namespace, r.name), "aud": t.audiences, "iat": now.Unix(), "nbf": now.Unix(), "exp": t.expires.Unix(),
 		"jti":           fmt.Sprint(len(c.tokens)),
 		"kubernetes.io": map[string]any{"namespace": r.namespace, "serviceaccount": map[string]any{"name": r.name, "uid": t.account.obj.GetUID()}},
 	})
@@ -68,7 +77,8 @@ func (c *Cluster) issueToken(r *request, asked *authenticationv1.TokenRequest) e
 		return err
 	}
 	encode := base64.RawURLEncoding.EncodeToString
-	text := encode([]byte(`{"alg":"RS256"}`)) + "." + encode(payload) + "." + encode([]byte("not signed"))
+	// In place of a signature comes what nobody can guess.
+	text := encode([]byte(`{"alg":"RS256"}`)) + "." + encode(payload) + "." + encode([]byte(rand.Text()))
 	if !r.dryRun {
 		c.tokens[text] = t
 	}
@@ -106,7 +116,7 @@ func (c *Cluster) reviewToken(review *authenticationv1.TokenReview) error {
 	}
 	wanted := review.Spec.Audiences
 	if len(wanted) == 0 {
-		wanted = []string{issuer}
+		wanted = c.audiences()
 	}
 	if who, audiences, err := c.authenticate(review.Spec.Token, wanted); err != nil {
 		review.Status = authenticationv1.TokenReviewStatus{Error: err.Error()}
@@ -116,19 +126,21 @@ func (c *Cluster) reviewToken(review *authenticationv1.TokenReview) error {
 	return nil
 }
 
-// identify returns who makes a request: the owner of a token that the cluster issued, or else
-// whom the administrator impersonates. Any other credentials are the administrator's.
-func (c *Cluster) identify(header http.Header) (user.Info, error) {
-	text := strings.TrimPrefix(header.Get("Authorization"), "Bearer ")
-	if _, issued := c.tokens[text]; !issued {
-		return rbac.Identify(header)
+// identify returns who makes a request, or whom they impersonate. The caller is whom a server in front of the cluster
+// has authenticated, or nil if there is none: then all credentials but the cluster's own tokens are the administrator's.
+func (c *Cluster) identify(caller user.Info, header http.Header) (user.Info, error) {
+	text, bears := strings.CutPrefix(header.Get("Authorization"), "Bearer ")
+	_, issued := c.tokens[text]
+	switch anonymous := caller != nil && caller.GetName() == user.Anonymous; {
+	case issued && (caller == nil || anonymous):
+		var err error
+		if caller, _, err = c.authenticate(text, c.audiences()); err != nil {
+			return nil, apierrors.NewUnauthorized(err.Error())
+		}
+	case caller == nil:
+		caller = rbac.Admin
+	case anonymous && (bears || c.settings.NoAnonymous):
+		return nil, apierrors.NewUnauthorized("Unauthorized")
 	}
-	if header.Get(authenticationv1.ImpersonateUserHeader) != "" {
-		return nil, unsupported("impersonation by a service account")
-	}
-	who, _, err := c.authenticate(text, []string{issuer})
-	if err != nil {
-		return nil, apierrors.NewUnauthorized(err.Error())
-	}
-	return who, nil
+	return c.policy().Identify(caller, header)
 }

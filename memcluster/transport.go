@@ -8,10 +8,13 @@ import (
 	"maps"
 	"net/http"
 	"strings"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
+	"k8s.io/apiserver/pkg/authentication/user"
+	apirequest "k8s.io/apiserver/pkg/endpoints/request"
 )
 
 // reply is the answer to a request. Its body is a *watcher, plain text in a string, bytes, or a value to send as JSON.
@@ -24,6 +27,11 @@ type transport struct{ cluster *Cluster }
 
 // RoundTrip answers on the caller's goroutine.
 func (t transport) RoundTrip(req *http.Request) (*http.Response, error) {
+	return t.cluster.answer(req, nil)
+}
+
+// answer takes the caller as identify does.
+func (c *Cluster) answer(req *http.Request, caller user.Info) (*http.Response, error) {
 	var body []byte
 	if req.Body != nil {
 		var err error
@@ -37,7 +45,8 @@ func (t transport) RoundTrip(req *http.Request) (*http.Response, error) {
 			return nil, err
 		}
 		r := newRequest(req, body)
-		answer, err := t.cluster.handle(req, r)
+		r.user = caller
+		answer, err := c.handle(req, r)
 		switch {
 		case errors.Is(err, errStale):
 			continue
@@ -48,15 +57,20 @@ func (t transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		case err != nil:
 			answer = failed(err)
 		}
+		if r.method != http.MethodGet {
+			time.Sleep(c.settings.WriteTime)
+		}
 		return respond(req, answer, r.warnings)
 	}
 }
 
 // ServeHTTP answers a request to the Kubernetes API, for a program in another process, such
-// as kubectl. It asks for no credentials, so serve it on loopback only. A watch lasts
-// until its client leaves or the cluster is closed; after Close, the answer is status 503.
+// as kubectl. It asks for no credentials, so serve it on loopback only. A handler in front of it
+// can name the caller, with [apirequest.WithUser]. A watch lasts until its client leaves or the
+// cluster is closed; after Close, the answer is status 503.
 func (c *Cluster) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	resp, err := transport{c}.RoundTrip(r)
+	caller, _ := apirequest.UserFrom(r.Context())
+	resp, err := c.answer(r, caller)
 	if err != nil {
 		resp, err = respond(r, failed(apierrors.NewServiceUnavailable(err.Error())), nil)
 	}

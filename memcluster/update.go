@@ -99,6 +99,9 @@ func (c *Cluster) replace(r *request, current *record, old, obj *object) (*objec
 	if err := c.authorizeSigner(r, obj, old); err != nil {
 		return nil, err
 	}
+	if err := c.authorizeOwners(r, obj, old); err != nil {
+		return nil, err
+	}
 	if err := c.callValidating(r, obj, old); err != nil {
 		return nil, err
 	}

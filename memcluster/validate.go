@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"github.com/ctrlkit/ctrlkit/internal/testing/memconfig"
 	"github.com/ctrlkit/ctrlkit/memcluster/internal/prepare"
 	"github.com/ctrlkit/ctrlkit/memcluster/internal/validate"
 )
@@ -25,6 +26,9 @@ func (c *Cluster) validate(r *request, obj, old *object) error {
 		errs = field.ErrorList{field.Invalid(field.NewPath("kind"), obj.GetKind(), "must be "+k.gvk.Kind)}
 	case k.custom == nil:
 		errs = append(errs, validateBuiltin(r, obj, old)...)
+		if c.settings.NoPrivileged && k.serverFields && prepare.Privileged(k.typed(obj)) {
+			errs = append(errs, field.Forbidden(field.NewPath("spec"), "a container's securityContext.privileged is disallowed by cluster policy"))
+		}
 	case old == nil:
 		errs = append(errs, k.custom.ValidateCreate(obj.Object)...)
 	case r.subresource == "status":
@@ -43,7 +47,7 @@ func (c *Cluster) validate(r *request, obj, old *object) error {
 	if k.resource() == definitions {
 		return c.validateDefinition(obj)
 	}
-	if k.resource() == claims && old != nil {
+	if k.resource() == claims && old != nil && c.settings.Plugins.On(memconfig.ClaimResize) {
 		if err := prepare.CheckResize(typedAs[corev1.PersistentVolumeClaim](obj), typedAs[corev1.PersistentVolumeClaim](old), typedReader{c}); err != nil {
 			return apierrors.NewForbidden(claims, obj.GetName(), err)
 		}

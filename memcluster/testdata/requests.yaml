@@ -6,7 +6,7 @@
 #   body     gets its type and name from send; raw is a body as text
 #   code     the status code; with retry, the request is repeated until it comes
 #   says     a part of the message; has gives fields of the answer
-#   varies   the answer is not compared, since the real server changes that object in the background
+#   varies   the answer is not compared, since it names the server, or the real one changes it in the background
 #   memory   the code that memcluster gives instead. The story's differs then names a row of the manual.
 #
 # $NS is the namespace, and $3(ab) is ababab.
@@ -33,8 +33,9 @@
 - name: managed fields are dropped to make room, but not by an apply
   requests:
     - {send: create widgets x, body: {spec: {observedConfig: {$900000(k): 1}}}, code: 201, has: {metadata.managedFields: ""}}
-    - {send: create widgets y2, code: 201}
-    - {send: apply widgets y2, body: {spec: {observedConfig: {$900000(k): 1}}}, code: 500}
+    - {send: create widgets near, body: {spec: {value: $1570500(a)}}, code: 201}
+    - {send: apply widgets near, body: {spec: {observedConfig: {$1000(k): 1}}}, code: 500}
+    - {send: merge widgets near, body: {spec: {observedConfig: {$1000(k): 1}}}, code: 200, has: {metadata.managedFields: ""}}
     - {send: apply widgets z, body: {spec: {value: a}}, code: 201}
     - {send: merge widgets z, body: {spec: {observedConfig: {$900000(k): 1}}}, code: 200, has: {metadata.managedFields: ""}}
 
@@ -62,7 +63,7 @@
     - {send: patch crds things.$NS.table.dev, body: [{op: remove, path: /spec/versions/1}], code: 200, varies: true}
     - {send: "apply things.v2 x?dryRun=All", body: {spec: {b: 1}}, code: 500, retry: true, says: invalid group/version}
     - {send: apply things.v2 x, body: {spec: {b: 1}}, code: 500, says: invalid group/version}
-    - {send: merge things.v2 x, body: {spec: {c: 1}}, code: 200, has: {metadata.managedFields.apiVersion: "[$NS.table.dev/v1]"}}
+    - {send: "merge things.v2 x?dryRun=All", body: {spec: {c: 1}}, code: 200, has: {metadata.managedFields: ""}}
     - {send: patch things.v2 x, body: [{op: replace, path: /metadata/managedFields/0/apiVersion, value: $NS.table.dev/v2}], code: 200}
     - {send: apply things.v2 x, body: {spec: {b: 1}}, code: 200}
 
@@ -156,7 +157,7 @@
     - {send: merge deployments x, body: {spec: {selector: {matchLabels: {c: d}}, template: {metadata: {labels: {c: d}}}}}, code: 422, says: field is immutable}
     - {send: create statefulsets x, body: *workload, code: 201}
     - {send: merge statefulsets x, body: {spec: {serviceName: other}}, code: 422, says: updates to statefulset spec for fields other than}
-    - {send: create services x, body: {spec: {clusterIP: None}}, code: 201}
+    - {send: create services x, body: {spec: {clusterIP: None, selector: {a: b}}}, code: 201}
     - {send: merge services x, body: {spec: {clusterIP: 10.0.0.77, clusterIPs: [10.0.0.77], ports: [{port: 1}]}}, code: 422, says: may not change once set}
     - {send: create claims x, body: *claim, code: 201}
     - {send: merge claims x, body: {spec: {storageClassName: other}}, code: 422, says: spec is immutable after creation}
@@ -164,6 +165,14 @@
     - {send: merge pods x, body: {spec: {restartPolicy: Never}}, code: 422, says: pod updates may not change fields other than}
     - {send: create secrets x, body: {immutable: true}, code: 201}
     - {send: merge secrets x, body: {stringData: {a: b}}, code: 422, says: field is immutable when `immutable` is set}
+
+- name: a Service has one family of addresses
+  requests:
+    - {send: create services x, body: {spec: {ports: [{port: 1}], ipFamilyPolicy: RequireDualStack, ipFamilies: [IPv4, IPv6]}}, code: 422}
+
+- name: discovery has the fields that generated clients require
+  requests:
+    - {send: get path api, code: 200, has: {serverAddressByClientCIDRs.clientCIDR: "[0.0.0.0/0]"}, varies: true}
 
 - name: subresources that need a node
   differs: Other subresources

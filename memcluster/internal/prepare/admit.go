@@ -17,6 +17,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/utils/ptr"
+
+	"github.com/ctrlkit/ctrlkit/internal/testing/memconfig"
 )
 
 // The finalizers that keep storage in place while it is in use.
@@ -40,20 +42,23 @@ var (
 )
 
 // Admit does what the admission plugins do before any webhook, or says why the write is forbidden. old is nil on create.
-func Admit(obj, old runtime.Object, cluster Objects) error {
+func Admit(obj, old runtime.Object, cluster Objects, plugins memconfig.Plugins) error {
+	if pod, ok := obj.(*corev1.Pod); ok {
+		before, _ := old.(*corev1.Pod)
+		return admitPod(pod, before, cluster, plugins)
+	}
 	if old != nil {
-		if p, ok := obj.(*corev1.Pod); ok {
-			readmitPod(&p.Spec, &old.(*corev1.Pod).Spec)
-		}
 		return nil
 	}
+	protect := func(obj metav1.Object, finalizer string) {
+		if plugins.On(memconfig.StorageProtection) && !slices.Contains(obj.GetFinalizers(), finalizer) {
+			obj.SetFinalizers(append(obj.GetFinalizers(), finalizer))
+		}
+	}
 	switch o := obj.(type) {
-	case *corev1.Pod:
-		tolerateOutages(&o.Spec)
-		return errors.Join(prioritize(&o.Spec, cluster), applyRuntimeClass(&o.Spec, cluster))
 	case *corev1.PersistentVolumeClaim:
 		protect(o, ClaimProtection)
-		if _, named := o.Annotations[corev1.BetaStorageClassAnnotation]; !named && o.Spec.StorageClassName == nil {
+		if _, named := o.Annotations[corev1.BetaStorageClassAnnotation]; !named && o.Spec.StorageClassName == nil && plugins.On(memconfig.DefaultStorageClass) {
 			o.Spec.StorageClassName = defaultClass(cluster.List(storageClasses, ""), "storageclass.kubernetes.io/is-default-class")
 		}
 	case *corev1.PersistentVolume:
@@ -61,16 +66,37 @@ func Admit(obj, old runtime.Object, cluster Objects) error {
 	case *storagev1.VolumeAttributesClass:
 		protect(o, AttributesProtection)
 	case *networkingv1.Ingress:
-		if _, named := o.Annotations["kubernetes.io/ingress.class"]; !named && o.Spec.IngressClassName == nil {
+		if _, named := o.Annotations["kubernetes.io/ingress.class"]; !named && o.Spec.IngressClassName == nil && plugins.On(memconfig.DefaultIngressClass) {
 			o.Spec.IngressClassName = defaultClass(cluster.List(networkingv1.Resource("ingressclasses"), ""), networkingv1.AnnotationIsDefaultIngressClass)
 		}
 	case *corev1.Node:
 		taint := corev1.Taint{Key: corev1.TaintNodeNotReady, Effect: corev1.TaintEffectNoSchedule}
-		if !slices.ContainsFunc(o.Spec.Taints, func(t corev1.Taint) bool { return t.MatchTaint(&taint) }) {
+		if plugins.On(memconfig.TaintNodes) && !slices.ContainsFunc(o.Spec.Taints, func(t corev1.Taint) bool { return t.MatchTaint(&taint) }) {
 			o.Spec.Taints = append(o.Spec.Taints, taint)
 		}
 	}
 	return nil
+}
+
+func admitPod(pod, old *corev1.Pod, cluster Objects, plugins memconfig.Plugins) error {
+	if plugins.On(memconfig.DefaultTolerations) {
+		tolerateOutages(&pod.Spec)
+	}
+	if old != nil {
+		keepPriority(&pod.Spec, &old.Spec)
+		return nil
+	}
+	var errs []error
+	if plugins.On(memconfig.ServiceAccount) {
+		errs = append(errs, giveAccount(pod, cluster))
+	}
+	if plugins.On(memconfig.Priority) {
+		errs = append(errs, prioritize(&pod.Spec, cluster))
+	}
+	if plugins.On(memconfig.RuntimeClass) {
+		errs = append(errs, applyRuntimeClass(&pod.Spec, cluster))
+	}
+	return errors.Join(errs...)
 }
 
 // CheckResize says why a claim may not grow, if it does. It comes after validation.
@@ -83,12 +109,6 @@ func CheckResize(claim, old *corev1.PersistentVolumeClaim, cluster Objects) erro
 		return errors.New("only dynamically provisioned pvc can be resized and the storageclass that provisions the pvc must support resize")
 	}
 	return nil
-}
-
-func protect(obj metav1.Object, finalizer string) {
-	if !slices.Contains(obj.GetFinalizers(), finalizer) {
-		obj.SetFinalizers(append(obj.GetFinalizers(), finalizer))
-	}
 }
 
 // defaultClass returns the name of the newest class that is marked as the default, or nil.
@@ -116,9 +136,8 @@ func tolerateOutages(spec *corev1.PodSpec) {
 	}
 }
 
-// readmitPod lets an update leave out what admission had added.
-func readmitPod(spec, old *corev1.PodSpec) {
-	tolerateOutages(spec)
+// keepPriority lets an update leave out what admission had added.
+func keepPriority(spec, old *corev1.PodSpec) {
 	if spec.Priority == nil {
 		spec.Priority = old.Priority
 	}

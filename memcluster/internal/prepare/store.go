@@ -1,6 +1,7 @@
 package prepare
 
 import (
+	"slices"
 	"strconv"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -10,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/utils/ptr"
 
 	"github.com/ctrlkit/ctrlkit/memcluster/internal/apiservice"
 )
@@ -87,4 +89,12 @@ func signingRequest(r, old *certificatesv1.CertificateSigningRequest, writer use
 			c.LastTransitionTime = metav1.Now()
 		}
 	}
+}
+
+// Privileged reports whether an object holds a Pod's spec with a privileged container.
+func Privileged(obj runtime.Object) bool {
+	spec := podSpecOf(obj)
+	return spec != nil && slices.ContainsFunc(slices.Concat(spec.InitContainers, spec.Containers), func(c corev1.Container) bool {
+		return c.SecurityContext != nil && ptr.Deref(c.SecurityContext.Privileged, false)
+	})
 }

@@ -23,7 +23,10 @@ type Objects interface {
 }
 
 // Policy answers from the present state of a cluster's RBAC objects.
-type Policy struct{ Objects Objects }
+type Policy struct {
+	Objects  Objects
+	AllowAll bool // whatever those objects say
+}
 
 // grant is the rules that one binding gives to a user.
 type grant struct {
@@ -108,7 +111,7 @@ func Privileged(who user.Info) bool {
 
 // Allows reports whether the request is allowed, and which binding says so.
 func (p Policy) Allows(a authorizer.Attributes) (allowed bool, reason string) {
-	if Privileged(a.GetUser()) {
+	if p.AllowAll || Privileged(a.GetUser()) {
 		return true, ""
 	}
 	wanted := right{verb: a.GetVerb(), url: a.GetPath()}

@@ -17,11 +17,11 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/request"
 )
 
-// admin is the user that envtest's config authenticates as.
-var admin = &user.DefaultInfo{Name: "admin", Groups: []string{user.SystemPrivilegedGroup, user.AllAuthenticated}}
+// Admin is the user that envtest's config authenticates as.
+var Admin = &user.DefaultInfo{Name: "admin", Groups: []string{user.SystemPrivilegedGroup, user.AllAuthenticated}}
 
-// Identify returns the user whom the headers impersonate, or else the administrator.
-func Identify(header http.Header) (user.Info, error) {
+// Identify returns the user whom the headers impersonate, if the caller may do that, or else the caller.
+func (p Policy) Identify(caller user.Info, header http.Header) (user.Info, error) {
 	who := &user.DefaultInfo{
 		Name:   header.Get(authenticationv1.ImpersonateUserHeader),
 		UID:    header.Get(authenticationv1.ImpersonateUIDHeader),
@@ -43,7 +43,10 @@ func Identify(header http.Header) (user.Info, error) {
 		if who.UID != "" || len(who.Groups)+len(who.Extra) > 0 {
 			return nil, apierrors.NewBadRequest("to impersonate groups, a UID or extras, name a user too")
 		}
-		return admin, nil
+		return caller, nil
+	}
+	if err := p.checkImpersonation(caller, who); err != nil {
+		return nil, err
 	}
 	if namespace, _, err := serviceaccount.SplitUsername(who.Name); err == nil && len(who.Groups) == 0 {
 		who.Groups = serviceaccount.MakeGroupNames(namespace)
@@ -56,6 +59,31 @@ func Identify(header http.Header) (user.Info, error) {
 		who.Groups = append(who.Groups, everyone)
 	}
 	return who, nil
+}
+
+func (p Policy) checkImpersonation(caller user.Info, who *user.DefaultInfo) error {
+	parts := []authorizer.AttributesRecord{{Resource: "users", Name: who.Name}}
+	if namespace, name, err := serviceaccount.SplitUsername(who.Name); err == nil {
+		parts[0] = authorizer.AttributesRecord{Resource: "serviceaccounts", Namespace: namespace, Name: name}
+	}
+	for _, group := range who.Groups {
+		parts = append(parts, authorizer.AttributesRecord{Resource: "groups", Name: group})
+	}
+	for key, values := range who.Extra {
+		for _, value := range values {
+			parts = append(parts, authorizer.AttributesRecord{APIGroup: authenticationv1.GroupName, Resource: "userextras", Subresource: key, Name: value})
+		}
+	}
+	if who.UID != "" {
+		parts = append(parts, authorizer.AttributesRecord{APIGroup: authenticationv1.GroupName, Resource: "uids", Name: who.UID})
+	}
+	for _, part := range parts {
+		part.User, part.Verb, part.ResourceRequest = caller, "impersonate", true
+		if err := p.Check(part); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 var paths = request.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")}

@@ -1,29 +1,30 @@
 package service
 
 import (
+	"cmp"
+	"encoding/binary"
 	"fmt"
 	"hash/fnv"
 	"net/netip"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/utils/ptr"
 )
 
-// As on a real server, the start of each range is left to those who ask for a number.
-const (
-	firstAddress, addresses               = 257, 1<<16 - 1
-	lowestPort, firstPort, beyondLastPort = 30000, 30086, 32768
-)
-
 var (
-	network  = netip.MustParsePrefix("10.0.0.0/16")
-	specPath = field.NewPath("spec")
+	defaultNetwork = netip.MustParsePrefix("10.0.0.0/16")
+	defaultPorts   = utilnet.PortRange{Base: 30000, Size: 2768}
+	specPath       = field.NewPath("spec")
 )
 
-// Pool knows which addresses and node ports are taken. The zero value is an empty one.
+// Pool knows which addresses and node ports are taken. The zero value is an empty one, with the default ranges.
 type Pool struct {
+	Network netip.Prefix
+	Ports   utilnet.PortRange
+
 	addresses map[string]bool
 	ports     map[int32]bool
 	anyPort   bool
@@ -79,7 +80,7 @@ func (p *Pool) Free(s, old *corev1.Service) bool {
 // is granted an address that is taken and a port that is out of range, as on the server.
 func (p *Pool) Allocate(s, old *corev1.Service, dryRun bool) field.ErrorList {
 	if dryRun {
-		p = &Pool{ports: p.ports, anyPort: true}
+		p = &Pool{Network: p.Network, Ports: p.Ports, ports: p.ports, anyPort: true}
 	}
 	spec, was, overlooked := &s.Spec, &corev1.ServiceSpec{}, false
 	if old != nil {
@@ -101,8 +102,8 @@ func (p *Pool) Allocate(s, old *corev1.Service, dryRun bool) field.ErrorList {
 	hash := fnv.New32a()
 	hash.Write([]byte(s.UID))
 	seed := int(hash.Sum32() >> 1)
-	if err := chooseFamilies(spec, was); err != nil {
-		return field.ErrorList{err}
+	if errs := chooseFamilies(spec, was); len(errs) > 0 {
+		return errs
 	}
 	if was.ClusterIP == "" {
 		if err := p.allocateAddress(spec, seed); err != nil {
@@ -115,7 +116,7 @@ func (p *Pool) Allocate(s, old *corev1.Service, dryRun bool) field.ErrorList {
 	return nil
 }
 
-func chooseFamilies(spec, old *corev1.ServiceSpec) *field.Error {
+func chooseFamilies(spec, old *corev1.ServiceSpec) (errs field.ErrorList) {
 	// Such a Service only names addresses that others supply, so the cluster's families do not bind it.
 	unbound := spec.ClusterIP == corev1.ClusterIPNone && len(spec.Selector) == 0
 	switch {
@@ -128,14 +129,19 @@ func chooseFamilies(spec, old *corev1.ServiceSpec) *field.Error {
 		spec.IPFamilyPolicy = new(corev1.IPFamilyPolicySingleStack)
 	}
 	policy, six := ptr.Deref(spec.IPFamilyPolicy, ""), slices.Index(spec.IPFamilies, corev1.IPv6Protocol)
-	switch {
-	case policy == corev1.IPFamilyPolicySingleStack && len(spec.IPFamilies) == 2 && !slices.Equal(spec.IPFamilies, old.IPFamilies):
-		return field.Invalid(specPath.Child("ipFamilyPolicy"), policy, "must be 'RequireDualStack' or 'PreferDualStack' when multiple IP families are specified")
-	case !unbound && policy == corev1.IPFamilyPolicyRequireDualStack:
-		return field.Invalid(specPath.Child("ipFamilyPolicy"), policy, "this cluster is not configured for dual-stack services")
-	case !unbound && six >= 0:
-		return field.Invalid(specPath.Child("ipFamilies").Index(six), corev1.IPv6Protocol, "not configured on this cluster")
-	case len(spec.IPFamilies) == 0:
+	if policy == corev1.IPFamilyPolicySingleStack && len(spec.IPFamilies) == 2 && !slices.Equal(spec.IPFamilies, old.IPFamilies) {
+		return append(errs, field.Invalid(specPath.Child("ipFamilyPolicy"), policy, "must be 'RequireDualStack' or 'PreferDualStack' when multiple IP families are specified"))
+	}
+	if !unbound && policy == corev1.IPFamilyPolicyRequireDualStack {
+		errs = append(errs, field.Invalid(specPath.Child("ipFamilyPolicy"), policy, "this cluster is not configured for dual-stack services"))
+	}
+	if !unbound && six >= 0 {
+		errs = append(errs, field.Invalid(specPath.Child("ipFamilies").Index(six), corev1.IPv6Protocol, "not configured on this cluster"))
+	}
+	if len(errs) > 0 {
+		return errs
+	}
+	if len(spec.IPFamilies) == 0 {
 		spec.IPFamilies = []corev1.IPFamily{corev1.IPv4Protocol}
 	}
 	switch {
@@ -150,7 +156,7 @@ func chooseFamilies(spec, old *corev1.ServiceSpec) *field.Error {
 }
 
 func (p *Pool) allocateAddress(spec *corev1.ServiceSpec, seed int) *field.Error {
-	path := specPath.Child("clusterIPs")
+	path, network := specPath.Child("clusterIPs"), cmp.Or(p.Network, defaultNetwork)
 	if len(spec.ClusterIPs) > 0 {
 		switch ip, err := netip.ParseAddr(spec.ClusterIP); {
 		case err != nil: // it is None, or validation refuses it
@@ -161,8 +167,13 @@ func (p *Pool) allocateAddress(spec *corev1.ServiceSpec, seed int) *field.Error 
 		}
 		return nil
 	}
-	address := func(n int) string { return fmt.Sprintf("10.0.%d.%d", n>>8, n&0xff) }
-	n, ok := search(firstAddress, addresses, seed, func(n int) bool { return !p.addresses[address(n)] })
+	address := func(n int) string {
+		bytes := network.Addr().As4()
+		binary.BigEndian.PutUint32(bytes[:], binary.BigEndian.Uint32(bytes[:])+uint32(n))
+		return netip.AddrFrom4(bytes).String()
+	}
+	size := 1 << (32 - network.Bits())
+	n, ok := search(1, min(max(size/16, 16), 256), size-1, seed, func(n int) bool { return !p.addresses[address(n)] })
 	if !ok {
 		return field.Invalid(path, spec.ClusterIPs, "failed to allocate a serviceIP: range is full")
 	}
@@ -171,16 +182,17 @@ func (p *Pool) allocateAddress(spec *corev1.ServiceSpec, seed int) *field.Error 
 }
 
 func (p *Pool) allocatePorts(spec *corev1.ServiceSpec, own []int32, seed int) *field.Error {
+	ports := cmp.Or(p.Ports, defaultPorts)
 	allocate := func(port *int32, path *field.Path) *field.Error {
 		switch {
 		case *port == 0:
 			named := allPorts(spec)
-			n, ok := search(firstPort, beyondLastPort, seed, func(n int) bool { return !p.ports[int32(n)] && !slices.Contains(named, int32(n)) })
+			n, ok := search(ports.Base, min(max(ports.Size/32, 16), 128), ports.Base+ports.Size, seed, func(n int) bool { return !p.ports[int32(n)] && !slices.Contains(named, int32(n)) })
 			if *port = int32(n); !ok {
 				return field.Invalid(path, 0, "failed to allocate a nodePort: range is full")
 			}
-		case !p.anyPort && (*port < lowestPort || *port >= beyondLastPort):
-			return field.Invalid(path, *port, fmt.Sprintf("provided port is not in the valid range. The range of valid ports is %d-%d", lowestPort, beyondLastPort-1))
+		case !p.anyPort && !ports.Contains(int(*port)):
+			return field.Invalid(path, *port, fmt.Sprintf("provided port is not in the valid range. The range of valid ports is %s", ports))
 		case p.ports[*port] && !slices.Contains(own, *port):
 			return field.Invalid(path, *port, "provided port is already allocated")
 		}
@@ -206,11 +218,14 @@ func (p *Pool) allocatePorts(spec *corev1.ServiceSpec, own []int32, seed int) *f
 	return nil
 }
 
-// search returns a free number from first up to, but not including, end.
-func search(first, end, seed int, free func(int) bool) (n int, ok bool) {
-	for i := range end - first {
-		if n := first + (seed+i)%(end-first); free(n) {
-			return n, true
+// search returns a free number from first up to, but not including, end. As on a real server,
+// the first few, as many as reserved, are left to those who ask for a number while others are free.
+func search(first, reserved, end, seed int, free func(int) bool) (n int, ok bool) {
+	for _, from := range []int{first + reserved, first} {
+		for i := range end - from {
+			if n := from + (seed+i)%(end-from); free(n) {
+				return n, true
+			}
 		}
 	}
 	return 0, false

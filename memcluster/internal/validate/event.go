@@ -11,12 +11,12 @@ import (
 )
 
 // event holds the rules of both Event APIs. One with an eventTime is of the new form.
-func event(a at, e *corev1.Event) {
+func event(a at, e *corev1.Event, controllerField string) {
 	own, its := e.Namespace, e.InvolvedObject.Namespace
 	misplaced := own != cmp.Or(its, metav1.NamespaceDefault)
 	if !e.EventTime.IsZero() {
 		misplaced = misplaced && its == "" && own != metav1.NamespaceSystem
-		a.child("reportingComponent").required(e.ReportingController, qualifiedName)
+		a.child(controllerField).required(e.ReportingController, qualifiedName)
 		const maxWord, maxNote = 128, 1024
 		for _, word := range []struct{ name, value string }{{"reportingInstance", e.ReportingInstance}, {"action", e.Action}, {"reason", e.Reason}} {
 			a.child(word.name).required(word.value)
@@ -32,7 +32,7 @@ func newEvent(a at, e, old *eventsv1.Event) {
 	event(a, &corev1.Event{
 		ObjectMeta: e.ObjectMeta, InvolvedObject: e.Regarding, EventTime: e.EventTime, Message: e.Note,
 		ReportingController: e.ReportingController, ReportingInstance: e.ReportingInstance, Action: e.Action, Reason: e.Reason,
-	})
+	}, "reportingController")
 	if series := e.Series; series != nil && (old == nil || !equality.Semantic.DeepEqual(series, old.Series)) {
 		a.child("series", "count").invalidIf(series.Count < 2, "", "should be at least 2")
 		a.child("series", "lastObservedTime").requiredIf(series.LastObservedTime.IsZero(), "")

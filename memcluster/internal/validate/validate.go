@@ -82,7 +82,7 @@ func Object(obj, old runtime.Object) field.ErrorList {
 	case *eventsv1.Event:
 		newEvent(root, o, as(o, old))
 	case *corev1.Event:
-		event(root, o)
+		event(root, o, "reportingComponent")
 	case *corev1.Namespace:
 		namespaceFinalizers(spec.child("finalizers"), o.Spec.Finalizers)
 	case *apiservice.APIService:

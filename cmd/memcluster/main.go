@@ -1,0 +1,63 @@
+// Command memcluster runs a Kubernetes API server in memory, for programs that do not import it.
+//
+//	memcluster assets DIR    fills a folder for KUBEBUILDER_ASSETS, on which an envtest suite runs unchanged
+//	memcluster serve         serves a cluster on loopback, and prints a kubeconfig for it
+//
+// The folder holds this program under the names kube-apiserver and etcd, and it then takes their flags.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"strings"
+	"syscall"
+)
+
+const usage = `memcluster runs a Kubernetes API server in memory.
+
+  memcluster assets DIR
+      Fills DIR with a kube-apiserver and an etcd for envtest, and prints its path:
+      KUBEBUILDER_ASSETS=$(memcluster assets DIR) go test ./...
+
+  memcluster serve [flags]
+      Serves a cluster on loopback until it is interrupted, and prints a kubeconfig.
+      "memcluster serve -h" lists the flags.
+`
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err := run(ctx, programName(), os.Args[1:])
+	stop()
+	if err != nil && !errors.Is(err, flag.ErrHelp) {
+		fmt.Fprintln(os.Stderr, "memcluster:", err)
+		os.Exit(1)
+	}
+}
+
+func programName() string { return strings.TrimSuffix(filepath.Base(os.Args[0]), ".exe") }
+
+func run(ctx context.Context, name string, args []string) error {
+	switch {
+	case name == apiServerName:
+		return runAPIServer(ctx, args)
+	case name == etcdName:
+		return runEtcd(ctx, args)
+	case len(args) == 0:
+		return errors.New("name a command\n\n" + usage)
+	}
+	switch args[0] {
+	case "assets":
+		return runAssets(args[1:])
+	case "serve":
+		return runServe(ctx, args[1:])
+	case "help", "-h", "-help", "--help":
+		fmt.Print(usage)
+		return nil
+	}
+	return fmt.Errorf("there is no command %q\n\n%s", args[0], usage)
+}
