@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"os"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -52,7 +53,29 @@ type Cluster struct {
 	timeout   time.Duration
 	shared    bool         // other tests may use the server
 	passes    atomic.Int64 // running now, under Run
+	atEnd     checks
 	close     func()
+}
+
+// checks are made when a test that has not failed ends.
+type checks struct {
+	mu  sync.Mutex
+	all []func() error
+}
+
+func (c *checks) add(check func() error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.all = append(c.all, check)
+}
+
+func (c *checks) make() (err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, check := range c.all {
+		err = errors.Join(err, check())
+	}
+	return err
 }
 
 // InMemory starts a [memcluster.Cluster], which needs no other program and no socket.
@@ -146,6 +169,9 @@ func newCluster(server, forWorkloads *rest.Config, mapper meta.RESTMapper, opts 
 func (c *Cluster) endWith(t testing.TB) {
 	t.Cleanup(func() {
 		defer c.close()
+		if err := c.atEnd.make(); err != nil && !t.Failed() && !t.Skipped() {
+			t.Errorf("kittest: %v", err)
+		}
 		if t.Failed() {
 			t.Logf("kittest: the cluster at the end of the test\n%s", c.dump())
 		}

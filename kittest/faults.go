@@ -2,7 +2,10 @@ package kittest
 
 import (
 	"fmt"
+	"path/filepath"
+	"runtime"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/ctrlkit/ctrlkit/internal/testing/wire"
@@ -29,9 +32,13 @@ type Fault struct {
 type Injection struct {
 	injection *wire.Injection
 	cluster   *Cluster
+	counted   atomic.Bool // the test has asked how often it fired
 }
 
 // Inject applies a fault to the operator's requests from now on. It panics if Refuse is not an error status.
+//
+// A fault that has struck nothing by the end of the test fails it, since the test has then not shown what it
+// was meant to. One that may rightly never strike is spared by a call of Fired.
 func (c *Cluster) Inject(f Fault) *Injection {
 	if f.Refuse != 0 && (f.Refuse < 400 || f.Refuse > 599) {
 		panic("kittest: Fault.Refuse must be an HTTP status from 400 to 599")
@@ -39,14 +46,29 @@ func (c *Cluster) Inject(f Fault) *Injection {
 	if f.Match == nil {
 		f.Match = Request.IsWrite
 	}
-	return &Injection{cluster: c, injection: c.tap.Inject(wire.Fault{
+	in := &Injection{cluster: c, injection: c.tap.Inject(wire.Fault{
 		Match: func(r wire.Request) bool { return f.Match(newRequest(r)) },
 		Times: f.Times, Refuse: f.Refuse, LoseReply: f.LoseReply, Before: f.Before, After: f.After,
 	})}
+	// One that does nothing to a request only looks on, through Match.
+	if f.Refuse != 0 || f.LoseReply || f.Before != nil || f.After != nil {
+		_, file, line, _ := runtime.Caller(1)
+		c.atEnd.add(func() error {
+			if in.counted.Load() || in.injection.Fired() > 0 {
+				return nil
+			}
+			return fmt.Errorf("the fault that was injected at %s:%d never fired; mend its Match, wait for it with Wait, or call Fired if it need not strike; the operator's last requests:\n%s",
+				filepath.Base(file), line, lastLines(c.Requests(), 20))
+		})
+	}
+	return in
 }
 
 // Fired counts the requests that the fault has struck.
-func (in *Injection) Fired() int { return in.injection.Fired() }
+func (in *Injection) Fired() int {
+	in.counted.Store(true)
+	return in.injection.Fired()
+}
 
 // Remove spares all later requests.
 func (in *Injection) Remove() { in.injection.Remove() }

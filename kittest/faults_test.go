@@ -151,3 +151,25 @@ func TestWaitingForAFaultThatNeverFiresFails(t *testing.T) {
 		wantFailure(t, c.Inject(kittest.Fault{LoseReply: true}).Wait, "waited 2h0m0s for the fault to strike")
 	})
 }
+
+func TestAFaultThatNeverFiresFailsItsTest(t *testing.T) {
+	onSecrets := kittest.Fault{Refuse: http.StatusConflict, Match: func(r kittest.Request) bool { return r.Resource == "secret" }}
+	with := func(body func(*kittest.Cluster)) func(testing.TB) {
+		return func(tb testing.TB) {
+			c := kittest.InMemory(tb, options)
+			body(c)
+			_ = operatorClient(t, c).Create(t.Context(), configMap("default", "a")) // a fault may refuse it
+		}
+	}
+	wantFailure(t, with(func(c *kittest.Cluster) { c.Inject(onSecrets) }), "injected at faults_test.go:", "never fired", "create configmaps default/a")
+	wantFailure(t, with(func(c *kittest.Cluster) { c.Inject(kittest.Fault{LoseReply: true}).Remove() }), "never fired")
+	for why, body := range map[string]func(*kittest.Cluster){
+		"it fired":         func(c *kittest.Cluster) { c.Inject(kittest.Fault{Refuse: http.StatusConflict}) },
+		"the test counts":  func(c *kittest.Cluster) { c.Inject(onSecrets).Fired() },
+		"it only looks on": func(c *kittest.Cluster) { c.Inject(kittest.Fault{Match: onSecrets.Match}) },
+	} {
+		if s := spyOn(t, with(body)); s.Failed() {
+			t.Errorf("%s, and yet: %s", why, &s.output)
+		}
+	}
+}
