@@ -32,7 +32,7 @@ type Fault struct {
 type Injection struct {
 	injection *wire.Injection
 	cluster   *Cluster
-	counted   atomic.Bool // the test has asked how often it fired
+	counted   atomic.Bool // the test has itself looked at whether it fired
 }
 
 // Inject applies a fault to the operator's requests from now on. It panics if Refuse is not an error status.
@@ -76,6 +76,7 @@ func (in *Injection) Remove() { in.injection.Remove() }
 // Wait returns once the fault has struck a request and that request has ended.
 func (in *Injection) Wait(t testing.TB) {
 	t.Helper()
+	in.counted.Store(true)
 	ctx, end := in.cluster.beginWait()
 	defer end()
 	select {

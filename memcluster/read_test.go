@@ -162,7 +162,7 @@ func TestMetadataOnlyRequestsGetMetadataOnly(t *testing.T) {
 func TestAWatchCanBeAskedForByItsOldPath(t *testing.T) {
 	conform(t, func(a *api) {
 		open := func(path string) stream {
-			resp := a.send(a.Context(), "GET", "/api/v1/watch/namespaces/NS/"+path, "", "") //nolint:bodyclose // closed with the test
+			resp := a.send(a.Context(), "GET", "/api/v1/watch/namespaces/NS/"+path, "", "")
 			a.Cleanup(func() { resp.Body.Close() })
 			return stream{a, "WATCH " + path, json.NewDecoder(resp.Body)}
 		}

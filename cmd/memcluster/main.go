@@ -48,7 +48,7 @@ func run(ctx context.Context, name string, args []string) error {
 	case name == etcdName:
 		return runEtcd(ctx, args)
 	case len(args) == 0:
-		return errors.New("name a command\n\n" + usage)
+		return fmt.Errorf("name a command\n\n%s", usage)
 	}
 	switch args[0] {
 	case "assets":
