@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -18,6 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit/internal/testing/controlplane"
+	"github.com/ctrlkit/ctrlkit/internal/testing/standin"
 	"github.com/ctrlkit/ctrlkit/internal/testing/wire"
 )
 
@@ -27,15 +29,15 @@ type Options struct {
 	Scheme *runtime.Scheme
 	// CRDs are served from the start. LoadCRDs reads them from manifests.
 	CRDs []*apiextensionsv1.CustomResourceDefinition
-	// Workloads makes Deployments, StatefulSets, DaemonSets and Pods ready, and
-	// Jobs complete, by writing their status. It makes no Pods. A status that
-	// the test then writes stays until the next change to the spec, if it has the
+	// Workloads starts stand-ins for the controller manager, the scheduler and a kubelet.
+	// Deployments, ReplicaSets, StatefulSets, DaemonSets and Jobs get their Pods. A Pod gets a
+	// node and an address, and takes two seconds to start and to stop. Claims are bound.
+	// A status that the test writes stays until the next change to the spec, if it has the
 	// current observedGeneration or, for a Job, a final condition.
 	Workloads bool
-	// StatefulSetPods is Workloads, except that a StatefulSet gets its Pods, its
-	// claims, which are bound at once, and its revisions. Pods are replaced as its
-	// update strategy says, and its status follows them.
-	StatefulSetPods bool
+	// PodReady is optional, and needs Workloads. It is the readiness probe of every Pod that
+	// runs, and is asked each second, on another goroutine. A Job's Pod succeeds once it is ready.
+	PodReady func(*corev1.Pod) bool
 	// Timeout bounds each wait, and each step and Check of a Trial. The default
 	// is one minute, or two hours on a fake clock.
 	Timeout time.Duration
@@ -51,8 +53,9 @@ type Cluster struct {
 	tap       wire.Tap
 	footprint wire.Footprint
 	timeout   time.Duration
-	shared    bool         // other tests may use the server
-	passes    atomic.Int64 // running now, under Run
+	shared    bool              // other tests may use the server
+	passes    atomic.Int64      // running now, under Run
+	standIns  *standin.StandIns // nil without Options.Workloads
 	atEnd     checks
 	close     func()
 }
@@ -158,10 +161,14 @@ func newCluster(server, forWorkloads *rest.Config, mapper meta.RESTMapper, opts 
 	if c.raw, err = rest.UnversionedRESTClientFor(dynamic.ConfigFor(server)); err != nil {
 		return nil, err
 	}
-	if opts.Workloads || opts.StatefulSetPods {
-		if c.close, err = startWorkloads(forWorkloads, opts.StatefulSetPods); err != nil {
+	if opts.PodReady != nil && !opts.Workloads {
+		return nil, errors.New("without Options.Workloads no Pod runs, and PodReady would never be asked; set both")
+	}
+	if opts.Workloads {
+		if c.standIns, err = standin.Start(forWorkloads, opts.PodReady); err != nil {
 			return nil, err
 		}
+		c.close = c.standIns.Stop
 	}
 	return c, nil
 }

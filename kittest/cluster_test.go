@@ -49,7 +49,7 @@ func TestWorkloadsBecomeReadyOnEveryGeneration(t *testing.T) {
 			once := *pod.DeepCopy()
 			once.Spec.RestartPolicy, once.Spec.NodeName = corev1.RestartPolicyNever, "node"
 			deployment := &appsv1.Deployment{ObjectMeta: meta, Spec: appsv1.DeploymentSpec{Selector: selector, Template: pod}}
-			scheduled := &corev1.Pod{ObjectMeta: meta, Spec: once.Spec}
+			scheduled := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "a"}, Spec: once.Spec} // with the label, it would be adopted
 			job := &batchv1.Job{ObjectMeta: meta, Spec: batchv1.JobSpec{Template: once, Completions: new(int32(3)), CompletionMode: new(batchv1.IndexedCompletion)}}
 			for _, obj := range []client.Object{
 				deployment, scheduled, job,

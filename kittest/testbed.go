@@ -5,6 +5,6 @@ import "github.com/ctrlkit/ctrlkit/kittest/internal/testbed"
 func (c *Cluster) testbed() *testbed.Cluster {
 	return &testbed.Cluster{
 		Direct: c.direct, Client: c.client, Raw: c.raw, Tap: &c.tap, Footprint: &c.footprint,
-		Timeout: c.timeout, Shared: c.shared, Passes: &c.passes, Close: c.close,
+		Timeout: c.timeout, Shared: c.shared, Passes: &c.passes, StandIns: c.standIns, Close: c.close,
 	}
 }

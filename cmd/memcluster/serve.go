@@ -14,19 +14,24 @@ import (
 	"path/filepath"
 	"strconv"
 
+	"github.com/go-logr/logr"
 	"k8s.io/apiserver/pkg/authentication/token/tokenfile"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/ctrlkit/ctrlkit/internal/testing/memconfig"
+	"github.com/ctrlkit/ctrlkit/internal/testing/standin"
 	"github.com/ctrlkit/ctrlkit/memcluster"
 )
 
 func runServe(ctx context.Context, args []string) error {
+	log.SetLogger(logr.Discard()) // the stand-ins use a client that complains if none is set
 	flags := flag.NewFlagSet("memcluster serve", flag.ContinueOnError)
 	port := flags.Uint("port", 0, "the port on 127.0.0.1; the default is a free one")
 	file := flags.String("kubeconfig", "", "a new `file` for the kubeconfig, in place of standard output; it appears once the cluster is ready, and goes with it")
+	workloads := flags.Bool("workloads", false, "give workloads their Pods, and have Pods become ready and claims bound; no container runs")
 	flags.SetOutput(io.Discard)
 	switch err := flags.Parse(args); {
 	case errors.Is(err, flag.ErrHelp):
@@ -45,6 +50,13 @@ func runServe(ctx context.Context, args []string) error {
 	}
 	defer cluster.Close()
 	memconfig.Settings{Unique: true, NoAnonymous: true}.Apply(cluster.Config())
+	if *workloads {
+		standIns, err := standin.Start(cluster.Config(), nil)
+		if err != nil {
+			return err
+		}
+		defer standIns.Stop()
+	}
 
 	chain, key, err := selfSigned()
 	if err != nil {

@@ -85,6 +85,16 @@ func TestKubectlCreatesWatchesAndDeletes(t *testing.T) {
 	events.await(t, "DELETED:first")
 }
 
+func TestWithWorkloadsKubectlRollsOutAndBack(t *testing.T) {
+	t.Parallel()
+	kubectl := served(t, "-workloads")
+	for _, command := range []string{"create deployment web --image=web:1", "set image deployment/web *=web:2", "rollout undo deployment/web"} {
+		succeeds(t, kubectl(command))
+		expect.Contains(t, succeeds(t, kubectl("rollout status deployment/web --timeout=2m")), "successfully rolled out")
+	}
+	expect.Contains(t, succeeds(t, kubectl("describe deployment web")), "web:1", "revision: 3")
+}
+
 func TestServeReplacesNoKubeconfig(t *testing.T) {
 	t.Parallel()
 	file := filepath.Join(t.TempDir(), "config")

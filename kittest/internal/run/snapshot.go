@@ -38,11 +38,10 @@ func (r *run) snapshot(step int, objects []unstructured.Unstructured, p *Phase) 
 }
 
 func (r *run) normalized(obj *unstructured.Unstructured) *unstructured.Unstructured {
-	if r.Workloads && obj.GetKind() == "StatefulSet" {
-		// The stand-in's revisions can tell how many edits it took to get there.
+	if r.Workloads && obj.GetKind() == "Deployment" {
+		// Its revision tells how many edits it took to get there.
 		obj = obj.DeepCopy()
-		unstructured.RemoveNestedField(obj.Object, "status", "currentRevision")
-		unstructured.RemoveNestedField(obj.Object, "status", "updateRevision")
+		unstructured.RemoveNestedField(obj.Object, "metadata", "annotations", "deployment.kubernetes.io/revision")
 	}
 	if r.trial.Normalize != nil {
 		obj = obj.DeepCopy()

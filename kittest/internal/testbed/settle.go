@@ -38,14 +38,15 @@ func (c *Cluster) Settle(ctx context.Context, p Pace) ([]unstructured.Unstructur
 	if err := Sleep(ctx, p.Lead); err != nil {
 		return nil, err
 	}
-	writes := c.Footprint.Writes()
+	writes, _ := c.activity()
 	objects, err := c.Objects(ctx)
 	for err == nil {
 		from, before := c.Tap.Len(), objects
 		if err := Sleep(ctx, p.Quiet); err != nil {
 			return nil, err
 		}
-		if now := c.Footprint.Writes(); now != writes || !p.OnlyWritesChange {
+		now, busy := c.activity()
+		if now != writes || !p.OnlyWritesChange {
 			writes = now
 			if objects, err = c.Objects(ctx); err != nil {
 				break
@@ -55,16 +56,24 @@ func (c *Cluster) Settle(ctx context.Context, p Pace) ([]unstructured.Unstructur
 		// An object that was made and deleted again is in neither listing.
 		changed := !slices.EqualFunc(before, objects, p.same) || slices.ContainsFunc(requests, CreatedAnObject)
 		switch {
-		case !changed && c.Passes.Load() == 0:
+		case !changed && !busy && c.Passes.Load() == 0:
 			return objects, nil
 		case time.Now().Before(deadline):
 		case changed:
 			err = fmt.Errorf("the operator never settles: objects still change after %v%s; the writes that repeat:\n%s", p.Limit, p.Advice, tally(requests))
+		case busy:
+			err = fmt.Errorf("the cluster never settles: Pods still come or go after %v%s", p.Limit, p.Advice)
 		default:
 			err = fmt.Errorf("the operator never settles: a pass is still running after %v", p.Limit)
 		}
 	}
 	return nil, cmp.Or(context.Cause(ctx), err)
+}
+
+// activity counts the writes of the test, the operator and the stand-ins, and tells whether the last have more to do.
+func (c *Cluster) activity() (writes int, busy bool) {
+	count, busy := c.StandIns.Activity()
+	return c.Footprint.Writes() + int(count), busy
 }
 
 func (p Pace) same(a, b unstructured.Unstructured) bool {

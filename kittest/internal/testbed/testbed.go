@@ -9,6 +9,7 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/ctrlkit/ctrlkit/internal/testing/standin"
 	"github.com/ctrlkit/ctrlkit/internal/testing/wire"
 )
 
@@ -22,5 +23,6 @@ type Cluster struct {
 	Timeout   time.Duration
 	Shared    bool          // other tests may use the server
 	Passes    *atomic.Int64 // running now, under kittest's Cluster.Run
+	StandIns  *standin.StandIns
 	Close     func()
 }
