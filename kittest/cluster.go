@@ -21,6 +21,7 @@ import (
 	"github.com/ctrlkit/ctrlkit/internal/testing/controlplane"
 	"github.com/ctrlkit/ctrlkit/internal/testing/standin"
 	"github.com/ctrlkit/ctrlkit/internal/testing/wire"
+	"github.com/ctrlkit/ctrlkit/kittest/internal/rights"
 )
 
 // Options describes a test cluster. The zero value has the built-in kinds only.
@@ -38,6 +39,10 @@ type Options struct {
 	// PodReady is optional, and needs Workloads. It is the readiness probe of every Pod that
 	// runs, and is asked each second, on another goroutine. A Job's Pod succeeds once it is ready.
 	PodReady func(*corev1.Pod) bool
+	// Role is a file or folder of Roles and ClusterRoles, such as config/rbac/role.yaml. The operator
+	// may do only what they allow. If there are bindings too, only the roles that they give to a
+	// ServiceAccount count. Explore fails with the rules that are missing, and lists those that no run used.
+	Role string
 	// Timeout bounds each wait, and each step and Check of a Trial. The default
 	// is one minute, or two hours on a fake clock.
 	Timeout time.Duration
@@ -48,6 +53,8 @@ type Options struct {
 // Secrets. Its methods are safe for concurrent use.
 type Cluster struct {
 	direct    *rest.Config
+	operator  *rest.Config // direct, behind the guard
+	guard     rights.Guard
 	client    client.WithWatch
 	raw       rest.Interface // to the server itself
 	tap       wire.Tap
@@ -154,7 +161,11 @@ func newCluster(server, forWorkloads *rest.Config, mapper meta.RESTMapper, opts 
 		c.timeout = cmp.Or(opts.Timeout, 2*time.Hour)
 	}
 	c.direct = c.footprint.Wrap(server)
+	c.operator = c.guard.Wrap(c.direct)
 	var err error
+	if c.guard.Role, err = loadRole(opts.Role); err != nil {
+		return nil, err
+	}
 	if c.client, err = client.NewWithWatch(c.direct, client.Options{Scheme: cmp.Or(opts.Scheme, clientgoscheme.Scheme), Mapper: mapper}); err != nil {
 		return nil, err
 	}
@@ -179,6 +190,9 @@ func (c *Cluster) endWith(t testing.TB) {
 		if err := c.atEnd.make(); err != nil && !t.Failed() && !t.Skipped() {
 			t.Errorf("kittest: %v", err)
 		}
+		if err := c.guard.Missing(); err != nil {
+			t.Logf("kittest: %v", err)
+		}
 		if t.Failed() {
 			t.Logf("kittest: the cluster at the end of the test\n%s", c.dump())
 		}
@@ -186,7 +200,7 @@ func (c *Cluster) endWith(t testing.TB) {
 }
 
 // Config returns a new config for the operator. Its requests are recorded and subject to faults.
-func (c *Cluster) Config() *rest.Config { return c.tap.Wrap(c.direct) }
+func (c *Cluster) Config() *rest.Config { return c.tap.Wrap(c.operator) }
 
 // Client returns the test's own client. It has no cache, and is neither recorded nor subject to faults.
 func (c *Cluster) Client() client.WithWatch { return c.client }

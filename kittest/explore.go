@@ -97,6 +97,10 @@ func newJudge(t *testing.T, opts Options, newTrial func() Trial) (*judge.Judge, 
 	if bubble() != "" {
 		return nil, errors.New("call Explore outside synctest.Test: it brings its own fake clock")
 	}
+	holdToRole, err := shareRole(t, &opts)
+	if err != nil {
+		return nil, err
+	}
 	opts.CRDs = withoutDescriptions(opts.CRDs)
 	return judge.New(t, run.Setup{
 		Workloads: opts.Workloads,
@@ -106,6 +110,7 @@ func newJudge(t *testing.T, opts Options, newTrial func() Trial) (*judge.Judge, 
 			if err != nil {
 				return nil, err
 			}
+			holdToRole(c)
 			return c.testbed(), nil
 		},
 	})

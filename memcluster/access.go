@@ -15,7 +15,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/ctrlkit/ctrlkit/internal/testing/memconfig"
-	"github.com/ctrlkit/ctrlkit/memcluster/internal/rbac"
+	"github.com/ctrlkit/ctrlkit/internal/testing/rbac"
 )
 
 func (c *Cluster) policy() rbac.Policy {

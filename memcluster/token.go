@@ -20,7 +20,7 @@ import (
 	"k8s.io/apiserver/pkg/authentication/serviceaccount"
 	"k8s.io/apiserver/pkg/authentication/user"
 
-	"github.com/ctrlkit/ctrlkit/memcluster/internal/rbac"
+	"github.com/ctrlkit/ctrlkit/internal/testing/rbac"
 )
 
 func (c *Cluster) issuer() string { return cmp.Or(c.settings.Issuer, "https://kubernetes.default.svc") }

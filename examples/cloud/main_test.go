@@ -143,7 +143,7 @@ func TestAChangedImportDeletesNothing(t *testing.T) {
 
 func TestNoFaultDoublesOrLeaksAResource(t *testing.T) {
 	t.Parallel()
-	kittest.Explore(t, kittest.Options{Scheme: newScheme(), CRDs: crds()}, func() kittest.Trial {
+	kittest.Explore(t, kittest.Options{Scheme: newScheme(), CRDs: crds(), Role: "role.yaml"}, func() kittest.Trial {
 		s := story{cloud: &provider.Cloud{Token: "t", SearchLag: 20 * time.Second}, namespace: "default"}
 		outside := &kittest.Outside{}
 		each := func(do func(context.Context, client.Client, client.Object) error) kittest.Step {
@@ -160,7 +160,7 @@ func TestNoFaultDoublesOrLeaksAResource(t *testing.T) {
 			Operator: func(ctx context.Context, cluster *rest.Config) error {
 				return operate(ctx, cluster, through(outside.Transport(s.cloud)), 30*time.Second)
 			},
-			Outside: outside,
+			Outside:   outside,
 			Normalize: func(obj *unstructured.Unstructured) { unstructured.RemoveNestedField(obj.Object, "status", "id") },
 			Steps: []kittest.Step{
 				each(func(ctx context.Context, c client.Client, obj client.Object) error { return c.Create(ctx, obj) }),

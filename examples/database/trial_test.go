@@ -91,7 +91,7 @@ func TestItSurvivesEveryFault(t *testing.T) {
 	const shop = `{apiVersion: platform.example.com/v1alpha1, kind: Database, metadata: {name: shop}, spec: {name: shop}}`
 	scheme, err := newScheme()
 	expect.NoError(t, err)
-	kittest.Explore(t, kittest.Options{Scheme: scheme, CRDs: kittest.LoadCRDs(t, "deploy")}, func() kittest.Trial {
+	kittest.Explore(t, kittest.Options{Scheme: scheme, CRDs: kittest.LoadCRDs(t, "deploy"), Role: "deploy"}, func() kittest.Trial {
 		pg := &fakeServer{}
 		return kittest.Trial{
 			Operator: func(ctx context.Context, cluster *rest.Config) error {
@@ -101,9 +101,9 @@ func TestItSurvivesEveryFault(t *testing.T) {
 				}
 				return ctrlkit.Run(ctx, cluster, graph, ctrlkit.Config[object]{Scheme: scheme, Finalizer: prefix + "database", Condition: "Ready"})
 			},
-			Steps:    []kittest.Step{kittest.Apply(shop), kittest.Delete(shop)},
-			Check:    pg.followsTheCluster,
-			Outside:  &pg.outside,
+			Steps:   []kittest.Step{kittest.Apply(shop), kittest.Delete(shop)},
+			Check:   pg.followsTheCluster,
+			Outside: &pg.outside,
 		}
 	})
 }

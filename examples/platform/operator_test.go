@@ -89,7 +89,7 @@ func TestItInstallsItselfAndRollsOncePerChange(t *testing.T) {
 }
 
 func TestItSurvivesEveryFault(t *testing.T) {
-	kittest.Explore(t, kittest.Options{Scheme: newScheme(), Workloads: true}, func() kittest.Trial {
+	kittest.Explore(t, kittest.Options{Scheme: newScheme(), Workloads: true, Role: "role.yaml"}, func() kittest.Trial {
 		var current scene
 		trial := kittest.Trial{Operator: run, Check: func(ctx context.Context, c client.Client) error {
 			console, pods := &Console{}, &appsv1.Deployment{}

@@ -28,7 +28,7 @@ func (f *fakeDNS) Unregister(ctx context.Context, name string) error {
 
 func TestEverySiteHasOneAddressWhateverFails(t *testing.T) {
 	const site = `{apiVersion: example.com/v1, kind: Site, metadata: {name: home}, spec: {page: hello}}`
-	kittest.Explore(t, kittest.Options{Scheme: scheme, CRDs: kittest.LoadCRDs(t, ".")}, func() kittest.Trial {
+	kittest.Explore(t, kittest.Options{Scheme: scheme, CRDs: kittest.LoadCRDs(t, "."), Role: "role.yaml"}, func() kittest.Trial {
 		dns := &fakeDNS{} // outlives the operator's crashes
 		return kittest.Trial{
 			Operator: func(ctx context.Context, cluster *rest.Config) error { return operate(ctx, cluster, dns) },

@@ -86,6 +86,9 @@ func (r *run) play() {
 	if err := r.stopOperator(); r.err == nil {
 		r.err = err
 	}
+	if err := r.cluster.Forbidden(); err != nil {
+		r.err = err
+	}
 	r.background.Wait()
 	time.Sleep(time.Minute) // the clock stops with this goroutine, and others may need it to finish
 }

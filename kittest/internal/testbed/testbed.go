@@ -15,7 +15,8 @@ import (
 
 // Cluster is a kittest.Cluster, as the packages below kittest see it.
 type Cluster struct {
-	Direct    *rest.Config // neither recorded nor subject to faults
+	Direct    *rest.Config // the operator's, but neither recorded nor subject to faults
+	Forbidden func() error // tells what the operator has done that Options.Role does not allow
 	Client    client.WithWatch
 	Raw       rest.Interface // to the server itself
 	Tap       *wire.Tap

@@ -3,6 +3,7 @@ package rbac
 
 import (
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 
@@ -114,44 +115,43 @@ func (p Policy) Allows(a authorizer.Attributes) (allowed bool, reason string) {
 	if p.AllowAll || Privileged(a.GetUser()) {
 		return true, ""
 	}
-	wanted := right{verb: a.GetVerb(), url: a.GetPath()}
-	if a.IsResourceRequest() {
-		wanted = right{verb: a.GetVerb(), group: a.GetAPIGroup(), resource: resourcePath(a), name: a.GetName()}
-	}
+	wanted := RightFor(a)
 	for _, g := range p.grants(a.GetUser(), a.GetNamespace()) {
-		if wanted.heldIn(g.rules) {
+		if wanted.HeldIn(g.rules) {
 			return true, "RBAC: allowed by " + g.source
 		}
 	}
 	return false, ""
 }
 
-func resourcePath(a authorizer.Attributes) string {
-	if a.GetSubresource() == "" {
-		return a.GetResource()
+// Right is one verb on one thing: a URL, or else a resource, which may name a subresource after a slash.
+type Right struct{ Verb, Group, Resource, Name, URL string }
+
+// RightFor returns the right that a request takes.
+func RightFor(a authorizer.Attributes) Right {
+	if !a.IsResourceRequest() {
+		return Right{Verb: a.GetVerb(), URL: a.GetPath()}
 	}
-	return a.GetResource() + "/" + a.GetSubresource()
+	return Right{Verb: a.GetVerb(), Group: a.GetAPIGroup(), Resource: path.Join(a.GetResource(), a.GetSubresource()), Name: a.GetName()}
 }
 
-// right is one verb on one thing: a URL, or else a resource.
-type right struct{ verb, group, resource, name, url string }
-
-func (r right) heldIn(rules []rbacv1.PolicyRule) bool {
+// HeldIn reports whether any of the rules gives the right.
+func (r Right) HeldIn(rules []rbacv1.PolicyRule) bool {
 	has := func(list []string, item string) bool {
 		return slices.Contains(list, item) || slices.Contains(list, "*")
 	}
-	_, subresource, _ := strings.Cut(r.resource, "/")
+	_, subresource, _ := strings.Cut(r.Resource, "/")
 	return slices.ContainsFunc(rules, func(rule rbacv1.PolicyRule) bool {
 		switch {
-		case !has(rule.Verbs, r.verb):
+		case !has(rule.Verbs, r.Verb):
 			return false
-		case r.url != "":
+		case r.URL != "":
 			return slices.ContainsFunc(rule.NonResourceURLs, func(pattern string) bool {
-				return pattern == r.url || strings.HasSuffix(pattern, "*") && strings.HasPrefix(r.url, strings.TrimRight(pattern, "*"))
+				return pattern == r.URL || strings.HasSuffix(pattern, "*") && strings.HasPrefix(r.URL, strings.TrimRight(pattern, "*"))
 			})
 		}
-		return has(rule.APIGroups, r.group) &&
-			(has(rule.Resources, r.resource) || subresource != "" && slices.Contains(rule.Resources, "*/"+subresource)) &&
-			(len(rule.ResourceNames) == 0 || slices.Contains(rule.ResourceNames, r.name))
+		return has(rule.APIGroups, r.Group) &&
+			(has(rule.Resources, r.Resource) || subresource != "" && slices.Contains(rule.Resources, "*/"+subresource)) &&
+			(len(rule.ResourceNames) == 0 || slices.Contains(rule.ResourceNames, r.Name))
 	})
 }

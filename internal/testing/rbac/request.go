@@ -20,8 +20,8 @@ import (
 // Admin is the user that envtest's config authenticates as.
 var Admin = &user.DefaultInfo{Name: "admin", Groups: []string{user.SystemPrivilegedGroup, user.AllAuthenticated}}
 
-// Identify returns the user whom the headers impersonate, if the caller may do that, or else the caller.
-func (p Policy) Identify(caller user.Info, header http.Header) (user.Info, error) {
+// impersonated returns the user whom the headers name, as they name it.
+func impersonated(header http.Header) *user.DefaultInfo {
 	who := &user.DefaultInfo{
 		Name:   header.Get(authenticationv1.ImpersonateUserHeader),
 		UID:    header.Get(authenticationv1.ImpersonateUIDHeader),
@@ -39,14 +39,23 @@ func (p Policy) Identify(caller user.Info, header http.Header) (user.Info, error
 			who.Extra[key] = values
 		}
 	}
+	return who
+}
+
+// Identify returns the user whom the headers impersonate, if the caller may do that, or else the caller.
+func (p Policy) Identify(caller user.Info, header http.Header) (user.Info, error) {
+	who := impersonated(header)
 	if who.Name == "" {
 		if who.UID != "" || len(who.Groups)+len(who.Extra) > 0 {
 			return nil, apierrors.NewBadRequest("to impersonate groups, a UID or extras, name a user too")
 		}
 		return caller, nil
 	}
-	if err := p.checkImpersonation(caller, who); err != nil {
-		return nil, err
+	for _, part := range Impersonation(header) {
+		part.User = caller
+		if err := p.Check(part); err != nil {
+			return nil, err
+		}
 	}
 	if namespace, _, err := serviceaccount.SplitUsername(who.Name); err == nil && len(who.Groups) == 0 {
 		who.Groups = serviceaccount.MakeGroupNames(namespace)
@@ -61,7 +70,12 @@ func (p Policy) Identify(caller user.Info, header http.Header) (user.Info, error
 	return who, nil
 }
 
-func (p Policy) checkImpersonation(caller user.Info, who *user.DefaultInfo) error {
+// Impersonation returns what the sender of these headers must be allowed, if they impersonate anyone.
+func Impersonation(header http.Header) []authorizer.AttributesRecord {
+	if header.Get(authenticationv1.ImpersonateUserHeader) == "" {
+		return nil
+	}
+	who := impersonated(header)
 	parts := []authorizer.AttributesRecord{{Resource: "users", Name: who.Name}}
 	if namespace, name, err := serviceaccount.SplitUsername(who.Name); err == nil {
 		parts[0] = authorizer.AttributesRecord{Resource: "serviceaccounts", Namespace: namespace, Name: name}
@@ -77,13 +91,10 @@ func (p Policy) checkImpersonation(caller user.Info, who *user.DefaultInfo) erro
 	if who.UID != "" {
 		parts = append(parts, authorizer.AttributesRecord{APIGroup: authenticationv1.GroupName, Resource: "uids", Name: who.UID})
 	}
-	for _, part := range parts {
-		part.User, part.Verb, part.ResourceRequest = caller, "impersonate", true
-		if err := p.Check(part); err != nil {
-			return err
-		}
+	for i := range parts {
+		parts[i].Verb, parts[i].ResourceRequest = "impersonate", true
 	}
-	return nil
+	return parts
 }
 
 var paths = request.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")}
@@ -103,18 +114,23 @@ func (p Policy) CheckRequest(who user.Info, req *http.Request) error {
 	})
 }
 
-// Check returns a Forbidden error unless a is allowed. Its text is the server's, which programs parse.
+// Check returns a Forbidden error unless a is allowed.
 func (p Policy) Check(a authorizer.Attributes) error {
 	if allowed, _ := p.Allows(a); allowed {
 		return nil
 	}
-	what := fmt.Sprintf("resource %q in API group %q at the cluster scope", resourcePath(a), a.GetAPIGroup())
+	return Forbidden(a.GetUser().GetName(), RightFor(a), a.GetNamespace())
+}
+
+// Forbidden is the refusal of a user who lacks a right. Its text is the server's, which programs parse.
+func Forbidden(who string, r Right, namespace string) *apierrors.StatusError {
+	what := fmt.Sprintf("resource %q in API group %q at the cluster scope", r.Resource, r.Group)
 	switch {
-	case !a.IsResourceRequest():
-		what = fmt.Sprintf("path %q", a.GetPath())
-	case a.GetNamespace() != "":
-		what = fmt.Sprintf("resource %q in API group %q in the namespace %q", resourcePath(a), a.GetAPIGroup(), a.GetNamespace())
+	case r.URL != "":
+		what = fmt.Sprintf("path %q", r.URL)
+	case namespace != "":
+		what = fmt.Sprintf("resource %q in API group %q in the namespace %q", r.Resource, r.Group, namespace)
 	}
-	resource := schema.GroupResource{Group: a.GetAPIGroup(), Resource: a.GetResource()}
-	return apierrors.NewForbidden(resource, a.GetName(), fmt.Errorf("User %q cannot %s %s", a.GetUser().GetName(), a.GetVerb(), what)) //nolint:staticcheck // the server's text
+	resource, _, _ := strings.Cut(r.Resource, "/")
+	return apierrors.NewForbidden(schema.GroupResource{Group: r.Group, Resource: resource}, r.Name, fmt.Errorf("User %q cannot %s %s", who, r.Verb, what)) //nolint:staticcheck // the server's text
 }

@@ -61,9 +61,9 @@ func (p Policy) checkHeld(who user.Info, resource schema.GroupResource, namespac
 	held := p.Rules(who, namespace)
 	var missing []string
 	for _, rule := range rules {
-		for _, r := range rightsOf(rule) {
-			if !r.heldIn(held) {
-				missing = append(missing, strings.TrimSpace(fmt.Sprint(r.verb, " ", r.url, schema.GroupResource{Group: r.group, Resource: r.resource}, " ", r.name)))
+		for _, r := range RightsOf(rule) {
+			if !r.HeldIn(held) {
+				missing = append(missing, strings.TrimSpace(fmt.Sprint(r.Verb, " ", r.URL, schema.GroupResource{Group: r.Group, Resource: r.Resource}, " ", r.Name)))
 			}
 		}
 	}
@@ -75,20 +75,21 @@ func (p Policy) checkHeld(who user.Info, resource schema.GroupResource, namespac
 		who.GetName(), who.GetGroups(), strings.Join(slices.Compact(missing), ", ")))
 }
 
-func rightsOf(rule rbacv1.PolicyRule) []right {
+// RightsOf returns each right that a rule gives. A wildcard stays as it is.
+func RightsOf(rule rbacv1.PolicyRule) []Right {
 	names := rule.ResourceNames
 	if len(names) == 0 {
 		names = []string{""}
 	}
-	var rights []right
+	var rights []Right
 	for _, verb := range rule.Verbs {
 		for _, url := range rule.NonResourceURLs {
-			rights = append(rights, right{verb: verb, url: url})
+			rights = append(rights, Right{Verb: verb, URL: url})
 		}
 		for _, group := range rule.APIGroups {
 			for _, resource := range rule.Resources {
 				for _, name := range names {
-					rights = append(rights, right{verb: verb, group: group, resource: resource, name: name})
+					rights = append(rights, Right{Verb: verb, Group: group, Resource: resource, Name: name})
 				}
 			}
 		}
