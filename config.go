@@ -20,6 +20,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/config"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
+	"github.com/ctrlkit/ctrlkit/internal/link"
 	"github.com/ctrlkit/ctrlkit/internal/object"
 	"github.com/ctrlkit/ctrlkit/internal/status"
 )
@@ -27,12 +28,12 @@ import (
 // Config describes a controller for objects of type T. The zero value works for a
 // built-in kind.
 type Config[T client.Object] struct {
-	// Name appears in logs, metrics, events and the lease. Default: the lower-case kind.
+	// Name appears in logs, metrics and events. Default: the lower-case kind.
 	Name string
 	// Object carries the kind, and is only for an unstructured or metadata-only T.
 	Object T
-	// Finalizer is domain-qualified, such as "example.com/cleanup". If it is empty
-	// none is added, and Delete runs only if something else holds the object back.
+	// Finalizer is domain-qualified, such as "example.com/cleanup". It may be empty only
+	// if there is nothing to clean up, as with a [Funcs] that has no OnDelete.
 	Finalizer string
 	// FormerFinalizers are earlier names. They count as ours, and a live object
 	// trades them for Finalizer; if that is empty it keeps them until it is deleted.
@@ -40,6 +41,7 @@ type Config[T client.Object] struct {
 	// TearDownIf, when true, gives a live object Delete and then releases it, as
 	// when its opt-in label goes. It is also the filter: an object for which it is
 	// true from the start gets no finalizer and no call, though it is cached.
+	// It needs a Finalizer.
 	TearDownIf func(T) bool
 	// PauseIf, while true, keeps both functions from being called and the finalizer from
 	// being added or removed, so a paused object that is deleted waits. The condition stays
@@ -86,11 +88,12 @@ type Config[T client.Object] struct {
 	// Namespaces confines the controller. Default: all.
 	Namespaces []string
 	// Selector picks this controller's shard of T's kind, which is then all that
-	// Request.Client shows of that kind. It is part of the default lease name. It is
-	// no opt-in: an object that stops matching keeps the finalizer and gets no
+	// Request.Client shows of that kind. Each shard needs a LeaderElectionID of its own.
+	// It is no opt-in: an object that stops matching keeps the finalizer and gets no
 	// Delete. Use TearDownIf for that.
 	Selector labels.Selector
 	// Manager edits the kit's defaults, to turn on leader election, metrics or probes.
+	// Leader election needs a LeaderElectionID.
 	Manager func(*manager.Options)
 	// Setup adds indexes, health checks, webhooks, runnables, or further controllers
 	// with Register. It runs before the manager starts, and its context bounds start-up only.
@@ -143,11 +146,22 @@ func (b Backoff) after(earlier int) time.Duration {
 	return low + rand.N(high-low+1)
 }
 
-// check adds to found everything that is wrong with r and c, and resolves T's kind.
-func (c Config[T]) check(found *problems, r Reconciler[T], scheme *runtime.Scheme) object.Kind {
+// check adds to found everything that is wrong with r and c. It returns T's kind, and the setting in which r runs.
+func (c Config[T]) check(found *problems, r Reconciler[T], scheme *runtime.Scheme) (object.Kind, *link.Setting) {
+	kind, example := c.checkFields(found, scheme)
+	setting := &link.Setting{Object: example, Scheme: scheme, Condition: c.Condition, HasFinalizer: c.hasFinalizer()}
 	if object.IsNil(r) {
 		found.add("Reconciler", "is nil: pass one, such as ctrlkit.Funcs")
+	} else if example != nil {
+		found.addAll(setting.Adopt(link.Describe(r, setting, link.Step{})))
 	}
+	return kind, setting
+}
+
+func (c Config[T]) hasFinalizer() bool { return c.Finalizer != "" || len(c.FormerFinalizers) > 0 }
+
+// checkFields returns T's kind and an empty object of it, which is nil if T is no such type.
+func (c Config[T]) checkFields(found *problems, scheme *runtime.Scheme) (object.Kind, client.Object) {
 	if c.Name != "" && (len(validation.IsQualifiedName(c.Name)) > 0 || strings.Contains(c.Name, "/")) {
 		found.add("Name", "%q cannot name the source of events: use at most 63 letters, digits, '-', '_' and '.'", c.Name)
 	}
@@ -170,7 +184,7 @@ func (c Config[T]) check(found *problems, r Reconciler[T], scheme *runtime.Schem
 	}
 	if k.Type.Kind() != reflect.Pointer {
 		found.add("T", "%s is not a pointer to an object: use a type such as *corev1.ConfigMap", k.Type)
-		return k
+		return k, nil
 	}
 	if object.IsNil(c.Object) {
 		example = k.New()
@@ -187,10 +201,14 @@ func (c Config[T]) check(found *problems, r Reconciler[T], scheme *runtime.Schem
 	if c.Condition != "" && !status.HoldsConditions(example) {
 		found.add("Condition", "%T has no status.conditions: give its status a []metav1.Condition, or leave Condition empty", example)
 	}
-	return k
+	return k, example
 }
 
 func (c Config[T]) checkFinalizers(found *problems) {
+	if c.TearDownIf != nil && !c.hasFinalizer() {
+		found.add("Finalizer", `is empty, so an object for which TearDownIf turns true would never get Delete: set Config.Finalizer to a name such as "example.com/cleanup"; `+
+			"or, if there is nothing to clean up, remove TearDownIf and return Done from CreateOrUpdate for those objects")
+	}
 	if c.Finalizer != "" {
 		if !strings.Contains(c.Finalizer, "/") {
 			found.add("Finalizer", "%q has no domain: use a name such as \"example.com/cleanup\", and keep one that is in use in FormerFinalizers", c.Finalizer)

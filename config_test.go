@@ -18,6 +18,7 @@ import (
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"github.com/ctrlkit/ctrlkit"
+	"github.com/ctrlkit/ctrlkit/internal/testing/expect"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testapi"
 )
 
@@ -89,13 +90,16 @@ func TestRegisterRefusesWhatBelongsToTheManager(t *testing.T) {
 }
 
 // Replicas of two releases must agree on these names, or both would lead.
-func TestLeaseNamesAreStable(t *testing.T) {
-	for text, want := range map[string]string{"": "my-widgets", "a=1,b=2": "my-widgets-06beefe2b4", "b==2, a=1": "my-widgets-06beefe2b4"} {
+func TestAnElectionWithNoLeaseNameIsRefusedWithTheNameThatWasDerived(t *testing.T) {
+	for text, want := range map[string]string{"": `"my-widgets"`, "a=1,b=2": `"my-widgets-06beefe2b4"`, "b==2, a=1": `"my-widgets-06beefe2b4"`} {
 		selector, err := labels.Parse(text)
-		if got := ctrlkit.LeaseName("My_Widgets", selector); err != nil || got != want {
-			t.Errorf("%q: %s, %v; want %s", text, got, err, want)
-		}
+		expect.NoError(t, err)
+		wantInvalid(t, startError(t, funcs{}, config{
+			Name: "My_Widgets", Scheme: testapi.Scheme(), Selector: selector, Manager: func(o *manager.Options) { o.LeaderElection = true },
+		}), want)
 	}
+	_, err := ctrlkit.NewManager(offline(t), manager.Options{LeaderElection: true, LeaderElectionNamespace: "default"})
+	wantInvalid(t, err, "LeaderElectionID: is empty")
 }
 
 func TestMerge(t *testing.T) {

@@ -34,8 +34,8 @@ type Controller struct {
 }
 
 // Start starts a controller, and returns once its caches are synced; on a standby
-// too. ctx bounds start-up only, and lends its logger: without one, slog.Default
-// is used. No port is bound unless [Config].Manager asks for one.
+// too. ctx bounds start-up only, and lends its logger: without one, that of
+// ctrl.SetLogger is used, or else slog.Default. No port is bound unless [Config].Manager asks for one.
 //
 // Start fails within seconds, leaving nothing running, on a bad config, an
 // unreachable server, a missing CRD, or missing list, watch or lease access.
@@ -45,12 +45,12 @@ func Start[T client.Object](ctx context.Context, cluster *rest.Config, r Reconci
 	if cluster == nil {
 		found.add("cluster", "is nil: pass a *rest.Config, such as the one from config.GetConfig")
 	}
-	kind := cfg.check(&found, r, cfg.Scheme)
+	kind, setting := cfg.check(&found, r, cfg.Scheme)
 	cfg.checkScope(&found)
 	if cluster == nil {
 		return nil, found.err()
 	}
-	e := newEngine(r, cfg, kind)
+	e := newEngine(r, cfg, kind, setting)
 	cluster, disconnect := host.OwnConnections(cluster)
 	h, err := e.planHost(ctx, cluster)
 	if err != nil {
@@ -85,10 +85,14 @@ func (e *engine[T]) planHost(ctx context.Context, cluster *rest.Config) (*host.H
 	base := trace.ContextWithSpanContext(context.WithoutCancel(ctx), trace.SpanContext{})
 	base = logr.NewContext(base, telemetry.LoggerFor(ctx))
 	defaults := host.Defaults{
-		Name: e.cfg.Name, Scheme: e.cfg.Scheme, Namespaces: e.cfg.Namespaces, Shard: e.cfg.Selector,
-		Grace: e.cfg.ShutdownGrace, Edit: e.cfg.Manager,
+		Scheme: e.cfg.Scheme, Namespaces: e.cfg.Namespaces, Grace: e.cfg.ShutdownGrace, Edit: e.cfg.Manager,
 	}
-	return host.Plan(base, cluster, host.Options{Manager: defaults.Options(base), ShardKind: e.kind.GVK, Shard: e.cfg.Selector})
+	options := defaults.Options(base)
+	if host.LacksLeaseName(options) {
+		return nil, fmt.Errorf("LeaderElectionID is empty: set it to a name that no other operator or shard has; "+
+			"to upgrade a running operator with one leader at all times, that is %q, which earlier releases derived", host.FormerLeaseName(e.cfg.Name, e.cfg.Selector))
+	}
+	return host.Plan(base, cluster, host.Options{Manager: options, ShardKind: e.kind.GVK, Shard: e.cfg.Selector})
 }
 
 // prepareHost makes Start's manager, and checks that the cluster can serve it.
@@ -217,17 +221,23 @@ func Run[T client.Object](ctx context.Context, cluster *rest.Config, r Reconcile
 // that is registered on it with [Register] gets what [Start] promises:
 //
 //   - An object of any kind that does not decode holds up no other and reaches no
-//     handler. Get returns its decode error, and List leaves it out.
+//     handler. Get returns its decode error, and List returns the others
+//     beside an error that names it.
 //   - A kind that is missing or forbidden fails the manager's Start at once. A plain
 //     controller still waits for its CRD.
 //   - When the context of Start ends, running passes get their [Config].ShutdownGrace.
 //     Then all else is stopped, and only after that is the lease released. If passes
 //     had to be cancelled, Start returns a [*StopError].
 func NewManager(cluster *rest.Config, options manager.Options) (manager.Manager, error) {
+	var found problems
 	if cluster == nil {
-		var found problems
 		found.add("cluster", "is nil: pass a *rest.Config, such as the one from config.GetConfig")
-		return nil, found.err()
+	}
+	if host.LacksLeaseName(options) {
+		found.add("LeaderElectionID", "is empty: set it to a name that no other operator or shard has")
+	}
+	if err := found.err(); err != nil {
+		return nil, err
 	}
 	h, err := host.Plan(context.Background(), cluster, host.Options{
 		Manager: options,
@@ -255,10 +265,10 @@ func Register[T client.Object](mgr manager.Manager, r Reconciler[T], cfg Config[
 		found.add("manager", "is nil: make one with ctrlkit.NewManager")
 		return found.err()
 	}
-	kind := cfg.check(&found, r, mgr.GetScheme())
+	kind, setting := cfg.check(&found, r, mgr.GetScheme())
 	cfg.refuseScope(&found)
 	if err := found.err(); err != nil {
 		return err
 	}
-	return newEngine(r, cfg, kind).attach(mgr)
+	return newEngine(r, cfg, kind, setting).attach(mgr)
 }

@@ -31,7 +31,7 @@ import (
 func elected(r *rig, lease time.Duration) config {
 	cfg := usual()
 	cfg.Manager = func(o *manager.Options) {
-		o.LeaderElection, o.LeaderElectionNamespace = true, r.namespace
+		o.LeaderElection, o.LeaderElectionNamespace, o.LeaderElectionID = true, r.namespace, "widget"
 		o.LeaseDuration, o.RenewDeadline, o.RetryPeriod = &lease, new(lease/2), new(100*time.Millisecond)
 		o.LeaderElectionReleaseOnCancel = true // the kit must overrule this
 	}
@@ -241,6 +241,8 @@ func TestMovingBetweenShardsCleansUpOnlyOnDeletion(t *testing.T) {
 	for _, shard := range []string{"east", "west"} {
 		cfg := elected(r, time.Hour)
 		cfg.Selector = labels.SelectorFromSet(labels.Set{"shard": shard})
+		elect := cfg.Manager
+		cfg.Manager = func(o *manager.Options) { elect(o); o.LeaderElectionID = shard }
 		start(r, funcs{OnCreateOrUpdate: does(func(_ context.Context, req *request) error {
 			req.Object.Status.Note = shard
 			return nil

@@ -18,6 +18,7 @@ import (
 
 	"github.com/ctrlkit/ctrlkit/internal/apply"
 	"github.com/ctrlkit/ctrlkit/internal/host"
+	"github.com/ctrlkit/ctrlkit/internal/link"
 	"github.com/ctrlkit/ctrlkit/internal/object"
 	"github.com/ctrlkit/ctrlkit/internal/queue"
 	"github.com/ctrlkit/ctrlkit/internal/status"
@@ -31,6 +32,7 @@ type engine[T client.Object] struct {
 	cfg        Config[T]
 	reconciler Reconciler[T]
 	kind       object.Kind
+	setting    *link.Setting
 	// ownFinalizers is Finalizer, if there is one, and then FormerFinalizers.
 	ownFinalizers []string
 	// pausedBy begins the message of our Paused condition, and so tells it from another's.
@@ -71,8 +73,8 @@ type engine[T client.Object] struct {
 }
 
 // newEngine takes a checked config.
-func newEngine[T client.Object](r Reconciler[T], cfg Config[T], kind object.Kind) *engine[T] {
-	e := &engine[T]{cfg: cfg.withDefaults(kind.GVK.Kind), reconciler: r, kind: kind, records: &object.Store{}}
+func newEngine[T client.Object](r Reconciler[T], cfg Config[T], kind object.Kind, setting *link.Setting) *engine[T] {
+	e := &engine[T]{cfg: cfg.withDefaults(kind.GVK.Kind), reconciler: r, kind: kind, setting: setting, records: &object.Store{}}
 	e.ownFinalizers = slices.Clone(cfg.FormerFinalizers)
 	if cfg.Finalizer != "" {
 		e.ownFinalizers = slices.Insert(e.ownFinalizers, 0, cfg.Finalizer)

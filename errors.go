@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -11,13 +12,15 @@ import (
 
 	"github.com/ctrlkit/ctrlkit/internal/errkit"
 	"github.com/ctrlkit/ctrlkit/internal/host"
+	"github.com/ctrlkit/ctrlkit/internal/link"
 	"github.com/ctrlkit/ctrlkit/internal/object"
 )
 
 var (
 	// ErrInvalidConfig marks an error that lists everything wrong with the
-	// arguments of a call, found before any request was sent.
-	ErrInvalidConfig = errors.New("invalid controller config")
+	// arguments of a call, found before any request was sent. A part of the kit that is
+	// hidden in a function of yours fails its first pass with it instead.
+	ErrInvalidConfig = link.ErrInvalidConfig
 	// ErrLeadershipLost is why a controller ended when it could not renew its lease.
 	ErrLeadershipLost = host.ErrLeadershipLost
 )
@@ -34,7 +37,8 @@ type Failure struct {
 	Reason string
 	// RetryAfter is a rest that the other side has asked for, of a day at most. No pass
 	// comes sooner, whatever Backoff or OnError say, unless the spec or an annotation is
-	// changed, deletion starts or the finalizer is lost. A restart forgets it.
+	// changed, deletion starts or the finalizer is lost. In a graph only the step that
+	// failed rests. A restart forgets it.
 	RetryAfter time.Duration
 	// Transient means that the failure says nothing about the object's health. It is
 	// retried and reported, but a condition that is True on the current generation stays
@@ -71,6 +75,27 @@ func summarize(err error) (summary Failure) {
 	return summary
 }
 
+// restOf returns the longest rest that err asks for, less those that steps are taking by themselves.
+func restOf(err error) (rest time.Duration) {
+	for _, f := range errkit.FindAwake[*Failure](err) {
+		rest = max(rest, min(f.RetryAfter, maxRest))
+	}
+	return rest
+}
+
+// untilAStepWakes returns how long a retry would be in vain, since every step that failed rests.
+func untilAStepWakes(err error) time.Duration {
+	allRest := errkit.All(err, func(err error) bool {
+		_, rests := err.(errkit.Resting) //nolint:errorlint // All does the unwrapping
+		return rests || errkit.IsTerminal(err)
+	})
+	resting := errkit.FindAwake[errkit.Resting](err)
+	if !allRest || len(resting) == 0 {
+		return 0
+	}
+	return time.Until(slices.MinFunc(resting, func(a, b errkit.Resting) int { return a.Until.Compare(b.Until) }).Until)
+}
+
 // StopError reports that [Controller.Stop], or the Start of a manager from
 // [NewManager], ran out of time.
 type StopError struct {
@@ -100,6 +125,13 @@ type problems []error
 
 func (p *problems) add(field, format string, args ...any) {
 	*p = append(*p, fmt.Errorf("  %s: %w", field, fmt.Errorf(format, args...)))
+}
+
+// addAll takes problems that already name their field.
+func (p *problems) addAll(all []error) {
+	for _, problem := range all {
+		*p = append(*p, fmt.Errorf("  %w", problem))
+	}
 }
 
 func (p problems) err() error {

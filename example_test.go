@@ -79,6 +79,7 @@ func ExampleRun() {
 		Selector:  labels.SelectorFromSet(labels.Set{"example.com/shard": shard}),
 		Manager: func(options *manager.Options) {
 			options.LeaderElection = true // outside a cluster, also set LeaderElectionNamespace
+			options.LeaderElectionID = "greeter.example.com"
 			options.Metrics.BindAddress = ":8080"
 			options.HealthProbeBindAddress = ":8081"
 		},

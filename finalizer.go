@@ -25,11 +25,10 @@ type step[T client.Object] func(*pass[T], context.Context) (Action, error)
 // the event, and returns nil if there is nothing.
 func (p *pass[T]) nextStep() step[T] {
 	cfg := &p.engine.cfg
-	terminating := object.Terminating(p.object)
 	p.leaving = p.engine.leaving(p.object)
 	configured := cfg.Finalizer != ""
 	current, former := object.HasFinalizer(p.object, cfg.Finalizer), object.HasFinalizer(p.object, cfg.FormerFinalizers...)
-	ours := !p.leaving || current || former || !configured && terminating
+	ours := !p.leaving || current || former
 
 	switch {
 	case !ours && p.showsPause():
@@ -44,10 +43,8 @@ func (p *pass[T]) nextStep() step[T] {
 		return (*pass[T]).dropFormerFinalizers
 	case !p.leaving:
 		return (*pass[T]).createOrUpdate
-	case current || former:
-		return (*pass[T]).deleteAndRelease
 	default:
-		return (*pass[T]).delete
+		return (*pass[T]).deleteAndRelease
 	}
 }
 
@@ -64,7 +61,7 @@ func (e *engine[T]) asks(question func(T) bool, obj client.Object) bool {
 // pause calls no function. The outcome of the last pass before it stands.
 func (p *pass[T]) pause(context.Context) (Action, error) {
 	p.keepsOutcome, p.pauseNote = true, "has paused this object"
-	if object.Terminating(p.object) && object.HasFinalizer(p.object, p.engine.ownFinalizers...) {
+	if object.Terminating(p.object) {
 		p.pauseNote += ", and the pause holds up its deletion"
 		p.engine.recorder.Eventf(p.object, nil, corev1.EventTypeWarning, status.ReasonPaused, "Pause", "%s", p.engine.pausedBy+p.pauseNote)
 	}
@@ -118,7 +115,8 @@ func (p *pass[T]) createOrUpdate(ctx context.Context) (Action, error) {
 	if action, err := p.passGate(ctx); err != nil || action.pending {
 		return action, err
 	}
-	return p.engine.reconciler.CreateOrUpdate(ctx, p.request())
+	action, err := p.engine.reconciler.CreateOrUpdate(ctx, p.request())
+	return action, p.endCall(ctx, action, err)
 }
 
 func (p *pass[T]) delete(ctx context.Context) (Action, error) {
@@ -127,7 +125,21 @@ func (p *pass[T]) delete(ctx context.Context) (Action, error) {
 	}
 	action, err := p.engine.reconciler.Delete(ctx, p.request())
 	action.pending = action.pending || action.timed
-	return action, err
+	return action, p.endCall(ctx, action, err)
+}
+
+// endCall follows a call of the reconciler, and returns its error with any that it finds itself.
+func (p *pass[T]) endCall(ctx context.Context, action Action, err error) error {
+	if err == nil && !p.isLastWord(!action.pending) {
+		err = p.checkMetadataSaved(ctx, p.object, p.req.Object)
+	}
+	for _, edit := range p.afterCall {
+		if editErr := edit(p.req.Object); editErr != nil {
+			err = errkit.Join(err, editErr)
+		}
+	}
+	p.writer.EndSteps()
+	return err
 }
 
 func (p *pass[T]) deleteAndRelease(ctx context.Context) (Action, error) {

@@ -323,7 +323,7 @@ func TestFormerFinalizersAreCleanedUpWhetherRenamedOrRetired(t *testing.T) {
 	}
 }
 
-func TestWithoutAFinalizerOnlyAHeldObjectGetsDelete(t *testing.T) {
+func TestWithoutAFinalizerATerminatingObjectGetsNoCall(t *testing.T) {
 	r := newRig(t)
 	start(r, funcs{}, config{})
 	free, held := r.widget("free"), r.widget("held", foreign)
@@ -332,7 +332,10 @@ func TestWithoutAFinalizerOnlyAHeldObjectGetsDelete(t *testing.T) {
 	r.remove(held)
 	r.settle()
 	r.wantCalls("free", "create")
-	r.wantCalls("held", "create", "delete")
+	r.wantCalls("held", "create")
+	if passes := r.passes("held"); len(passes) != 1 {
+		t.Errorf("%d passes", len(passes))
+	}
 	if writes := r.Writes(); len(writes) > 0 {
 		t.Errorf("writes: %v", writes)
 	}

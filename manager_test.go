@@ -33,10 +33,7 @@ func (r *rig) newManager(edit func(*manager.Options)) manager.Manager {
 	return mgr
 }
 
-func (r *rig) electing(o *manager.Options) {
-	elected(r, time.Hour).Manager(o)
-	o.LeaderElectionID = "widget"
-}
+func (r *rig) electing(o *manager.Options) { elected(r, time.Hour).Manager(o) }
 
 func registerGated[T client.Object](r *rig, mgr manager.Manager, g *gate, finished *atomic.Int32) {
 	r.must(ctrlkit.Register(mgr, ctrlkit.Funcs[T]{OnCreateOrUpdate: func(ctx context.Context, _ *ctrlkit.Request[T]) (ctrlkit.Action, error) {
@@ -149,7 +146,7 @@ func TestAnObjectThatDoesNotDecodeReachesNoHandlerAndIsNotTakenForDeleted(t *tes
 		t.Error("it passes for deleted")
 	}
 	var list testapi.WidgetList
-	if r.must(mgr.GetClient().List(t.Context(), &list)); len(list.Items) != 1 {
+	if expect.Error(t, mgr.GetClient().List(t.Context(), &list), "spec.interval"); len(list.Items) != 1 {
 		t.Errorf("the list has %d items", len(list.Items))
 	}
 	r.remove(b)

@@ -69,8 +69,7 @@ const recheckGone = 30 * time.Second
 // seemsGone looks again later, unless the watch confirms the loss first: a
 // version of a CRD that is not served for a moment answers 404 too.
 func (p *pass[T]) seemsGone(err error) outcome {
-	rest := summarize(err).RetryAfter
-	return outcome{err: err, delay: min(recheckGone, p.engine.cfg.Backoff.Max), timed: true, rest: rest, gone: true}
+	return outcome{err: err, delay: min(recheckGone, p.engine.cfg.Backoff.Max), timed: true, rest: restOf(err), gone: true}
 }
 
 func (p *pass[T]) backoff() time.Duration { return p.engine.cfg.Backoff.after(p.turn.Attempt) }
@@ -93,14 +92,19 @@ func (p *pass[T]) judge(ctx context.Context, action Action, err error) outcome {
 		retry = p.askOnError(ctx, err)
 	}
 	result.stalled = !p.leaving && !retry.pending && !retry.timed
-	result.delay, result.timed = Merge(retry, otherParts).wait(limit)
+	result.delay, result.timed = retry.wait(limit)
 	if p.leaving {
 		result.delay, result.timed = min(result.delayOr(limit), limit), true
+	}
+	result.delay = max(result.delay, untilAStepWakes(err))
+	if sooner, timed := otherParts.wait(limit); timed {
+		result.delay, result.timed = min(result.delayOr(sooner), sooner), true
 	}
 	failure := summarize(err)
 	result.message, result.ownReason = err.Error(), status.Reason(p.leaving, false, err)
 	result.reason = status.ReasonOr(ctx, cmp.Or(retry.reason, failure.Reason), result.ownReason)
-	result.rest, result.delay = failure.RetryAfter, max(result.delay, failure.RetryAfter)
+	result.rest = restOf(err)
+	result.delay = max(result.delay, result.rest)
 	result.tolerated = !result.stalled && !otherParts.pending && p.Tolerates(err) && p.conditionIsTrue()
 	return result
 }
@@ -124,7 +128,7 @@ func (p *pass[T]) streakWith(rest time.Duration) streak {
 
 func (p *pass[T]) noteFailure(result outcome) {
 	if result.err != nil {
-		p.record.Memory().Store(streakKey{}, p.streakWith(result.rest))
+		p.record.Memory().Store(streakKey{}, p.streakWith(summarize(result.err).RetryAfter))
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -53,8 +54,15 @@ type pass[T client.Object] struct {
 	req    Request[T]
 	client telemetry.Client
 
-	trackedMu sync.Mutex
+	// stepObjects holds the Request.Object of each step of a graph.
+	stepObjects sync.Map
+	// ownWriteFailed is set once the author has been told that a write to the object failed.
+	ownWriteFailed atomic.Bool
+
+	// mu guards the rest, which the steps of a graph share.
+	mu        sync.Mutex
 	tracked   sets.Set[watches.Ref]
+	afterCall []func(client.Object) error
 }
 
 // Reconcile runs the pass whose turn it is. The queue has the timers: the result is

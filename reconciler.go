@@ -22,7 +22,8 @@ import (
 type Reconciler[T client.Object] interface {
 	// CreateOrUpdate makes the world match an object that should exist.
 	CreateOrUpdate(ctx context.Context, req *Request[T]) (Action, error)
-	// Delete undoes it. Only Done with no error lets the object go.
+	// Delete undoes it. Only Done with no error lets the object go. It needs a
+	// [Config].Finalizer; a controller with nothing to undo is a [Funcs] with no OnDelete.
 	Delete(ctx context.Context, req *Request[T]) (Action, error)
 }
 
@@ -33,6 +34,9 @@ type Funcs[T client.Object] struct {
 
 // CreateOrUpdate calls OnCreateOrUpdate.
 func (f Funcs[T]) CreateOrUpdate(ctx context.Context, req *Request[T]) (Action, error) {
+	if pass := link.PassOf(req); pass != nil && f.OnDelete != nil && !pass.Setting().CleansUp() {
+		return Done(), pass.Setting().Refusal(ctx, f.describe)
+	}
 	if f.OnCreateOrUpdate == nil {
 		return Done(), nil
 	}
@@ -47,11 +51,26 @@ func (f Funcs[T]) Delete(ctx context.Context, req *Request[T]) (Action, error) {
 	return f.OnDelete(ctx, req)
 }
 
+type describer interface {
+	describe(*link.Setting, link.Step) link.Description
+}
+
+func init() { link.Describes(describer.describe) }
+
+func (f Funcs[T]) describe(_ *link.Setting, at link.Step) link.Description {
+	if f.OnDelete == nil {
+		return link.Description{{Step: at.Path}}
+	}
+	return link.Description{{Step: at.Path, Cleanup: "Funcs.OnDelete", IfNoCleanup: "remove OnDelete"}}
+}
+
 // Request is one pass over one object, and is good only until that pass ends.
 // A literal works in a unit test: Track is then Client.Get, and SaveStatus a
 // status update.
 type Request[T client.Object] struct {
-	// Object is a private copy. Changes to its status are saved; others are not.
+	// Object is a private copy. Changes to its status are saved, and its spec may be changed
+	// in memory, as to fill in defaults. A change to its labels, annotations, finalizers or
+	// owners must be written through Client, or the pass fails.
 	Object T
 	// Client reads from the cache and writes to the server. Writing Object
 	// through it keeps Object's unsaved status.

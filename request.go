@@ -93,7 +93,11 @@ func (p *pass[T]) aroundWrite(write telemetry.Write, send func() error) error {
 			return send()
 		}
 		_, err := record.Exchange(func() (client.Object, error) {
-			if err := send(); err != nil || !write.Refills || gvk != e.kind.GVK {
+			err := send()
+			if own && err != nil {
+				p.ownWriteFailed.Store(true)
+			}
+			if err != nil || !write.Refills || gvk != e.kind.GVK {
 				return nil, err
 			}
 			return write.Object.DeepCopyObject().(client.Object), nil
@@ -103,8 +107,9 @@ func (p *pass[T]) aroundWrite(write telemetry.Write, send func() error) error {
 	if _, typed := write.Object.(T); !own || !typed || !write.Refills {
 		return recorded()
 	}
+	_, isStepObject := p.stepObjects.Load(write.Object)
 	return p.writer.Around(status.AuthorWrite{
-		Object: write.Object, IsRequestObject: write.Object == client.Object(p.req.Object),
+		Object: write.Object, IsRequestObject: write.Object == client.Object(p.req.Object), IsStepObject: isStepObject,
 		ToSubresource: write.Subresource != "", DryRun: write.DryRun,
 	}, recorded)
 }
@@ -123,12 +128,12 @@ func (p *pass[T]) Track(ctx context.Context, key client.ObjectKey, obj client.Ob
 		seenAtGate = p.used.Versions
 	}
 	ref, err := p.engine.tracker.Get(ctx, p.turn.UID, watches.Ref{Kind: gvk, Key: key}, seenAtGate, obj)
-	p.trackedMu.Lock()
+	p.mu.Lock()
 	if p.tracked == nil {
 		p.tracked = sets.New[watches.Ref]()
 	}
 	p.tracked.Insert(ref)
-	p.trackedMu.Unlock()
+	p.mu.Unlock()
 	if err == nil {
 		p.turn.MarkRead(ref.String(), obj.GetResourceVersion())
 		return nil
@@ -145,8 +150,8 @@ func (p *pass[T]) letGo() {
 	if p.used != nil {
 		p.used.End()
 	}
-	p.trackedMu.Lock()
-	defer p.trackedMu.Unlock()
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	p.engine.tracker.Retain(p.turn.UID, p.tracked)
 }
 
@@ -164,8 +169,20 @@ func (p *pass[T]) Saw(child types.UID, resourceVersion string) {
 	p.turn.MarkSeen(string(child), resourceVersion)
 }
 
-// Condition implements link.Pass.
-func (p *pass[T]) Condition() string { return p.engine.cfg.Condition }
+// Setting implements link.Pass.
+func (p *pass[T]) Setting() *link.Setting { return p.engine.setting }
+
+// AfterCall implements link.Pass.
+func (p *pass[T]) AfterCall(edit func(client.Object) error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.afterCall = append(p.afterCall, edit)
+}
+
+// PreviewStatus implements link.Pass.
+func (p *pass[T]) PreviewStatus(ctx context.Context, obj client.Object) (client.Object, error) {
+	return p.writer.Preview(ctx, obj)
+}
 
 // Stored implements link.Pass.
 func (p *pass[T]) Stored() client.Object { return p.writer.Progress().Last }

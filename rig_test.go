@@ -104,7 +104,7 @@ func onFakeClock(t *testing.T, test func(*rig)) {
 }
 
 // recorded notes each call under the object's name, and keeps barriers from inner.
-func recorded[T client.Object](r *rig, inner ctrlkit.Reconciler[T]) ctrlkit.Reconciler[T] {
+func recorded[T client.Object](r *rig, inner ctrlkit.Reconciler[T]) ctrlkit.Funcs[T] {
 	type method = func(context.Context, *ctrlkit.Request[T]) (ctrlkit.Action, error)
 	wrap := func(name string, call method) method {
 		return func(ctx context.Context, req *ctrlkit.Request[T]) (ctrlkit.Action, error) {
@@ -123,7 +123,11 @@ func recorded[T client.Object](r *rig, inner ctrlkit.Reconciler[T]) ctrlkit.Reco
 func tryStart[T client.Object](r *rig, reconciler ctrlkit.Reconciler[T], cfg ctrlkit.Config[T]) (*ctrlkit.Controller, error) {
 	cfg.Scheme, cfg.TracerProvider = testapi.Scheme(), r.traces
 	cfg.Namespaces = append(cfg.Namespaces, r.namespace)
-	c, err := ctrlkit.Start(r.Context(), r.server, recorded(r, reconciler), cfg)
+	calls := recorded(r, reconciler)
+	if cfg.Finalizer == "" && len(cfg.FormerFinalizers) == 0 {
+		calls.OnDelete = nil
+	}
+	c, err := ctrlkit.Start(r.Context(), r.server, calls, cfg)
 	if err == nil {
 		r.t.Cleanup(func() {
 			ctx, cancel := context.WithTimeout(context.Background(), time.Second)

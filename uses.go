@@ -25,7 +25,7 @@ import (
 // it any more. Read a used object with [Request.Track].
 type Use[T client.Object] struct {
 	// Kind is an empty object of the used kind. The controller needs get, list, watch
-	// and patch access to it.
+	// and patch access to it. It cannot be Pod.
 	Kind client.Object
 	// Keys returns what an object uses. An empty namespace means the object's own. It
 	// must be quick and depend on the object alone. If it is nil, earlier holds on
@@ -43,8 +43,11 @@ func (c Config[T]) checkUses(found *problems, scheme *runtime.Scheme) {
 	for i, use := range c.Uses {
 		if object.IsNil(use.Kind) {
 			found.add(fmt.Sprintf("Uses[%d].Kind", i), "is nil: pass an empty object, such as &corev1.Secret{}")
-		} else if _, err := object.KindOf(use.Kind, scheme); err != nil {
+		} else if kind, err := object.KindOf(use.Kind, scheme); err != nil {
 			found.add(fmt.Sprintf("Uses[%d].Kind", i), "%w", err)
+		} else if kind.Group == "" && kind.Kind == "Pod" && use.Keys != nil {
+			found.add(fmt.Sprintf("Uses[%d].Kind", i), "is Pod, and from Kubernetes 1.33 a namespace deletes nothing else until its Pods have gone, so a held Pod "+
+				"would keep it for ever: set Keys to nil, which takes earlier holds off, and read the Pod with Request.Track or use the workload that owns it")
 		}
 		if use.Condition != "" && len(validation.IsQualifiedName(use.Condition)) > 0 {
 			found.add(fmt.Sprintf("Uses[%d].Condition", i), "%q is not a condition type: use a word such as \"Ready\"", use.Condition)

@@ -45,7 +45,8 @@ func Owns(kind client.Object, only ...predicate.Predicate) Watch {
 // and every predicate agrees. toKeys returns keys of the controller's own kind. It
 // gets a cached reader, is asked about the old and the new state, and must not
 // modify them. An error from it is logged and wakes every object, so that no event
-// is lost.
+// is lost. But keys count as the answer beside the error of a List that has only left
+// out objects which do not decode.
 func Watches(kind client.Object, toKeys func(context.Context, client.Reader, client.Object) ([]client.ObjectKey, error), only ...predicate.Predicate) Watch {
 	return Watch{trigger: queue.Watched, kind: kind, toKeys: toKeys, only: only}
 }
@@ -108,7 +109,7 @@ func (w Watch) wake(ctx context.Context, e watches.Event, reader client.Reader, 
 	for _, obj := range e.States() {
 		if w.toKeys != nil {
 			more, err := w.toKeys(ctx, reader, obj)
-			if err != nil {
+			if err != nil && (len(more) == 0 || !watches.IsShortList(err)) {
 				return err
 			}
 			keys = append(keys, more...)
@@ -286,7 +287,7 @@ func causeOf(event watches.Event) queue.Cause {
 		cause = queue.Cause{Trigger: queue.Resync, Priority: queue.Low}
 	case object.Covers(before.GetResourceVersion(), cause.Version):
 		cause.Rewound = true
-	case object.Terminating(before) != object.Terminating(after), object.SpecChanged(before, after), !maps.Equal(before.GetAnnotations(), after.GetAnnotations()):
+	case endsRest(before, after):
 		cause.Priority, cause.EndsRest = queue.High, true
 	case !maps.Equal(before.GetLabels(), after.GetLabels()):
 		cause.Priority = queue.High

@@ -38,6 +38,8 @@ type run struct {
 	written map[childKey]bool
 	// waiting says why a change that a child needs is not made yet.
 	waiting map[childKey]string
+	// asked is the action that Desired last returned with no error.
+	asked ctrlkit.Action
 	// retry is the end of the first of the fights' delays.
 	retry ctrlkit.Action
 	// applied is set once Desired was acted on.
@@ -58,6 +60,7 @@ func (r *run) converge(ctx context.Context, desired func(Observed) ([]client.Obj
 		if err != nil {
 			return action, err
 		}
+		r.asked = action
 		wants, wanted, err := r.prepare(ctx, objects)
 		if err != nil {
 			return ctrlkit.Done(), err

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/ctrlkit/ctrlkit"
 	"github.com/ctrlkit/ctrlkit/dag"
 )
 
@@ -116,6 +117,8 @@ func TestTwoSetsOfOneNameAreStoppedBeforeTheyPruneEachOther(t *testing.T) {
 	r := newRig(t)
 	twin := one("main", configMap("b"), "main")
 	twin.Name = "twin"
+	hidden := twin.Run
+	twin.Run = ctrlkit.Funcs[*widget]{OnCreateOrUpdate: hidden.CreateOrUpdate, OnDelete: hidden.Delete}
 	r.start(r.graph(one("main", configMap("a")), twin))
 	requests := r.since(false)
 	p := r.blocked(r.parent("p", ""), `two sets are named "main"`)

@@ -47,6 +47,7 @@ type memory struct {
 	sync.Mutex
 	records  map[childKey]record
 	contests contests
+	lastUse  use
 	// nameShared stays set once two sets were found to go by this name.
 	nameShared bool
 	// ranOutOfTime is set if the last call did.

@@ -29,22 +29,16 @@ type kind struct {
 // reachKey remembers for a controller whether it may list a kind in all namespaces.
 type reachKey struct{ kind schema.GroupVersionKind }
 
-func (in *inventory) resolve(listed []Kind) ([]*kind, error) {
-	var kinds []*kind
-	for i, k := range listed {
-		gvk, err := in.client.GroupVersionKindFor(k.Object)
-		if err != nil {
-			return nil, fmt.Errorf("set %q: Kinds[%d] must be a type in the scheme, or carry its apiVersion and kind: %w", in.family.set, i, err)
-		}
-		switch first := in.kinds[gvk.GroupKind()]; {
-		case first == nil:
+// resolve takes kinds that have passed the set's checks.
+func (in *inventory) resolve(listed []Kind) (kinds []*kind) {
+	for _, k := range listed {
+		gvk, _ := in.client.GroupVersionKindFor(k.Object)
+		if in.kinds[gvk.GroupKind()] == nil {
 			kinds = append(kinds, &kind{Kind: k, gvk: gvk})
 			in.kinds[gvk.GroupKind()] = kinds[len(kinds)-1]
-		case first.gvk == gvk:
-			return nil, fmt.Errorf("set %q lists %s twice in Kinds", in.family.set, gvk.Kind)
 		}
 	}
-	return kinds, nil
+	return kinds
 }
 
 // absentKey remembers for a controller when the server was last found to lack a kind.

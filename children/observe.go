@@ -17,14 +17,10 @@ import (
 // observe fills live: from the cache where it has caught up with the set's
 // memory, and from the server where it has not.
 func (in *inventory) observe(ctx context.Context, listed []Kind, deleting bool) error {
-	kinds, err := in.resolve(listed)
-	if err != nil {
-		return err
-	}
 	cached := map[childKey]*unstructured.Unstructured{}
 	unread := map[childKey]*watches.Families{}
 	var errs []error
-	for _, k := range kinds {
+	for _, k := range in.resolve(listed) {
 		errs = append(errs, in.lookIfInstalled(ctx, k, deleting))
 		for _, v := range k.views {
 			for _, obj := range v.objects {

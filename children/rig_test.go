@@ -87,7 +87,7 @@ func (r *rig) history() []pass {
 	return slices.Clone(r.passes)
 }
 
-func (r *rig) recorded(inner reconciler) reconciler {
+func (r *rig) recorded(inner reconciler) ctrlkit.Funcs[*widget] {
 	type method = func(context.Context, *request) (ctrlkit.Action, error)
 	wrap := func(call method, deleting bool) method {
 		return func(ctx context.Context, req *request) (ctrlkit.Action, error) {
@@ -108,7 +108,11 @@ func (r *rig) start(inner reconciler, edits ...func(*config)) (stop func()) {
 	for _, edit := range edits {
 		edit(&cfg)
 	}
-	return start(r, r.recorded(inner), cfg)
+	calls := r.recorded(inner)
+	if cfg.Finalizer == "" {
+		calls.OnDelete = nil
+	}
+	return start(r, calls, cfg)
 }
 
 func start[T client.Object](r *rig, inner ctrlkit.Reconciler[T], cfg ctrlkit.Config[T]) (stop func()) {

@@ -19,18 +19,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
-	"unicode"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/ctrlkit/ctrlkit"
 	"github.com/ctrlkit/ctrlkit/internal/apply"
+	"github.com/ctrlkit/ctrlkit/internal/errkit"
 	"github.com/ctrlkit/ctrlkit/internal/link"
 	"github.com/ctrlkit/ctrlkit/internal/object"
 )
@@ -101,7 +99,7 @@ const (
 // CreateOrUpdate applies the desired children and prunes the rest. It is pending
 // until every desired child is ready on its current generation.
 func (s Set[T]) CreateOrUpdate(ctx context.Context, req *ctrlkit.Request[T]) (ctrlkit.Action, error) {
-	r, err := s.begin(req)
+	r, err := s.begin(ctx, req)
 	if err != nil {
 		return ctrlkit.Done(), err
 	}
@@ -117,17 +115,20 @@ func (s Set[T]) CreateOrUpdate(ctx context.Context, req *ctrlkit.Request[T]) (ct
 	})
 	if s.Status != nil && r.applied {
 		have, decodeErr := r.inventory.observed()
-		if decodeErr != nil {
-			return action, errors.Join(err, decodeErr)
+		if decodeErr == nil {
+			s.Status(req, have)
 		}
-		s.Status(req, have)
+		err = errors.Join(err, decodeErr)
+	}
+	if timers := ctrlkit.Merge(r.asked, r.retry); err != nil && timers != ctrlkit.Done() {
+		return timers, errkit.Partial{Err: err} // a child that fails must not cost Desired its timer
 	}
 	return action, err
 }
 
 // Delete removes the children that are not retained, and is done when they are gone.
 func (s Set[T]) Delete(ctx context.Context, req *ctrlkit.Request[T]) (ctrlkit.Action, error) {
-	r, err := s.begin(req)
+	r, err := s.begin(ctx, req)
 	if err != nil {
 		return ctrlkit.Done(), err
 	}
@@ -141,9 +142,17 @@ func (s Set[T]) Delete(ctx context.Context, req *ctrlkit.Request[T]) (ctrlkit.Ac
 	return r.removeAll(ctx)
 }
 
-func (s Set[T]) begin(req *ctrlkit.Request[T]) (*run, error) {
-	if err := s.validate(); err != nil {
-		return nil, reconcile.TerminalError(fmt.Errorf("set %q: %w", s.Name, err))
+func (s Set[T]) begin(ctx context.Context, req *ctrlkit.Request[T]) (*run, error) {
+	// When the parent goes, all children do, so a name that two sets share is no reason to keep it.
+	allGo := !object.IsNil(req.Object) && object.Terminating(req.Object)
+	if err := link.SettingOf(req, req.Object, req.Client).Refusal(ctx, func(in *link.Setting, at link.Step) link.Description {
+		description := s.describe(in, at)
+		if allGo {
+			description[0].Claims = nil
+		}
+		return description
+	}); err != nil {
+		return nil, err
 	}
 	if req.Client == nil {
 		return nil, errors.New("the Request has no Client: set one in the literal")
@@ -167,6 +176,10 @@ func (s Set[T]) begin(req *ctrlkit.Request[T]) (*run, error) {
 		inventory: openInventory(f, from, writer, req.Client), executor: executor{family: f, writer: writer},
 		parent: req.Object, refusedInPlace: map[childKey]bool{},
 	}
+	if err := r.inventory.checkSoleStep(ctx); err != nil && !allGo {
+		r.inventory.close()
+		return nil, err
+	}
 	if s.Retain != nil {
 		r.retain = func(child client.Object) bool { return s.Retain(req.Object, child) }
 	}
@@ -182,32 +195,4 @@ func familyOf(set string, parent client.Object, c client.Client) (family, error)
 		return family{}, fmt.Errorf("add the parent's type to the client's scheme: %w", err)
 	}
 	return family{set: set, parent: keyOf(kind.GroupKind(), parent), parentKind: kind, uid: parent.GetUID()}, nil
-}
-
-func (s Set[T]) validate() error {
-	switch {
-	case s.Name == "":
-		return errors.New("it has no Name: give it one that the parent's other sets do not have")
-	case strings.ContainsFunc(s.Name, func(r rune) bool { return !unicode.IsPrint(r) }):
-		return errors.New("its Name must be printable")
-	case s.Desired == nil:
-		return errors.New("it has no Desired function")
-	case len(s.Kinds) == 0:
-		return errors.New("it has no Kinds: list every kind that Desired returns")
-	}
-	for i, k := range s.Kinds {
-		if object.IsNil(k.Object) {
-			return fmt.Errorf("its Kinds[%d] has no Object: set an empty one, such as &corev1.Secret{}", i)
-		}
-		if k.Update < InPlace || k.Update > RecreateIfImmutable {
-			return fmt.Errorf("its Kinds[%d].Update must be InPlace, Recreate, OnDelete or RecreateIfImmutable", i)
-		}
-		if !slices.Contains([]metav1.DeletionPropagation{"", metav1.DeletePropagationBackground, metav1.DeletePropagationForeground, metav1.DeletePropagationOrphan}, k.Propagation) {
-			return fmt.Errorf("its Kinds[%d].Propagation must be empty, Background, Foreground or Orphan", i)
-		}
-		if k.MaxUnavailable < 0 {
-			return fmt.Errorf("its Kinds[%d].MaxUnavailable is negative: use 0 for no limit", i)
-		}
-	}
-	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -153,4 +154,13 @@ func TestASetSurvivesEveryFault(t *testing.T) {
 			},
 		}
 	})
+}
+
+func TestARefusedChildDoesNotCostDesiredItsTimer(t *testing.T) {
+	r := newRig(t)
+	r.start(set{Name: "s", Kinds: []children.Kind{{Object: &corev1.ConfigMap{}}}, Desired: func(context.Context, *request, children.Observed) ([]client.Object, ctrlkit.Action, error) {
+		return objects{&corev1.ConfigMap{ObjectMeta: r.meta("Refused")}}, ctrlkit.RequeueAfter(50 * time.Millisecond), nil
+	}}, func(cfg *config) { cfg.Backoff = ctrlkit.Backoff{Min: time.Hour} })
+	r.blocked(r.parent("p", ""), "Refused")
+	r.eventually("four passes", func() bool { return len(r.history()) >= 4 })
 }

@@ -4,8 +4,28 @@ import (
 	"context"
 	"fmt"
 
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
+
+	"github.com/ctrlkit/ctrlkit/internal/link"
 )
+
+// This file finds two sets of one name that are hidden in the author's functions, where the
+// checks at start cannot see them.
+
+// use is one call of a set.
+type use struct {
+	pass types.UID
+	step string
+}
+
+// checkSoleStep stops a set whose name another step has used in the same pass.
+func (in *inventory) checkSoleStep(ctx context.Context) error {
+	last, now := in.memory.lastUse, use{controller.ReconcileIDFromContext(ctx), link.StepOf(ctx).Path}
+	in.memory.lastUse = now
+	in.memory.nameShared = in.memory.nameShared || now.pass != "" && last.pass == now.pass && last.step != now.step
+	return in.sharedNameError()
+}
 
 // remember notes which children this pass has asked for.
 func (in *inventory) remember(ctx context.Context, wanted map[childKey]bool) {
@@ -29,6 +49,10 @@ func (in *inventory) checkSoleUser(ctx context.Context, wanted map[childKey]bool
 			}
 		}
 	}
+	return in.sharedNameError()
+}
+
+func (in *inventory) sharedNameError() error {
 	if in.memory.nameShared {
 		return fmt.Errorf("two sets are named %q, and would prune each other's children: give each its own Name", in.family.set)
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 
 	"github.com/go-logr/logr"
 	"go.opentelemetry.io/otel/attribute"
@@ -28,6 +29,7 @@ type call[T client.Object] struct {
 	turn     turn
 	tornDown bool
 	saw      view
+	unsure   atomic.Bool
 }
 
 func (c *call[T]) run(ctx context.Context) {
@@ -39,7 +41,9 @@ func (c *call[T]) run(ctx context.Context) {
 	if log, err := logr.FromContext(ctx); err == nil {
 		ctx = logr.NewContext(ctx, log.WithValues("step", n.Name))
 	}
-	ctx = link.WithStep(ctx, link.Step{Path: c.walk.place.Path + "/" + n.Name, Conditions: c.walk.place.Conditions})
+	place := c.walk.place.Below(n.Name)
+	place.Unsure = &c.unsure
+	ctx = link.WithStep(ctx, place)
 	req := *c.walk.req
 	link.SetSaver(&req, c.save)
 	r := result{step: c.step, err: errExited, after: c.saw}
@@ -53,19 +57,27 @@ func (c *call[T]) run(ctx context.Context) {
 		telemetry.DescribeOutcome(span, status.ReasonOr(context.Background(), reasonOf(&r), status.Reason(c.tornDown, pending, r.err)), message)
 		span.SetAttributes(telemetry.Outcome.String(telemetry.OutcomeOf(pending, r.err)))
 		telemetry.End(span, r.err)
+		r.unsure = c.unsure.Load()
 		c.walk.ended <- r
 	}()
 
-	err := ctx.Err()
+	before, err := *c.walk.newest.Load(), ctx.Err()
 	if err == nil {
-		req.Object, err = c.walk.objectWith(c.saw.tree)
+		req.Object, err = copyWith(before, c.saw.tree)
 	}
 	if err != nil {
 		r.err, r.unstarted = fmt.Errorf("not started: %w", err), true
 		return
 	}
 	generation := req.Object.GetGeneration()
-	r.action, r.err = c.invoke(ctx, &req)
+	if pass := link.PassOf(&req); pass == nil {
+		r.action, r.err = c.invoke(ctx, &req)
+	} else {
+		r.err = pass.RunStep(ctx, before, req.Object, func() (done bool, err error) {
+			r.action, err = c.invoke(ctx, &req)
+			return isDone(r.action), err
+		})
+	}
 	if err := c.keepStatus(ctx, req.Object, generation, &r); err != nil {
 		r.err = errkit.Join(r.err, err)
 	}
@@ -132,8 +144,10 @@ func (c *call[T]) save(ctx context.Context, obj client.Object) error {
 }
 
 // objectWith returns a private copy of the object that has the given status.
-func (w *walk[T]) objectWith(tree status.Tree) (T, error) {
-	obj := (*w.newest.Load()).DeepCopyObject().(T)
+func (w *walk[T]) objectWith(tree status.Tree) (T, error) { return copyWith(*w.newest.Load(), tree) }
+
+func copyWith[T client.Object](source T, tree status.Tree) (T, error) {
+	obj := source.DeepCopyObject().(T)
 	return obj, status.Set(obj, tree)
 }
 

@@ -46,6 +46,7 @@ func create(t *testing.T, c client.Client, namespace string) *widget {
 func start(t *testing.T, cluster *rest.Config, namespace string, r ctrlkit.Reconciler[*widget], cfg ctrlkit.Config[*widget]) (stop func()) {
 	t.Helper()
 	cfg.Scheme, cfg.Namespaces, cfg.Condition = testapi.Scheme(), []string{namespace}, "Ready"
+	cfg.FormerFinalizers = []string{"example.com/former"} // which allows an OnDelete, and costs no write
 	controller, err := ctrlkit.Start(logr.NewContext(t.Context(), logr.Discard()), cluster, r, cfg)
 	must(t, err)
 	stop = func() { must(t, controller.Stop(context.Background())) }

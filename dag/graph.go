@@ -3,7 +3,7 @@
 //
 // A step starts as soon as the steps that it comes after are finished in this
 // pass, so independent steps run concurrently. A step that is pending, fails or
-// panics holds back its dependents and nothing else. Each step works on its own
+// panics holds back its dependents and nothing else, also while it rests. Each step works on its own
 // copy of the object, with the status changes of the steps before it.
 //
 // Every step runs on every pass: it must be safe to repeat, and its Delete must
@@ -17,12 +17,13 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"k8s.io/apimachinery/pkg/util/validation"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/ctrlkit/ctrlkit"
+	"github.com/ctrlkit/ctrlkit/internal/link"
 	"github.com/ctrlkit/ctrlkit/internal/object"
 	"github.com/ctrlkit/ctrlkit/internal/status"
 )
@@ -36,8 +37,9 @@ type Step[T client.Object] struct {
 	// Run does the work. It may be another Graph.
 	Run ctrlkit.Reconciler[T]
 	// TearDownIf, while true, gives this step and its dependents Delete instead of
-	// CreateOrUpdate, on every pass. It sees the status changes of the steps
-	// before it, and is asked even if they are pending or failed.
+	// CreateOrUpdate, on every pass. It is asked only once the steps before it
+	// have finished, and sees their status changes. While an observer among them
+	// fails, true holds the step back and deletes nothing.
 	TearDownIf func(T) bool
 	// Condition is an optional condition type that reports this step's outcome.
 	Condition string
@@ -49,6 +51,14 @@ type Graph[T client.Object] struct {
 	// nodes has every step after its dependencies.
 	nodes      []node[T]
 	conditions []string
+	// checked is where the graph has last passed its checks, which would otherwise cost every pass.
+	checked atomic.Pointer[place]
+}
+
+// place is one position in one controller.
+type place struct {
+	setting *link.Setting
+	path    string
 }
 
 type node[T client.Object] struct {
@@ -88,13 +98,44 @@ func New[T client.Object](steps []Step[T]) (*Graph[T], error) {
 // CreateOrUpdate runs the steps and merges their actions. The errors are joined,
 // name their step, and are terminal only if all of them are.
 func (g *Graph[T]) CreateOrUpdate(ctx context.Context, req *ctrlkit.Request[T]) (ctrlkit.Action, error) {
-	// Delete makes no such check: a condition is no reason to keep an object.
-	if len(g.conditions) > 0 && !status.HoldsConditions(req.Object) {
-		return ctrlkit.Done(), reconcile.TerminalError(fmt.Errorf(
-			"%T cannot hold the condition %q: give its status a conditions list of metav1.Condition, or clear the step's Condition",
-			req.Object, g.conditions[0]))
+	// Delete makes no such check: nothing that it finds is a reason to keep an object.
+	here := place{link.SettingOf(req, req.Object, req.Client), link.StepOf(ctx).Path}
+	if last := g.checked.Load(); last == nil || *last != here {
+		if err := here.setting.Refusal(ctx, g.describe); err != nil {
+			return ctrlkit.Done(), err
+		}
+		g.checked.Store(new(here))
 	}
 	return g.walk(ctx, req, false)
+}
+
+type describer interface {
+	describe(*link.Setting, link.Step) link.Description
+}
+
+func init() { link.Describes(describer.describe) }
+
+func (g *Graph[T]) describe(in *link.Setting, at link.Step) (description link.Description) {
+	at = g.placedAt(at)
+	lacksConditions := len(g.conditions) > 0 && !status.HoldsConditions(in.Object)
+	for _, n := range g.nodes {
+		step := at.Below(n.Name)
+		if n.Condition != "" && lacksConditions {
+			description = append(description, link.Part{Step: step.Path, Problems: []error{fmt.Errorf(
+				"dag.Step.Condition: %T cannot hold the condition %q: give its status a conditions list of metav1.Condition, or clear the step's Condition",
+				in.Object, n.Condition)}})
+		}
+		description = append(description, link.Describe(n.Run, in, step)...)
+	}
+	return description
+}
+
+// placedAt tells the steps of an outermost graph which conditions it keeps.
+func (g *Graph[T]) placedAt(at link.Step) link.Step {
+	if at.Path == "" {
+		at.Conditions = g.conditions
+	}
+	return at
 }
 
 // Delete deletes each step once all its dependents are deleted, and is Done when

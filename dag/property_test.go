@@ -120,7 +120,8 @@ func checkRandomGraph(t *testing.T, random *rand.Rand, deleting bool) {
 	torn := map[*actor]bool{}
 	anyPending, anyFailed, allTerminal := false, false, true
 	for _, a := range actors {
-		torn[a] = deleting || a.tearDown || slices.ContainsFunc(a.dependencies, func(d *actor) bool { return torn[d] })
+		asked := !slices.ContainsFunc(a.dependencies, func(d *actor) bool { return !d.finished("create") })
+		torn[a] = deleting || a.tearDown && asked || slices.ContainsFunc(a.dependencies, func(d *actor) bool { return torn[d] })
 		path, awaited := "create", a.dependencies
 		if torn[a] {
 			path, awaited = "delete", a.dependents

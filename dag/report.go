@@ -39,6 +39,9 @@ func (w *walk[T]) report(ctx context.Context) (ctrlkit.Action, error) {
 				actions = append(actions, named(s.result.action, n.Name))
 			}
 		case !isDone(s.result.action):
+			if s.result.unstarted {
+				w.setCondition(ctx, tree, false, generation, s.result)
+			}
 			actions = append(actions, named(s.result.action, n.Name))
 		}
 	}

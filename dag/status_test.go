@@ -163,3 +163,17 @@ func TestAClashNeverUndoesWhatWasSaved(t *testing.T) {
 		}
 	})
 }
+
+func TestTearDownIfIsAskedOnlyOnceTheStepsBeforeItHaveFinished(t *testing.T) {
+	for name, first := range map[string]funcs{"pending": returns(ctrlkit.Pending("soon", 0), nil), "failed": returns(ctrlkit.Done(), errBoom)} {
+		req := literal()
+		_, _ = graphOf(t,
+			step{Name: "decide", Run: first},
+			step{Name: "feature", After: after("decide"), Run: nothing, Condition: "Feature", TearDownIf: func(*widget) bool {
+				t.Errorf("it was asked after a step that is %s", name)
+				return true
+			}},
+		).CreateOrUpdate(t.Context(), req)
+		wantConditions(t, req.Object, map[string]string{"Feature": "False/Pending"})
+	}
+}

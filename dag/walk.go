@@ -41,6 +41,8 @@ type state struct {
 	// Dependencies that the forward wave has not left, and dependents not deleted.
 	awaited, undeleted int
 	tornDown           bool
+	// unsure is link.Step.Unsure, as the step hands it to its dependents.
+	unsure bool
 	// forward is what the step hands to its dependents.
 	forward view
 	// heldInPassing is set if only transient failures have held the step back.
@@ -55,8 +57,9 @@ type result struct {
 	err    error
 	// clashed holds back dependents; the clash itself is reported once for both steps.
 	clashed bool
-	// unstarted marks an error that came before the step's own code could run.
+	// unstarted marks an outcome that came before the step's own code could run.
 	unstarted bool
+	unsure    bool
 	after     view
 }
 
@@ -77,13 +80,11 @@ func (g *Graph[T]) walk(ctx context.Context, req *ctrlkit.Request[T], deleting b
 		nodes: g.nodes, req: req, deleting: deleting, ledger: newLedger(base),
 		saving: make(chan struct{}, 1), states: make([]state, len(g.nodes)), ended: make(chan result, len(g.nodes)),
 	}
-	w.place = link.StepOf(ctx)
-	if w.place.Path == "" {
-		w.place.Conditions = g.conditions
-	}
+	w.place = g.placedAt(link.StepOf(ctx))
+	unsure := w.place.IsUnsure()
 	w.newest.Store(new(req.Object))
 	for i, n := range g.nodes {
-		w.states[i] = state{awaited: len(n.dependencies), undeleted: len(n.dependents)}
+		w.states[i] = state{awaited: len(n.dependencies), undeleted: len(n.dependents), unsure: unsure}
 		if len(n.dependencies) == 0 {
 			w.decidable = append(w.decidable, i)
 		}
@@ -109,17 +110,24 @@ func (w *walk[T]) decide(ctx context.Context, step int) {
 		dependency := &w.states[i]
 		views = append(views, dependency.forward)
 		s.tornDown = s.tornDown || dependency.tornDown
+		s.unsure = s.unsure || dependency.unsure
 		free = free && dependency.result.finished()
 	}
 	s.forward = w.ledger.join(views)
 
-	var err error
-	if !s.tornDown && w.nodes[step].TearDownIf != nil {
-		s.tornDown, err = w.askTearDown(ctx, step)
+	// What an unfinished step has left in the status is no ground for deleting anything.
+	if free && !s.tornDown && w.nodes[step].TearDownIf != nil {
+		switch tearDown, err := w.askTearDown(ctx, step); {
+		case err != nil:
+			s.result = &result{step: step, err: err, unstarted: true}
+		case tearDown && s.unsure:
+			s.result = &result{step: step, action: ctrlkit.Pending("not torn down while an observer before it fails", 0), unstarted: true}
+		default:
+			s.tornDown = tearDown
+		}
 	}
 	switch {
-	case err != nil:
-		s.result = &result{step: step, err: err, unstarted: true}
+	case s.result != nil:
 	case s.tornDown && s.undeleted == 0:
 		w.start(ctx, step, s.forward)
 	case !s.tornDown && free:
@@ -146,13 +154,17 @@ func (w *walk[T]) moveOn(step int) {
 func (w *walk[T]) start(ctx context.Context, step int, saw view) {
 	w.running++
 	c := &call[T]{walk: w, step: step, turn: w.turnOf(step), tornDown: w.states[step].tornDown, saw: saw}
+	c.unsure.Store(w.states[step].unsure)
 	go c.run(ctx)
 }
 
 func (w *walk[T]) collect(ctx context.Context, r result) {
 	w.running--
 	s := &w.states[r.step]
-	s.result = &r
+	s.result, s.unsure = &r, r.unsure
+	if r.unsure {
+		w.place.MarkUnsure()
+	}
 	if !s.tornDown {
 		s.forward = r.after
 		w.moveOn(r.step)

@@ -50,29 +50,36 @@ type intentUse struct {
 	resource string
 }
 
-// checkIntent refuses a type that something else would overwrite, or that the object cannot hold.
-func (r Resource[T, R]) checkIntent(ctx context.Context, req *ctrlkit.Request[T]) error {
-	if r.Intent == "" {
-		return nil
-	}
-	taken := slices.Concat([]string{status.TypeReady, status.TypeReconciling, status.TypeStalled, status.TypePaused}, link.StepOf(ctx).Conditions)
-	if pass := link.PassOf(req); pass != nil {
-		taken = append(taken, pass.Condition())
-		use := intentUse{controller.ReconcileIDFromContext(ctx), r.identity(ctx)}
-		if last, ok := pass.Memory().Swap(intentKey{r.Intent}, use); ok && last.(intentUse).pass == use.pass && last != use {
-			taken = append(taken, r.Intent)
-		}
-	}
-	existing := r.intentOn(req.Object)
+// checkIntent refuses a type that the kit would overwrite, or that the object cannot hold.
+func (r Resource[T, R]) checkIntent(in *link.Setting, at link.Step) error {
+	taken := append([]string{status.TypeReady, status.TypeReconciling, status.TypeStalled, status.TypePaused, in.Condition}, at.Conditions...)
 	switch {
 	case len(validation.IsQualifiedName(r.Intent)) > 0:
 		return fmt.Errorf(`external.Resource: Intent %q is not a condition type: use a word such as "Creating"`, r.Intent)
-	case slices.Contains(taken, r.Intent) || existing != nil && existing["reason"] != intentReason:
-		return fmt.Errorf("external.Resource: Intent %q is already taken: name a condition type that nothing else sets", r.Intent)
-	case !status.HoldsConditions(req.Object):
-		return fmt.Errorf("external.Resource: %T cannot hold the Intent %q: give its status a []metav1.Condition", req.Object, r.Intent)
+	case slices.Contains(taken, r.Intent):
+		return r.intentTaken()
+	case !status.HoldsConditions(in.Object):
+		return fmt.Errorf("external.Resource: %T cannot hold the Intent %q: give its status a []metav1.Condition", in.Object, r.Intent)
 	}
 	return nil
+}
+
+// checkIntentIsOurs refuses a type that someone else sets on the object, or that a hidden resource uses too.
+func (r Resource[T, R]) checkIntentIsOurs(ctx context.Context, req *ctrlkit.Request[T]) error {
+	if existing := r.intentOn(req.Object); existing != nil && existing["reason"] != intentReason {
+		return r.intentTaken()
+	}
+	if pass := link.PassOf(req); pass != nil && r.Intent != "" {
+		use := intentUse{controller.ReconcileIDFromContext(ctx), r.identity(ctx)}
+		if last, ok := pass.Memory().Swap(intentKey{r.Intent}, use); ok && last.(intentUse).pass == use.pass && last != use {
+			return r.intentTaken()
+		}
+	}
+	return nil
+}
+
+func (r Resource[T, R]) intentTaken() error {
+	return fmt.Errorf("external.Resource: Intent %q is already taken: name a condition type that nothing else sets", r.Intent)
 }
 
 func (r Resource[T, R]) intentOn(obj client.Object) map[string]any {

@@ -66,7 +66,10 @@ const firstLook, lastLook = time.Second, 30 * time.Second
 
 // CreateOrUpdate gives Update what Find finds, and otherwise calls Create.
 func (r Resource[T, R]) CreateOrUpdate(ctx context.Context, req *ctrlkit.Request[T]) (ctrlkit.Action, error) {
-	if err := errors.Join(r.check(), r.checkIntent(ctx, req)); err != nil {
+	if err := link.SettingOf(req, req.Object, req.Client).Refusal(ctx, r.describe); err != nil {
+		return ctrlkit.Done(), err
+	}
+	if err := r.checkIntentIsOurs(ctx, req); err != nil {
 		return ctrlkit.Done(), reconcile.TerminalError(err)
 	}
 	// Before Find, which says nothing of the time after it began.
@@ -80,6 +83,10 @@ func (r Resource[T, R]) CreateOrUpdate(ctx context.Context, req *ctrlkit.Request
 		return r.update(ctx, req, found, wait)
 	case wait > 0:
 		return ctrlkit.Pending(awaitingCreate, min(r.nextLook(ctx, req), wait)), nil
+	}
+	if pass := link.PassOf(req); pass != nil && !pass.HasFinalizer() {
+		return ctrlkit.Done(), reconcile.TerminalError(errors.New(
+			"external.Resource: the object has none of FormerFinalizers, so what Create makes would never be destroyed: set Config.Finalizer"))
 	}
 	if err := r.create(ctx, req); err != nil {
 		return ctrlkit.Done(), errkit.Telling{Err: err} // however brief the failure, the resource is missing
@@ -134,7 +141,7 @@ func longestCreate(ctx context.Context) time.Duration {
 // Delete gives Destroy what Find finds, and is done once Find misses and no create can
 // still be about to show.
 func (r Resource[T, R]) Delete(ctx context.Context, req *ctrlkit.Request[T]) (ctrlkit.Action, error) {
-	if err := r.check(); err != nil {
+	if err := errors.Join(r.problems()...); err != nil {
 		return ctrlkit.Done(), err
 	}
 	wait := r.remainingWait(req.Object)
@@ -151,8 +158,24 @@ func (r Resource[T, R]) Delete(ctx context.Context, req *ctrlkit.Request[T]) (ct
 	return ctrlkit.Done(), r.clearIntent(req.Object)
 }
 
-func (r Resource[T, R]) check() error {
-	var errs []error
+type describer interface {
+	describe(*link.Setting, link.Step) link.Description
+}
+
+func init() { link.Describes(describer.describe) }
+
+func (r Resource[T, R]) describe(in *link.Setting, at link.Step) link.Description {
+	part := link.Part{Step: at.Path, Cleanup: "external.Resource.Destroy", Problems: r.problems()}
+	if r.Intent != "" {
+		part.Claims = []link.Claim{{Field: "external.Resource.Intent", Value: r.Intent}}
+		if err := r.checkIntent(in, at); err != nil {
+			part.Problems = append(part.Problems, err)
+		}
+	}
+	return link.Description{part}
+}
+
+func (r Resource[T, R]) problems() (errs []error) {
 	add := func(wrong bool, text string) {
 		if wrong {
 			errs = append(errs, fmt.Errorf("external.Resource: %s", text))
@@ -163,7 +186,7 @@ func (r Resource[T, R]) check() error {
 	add(r.Destroy == nil, "Destroy is nil: set a function; one that only returns Done keeps the resource")
 	add(r.Lag < 0, "Lag is negative: use 0 if Find sees at once what Create has made")
 	add(r.Lag > 0 && r.Intent == "", `Lag needs an Intent: name a condition type of its own, such as "Creating"`)
-	return errors.Join(errs...)
+	return errs
 }
 
 // looksKey is where an object's memory counts the looks for one step's resource.

@@ -180,6 +180,11 @@ func TestCreateWaitsForTheServerToConfirmTheIntent(t *testing.T) {
 	})
 }
 
+// hidden keeps a reconciler from the checks at start.
+func hidden(r ctrlkit.Reconciler[*widget]) ctrlkit.Reconciler[*widget] {
+	return ctrlkit.Funcs[*widget]{OnCreateOrUpdate: r.CreateOrUpdate, OnDelete: r.Delete}
+}
+
 func TestABadResourceNamesTheFixAndCreatesNothing(t *testing.T) {
 	type reconciler = ctrlkit.Reconciler[*widget]
 	graph := func(steps ...dag.Step[*widget]) reconciler {
@@ -198,7 +203,10 @@ func TestABadResourceNamesTheFixAndCreatesNothing(t *testing.T) {
 	} {
 		t.Run(says, func(t *testing.T) {
 			onFakeClock(t, func(r rig, m *machines) {
-				r.run(spoil(m.resource()))
+				spoiled := spoil(m.resource())
+				_, err := ctrlkit.Start(r.Context(), r.Config(), spoiled, ctrlkit.Config[*widget]{Scheme: testapi.Scheme(), Finalizer: "example.com/machine", Condition: "Synced"})
+				expect.Error(r.t, err, ctrlkit.ErrInvalidConfig.Error(), says)
+				r.run(hidden(spoiled))
 				r.wantCreatesAfter(time.Minute, m, 0)
 				expect.Contains(r.t, r.condition("Synced").Message, says)
 			})

@@ -91,7 +91,7 @@ func TestTheKitSurvivesWithLeaderElection(t *testing.T) {
 	t.Parallel()
 	elect := func(cfg *ctrlkit.Config[*testapi.Widget]) {
 		cfg.Manager = func(o *manager.Options) {
-			o.LeaderElection, o.LeaderElectionNamespace = true, "default"
+			o.LeaderElection, o.LeaderElectionNamespace, o.LeaderElectionID = true, "default", "widget"
 			// At the default of two seconds, renewals would take most of the test's time.
 			o.LeaseDuration, o.RenewDeadline, o.RetryPeriod = new(4*time.Minute), new(3*time.Minute), new(time.Minute)
 		}

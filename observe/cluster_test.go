@@ -114,7 +114,7 @@ func TestTheLastGoodValueOutlivesACorruptSourceAndARestart(t *testing.T) {
 	})
 }
 
-func TestAnIncompleteConfigurationIsMarkedBeforeItLands(t *testing.T) {
+func TestAnIncompleteConfigurationNeverLands(t *testing.T) {
 	inBothFields(t, func(r *rig, t *testing.T, field string) {
 		w := r.widget("w", "")
 		check := r.Inject(kittest.Fault{Times: -1, After: func() {
@@ -126,7 +126,7 @@ func TestAnIncompleteConfigurationIsMarkedBeforeItLands(t *testing.T) {
 		stop := start(r, nil, observe.Set[*widget]{Field: field, Observers: observers{"a": returns(`{}`, errBoom), "b": returns(`{"b":1}`, nil)}})
 		r.until("three failures", func() bool { return r.passes() >= 3 })
 		stop()
-		if got := kittest.WaitFor(t, r.Cluster, w, nil); configOf(got) != `{"b":1}` || len(r.seen) > 0 || check.Fired() == 0 {
+		if got := kittest.WaitFor(t, r.Cluster, w, nil); configOf(got) != "" || len(r.seen) > 0 || check.Fired() == 0 {
 			t.Errorf("stored %s, and the next step saw %q", configOf(got), r.seen)
 		}
 	})
@@ -209,7 +209,7 @@ func TestWhatTheCRDKeptOfAFirstConfigurationIsNotGoneOnWith(t *testing.T) {
 		kittest.WaitFor(t, r.Cluster, g, func(g object) bool { return strings.Contains(degraded(asWidget(g)), "the server drops y") })
 		r.source("s", `{"x":`)
 		got := kittest.WaitFor(t, r.Cluster, g, func(g object) bool { return strings.Contains(degraded(asWidget(g)), "unexpected end") })
-		if stop(); !strings.HasPrefix(degraded(asWidget(got)), "True/Incomplete") || len(r.seen) > 0 {
+		if stop(); !strings.HasPrefix(degraded(asWidget(got)), "True/Incomplete") || len(r.seen) > 0 || configOf(asWidget(got)) != "" {
 			t.Errorf("the condition is %s, and the next step saw %q", degraded(asWidget(got)), r.seen)
 		}
 	})

@@ -22,12 +22,14 @@ func (f field) String() string { return strings.Join(f, ".") }
 
 func (f field) inStatus() bool { return f[0] == "status" }
 
-func parseField(text string, obj client.Object) (field, error) {
-	f := field(strings.Split(strings.TrimPrefix(text, "."), "."))
+func fieldAt(text string) field { return strings.Split(strings.TrimPrefix(text, "."), ".") }
+
+// check says why objects like obj cannot have their configuration at f.
+func (f field) check(obj client.Object) error {
 	if len(f) < 2 || slices.Contains(f, "") || f[0] != "status" && f[0] != "spec" || f.inStatus() && f[1] == "conditions" {
-		return nil, fmt.Errorf(`invalid Field %q: name a field of its own under status or spec, such as "status.observedConfig"`, text)
+		return fmt.Errorf(`invalid Field %q: name a field of its own under status or spec, such as "status.observedConfig"`, f)
 	}
-	return f, f.write(obj.DeepCopyObject().(client.Object), tree{})
+	return f.write(obj.DeepCopyObject().(client.Object), tree{})
 }
 
 // read returns a copy of the stored configuration, which is empty if it is absent
@@ -86,7 +88,7 @@ func (f field) isBlank(obj client.Object, config tree) bool {
 		return true
 	}
 	obj = obj.DeepCopyObject().(client.Object)
-	_ = f.write(obj, tree{}) // parseField has tried it
+	_ = f.write(obj, tree{}) // check has tried it
 	return reflect.DeepEqual(config, f.read(obj))
 }
 

@@ -21,7 +21,6 @@ import (
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/ctrlkit/ctrlkit"
 	"github.com/ctrlkit/ctrlkit/internal/link"
@@ -42,11 +41,10 @@ type Func[T client.Object] func(ctx context.Context, req *ctrlkit.Request[T], pr
 // return, merged. Maps are merged key by key, and lists are compared whole.
 //
 // Two observers that disagree on a path are an error, and the stored value stays.
-// While an observer fails, what it and the others returned lands and no key is
-// removed. That is an error until a complete configuration has been stored; from
-// then on the set is finished all the same, and asks for another pass. If T's status
-// has conditions, ConfigObservationDegraded reports either case, so use one Set for
-// an object.
+// A first configuration is stored whole or not at all, and until then an observer's
+// failure is an error. From then on, what the observers return lands and no key is
+// removed; the set is finished all the same, and asks for another pass. If T's status
+// has conditions, ConfigObservationDegraded reports for all the sets of an object.
 type Set[T client.Object] struct {
 	// Field is a path under status or spec, such as "status.observedConfig". It must
 	// hold any JSON object: a runtime.RawExtension does, with
@@ -61,70 +59,67 @@ const raceRetry = 200 * time.Millisecond
 
 // CreateOrUpdate calls the observers and leaves the result in req.Object.
 func (s Set[T]) CreateOrUpdate(ctx context.Context, req *ctrlkit.Request[T]) (ctrlkit.Action, error) {
-	f, err := s.check(req.Object)
-	if err != nil {
-		return ctrlkit.Done(), reconcile.TerminalError(err)
+	if err := link.SettingOf(req, req.Object, req.Client).Refusal(ctx, s.describe); err != nil {
+		return ctrlkit.Done(), err
 	}
-	stored := f.read(req.Object)
-	h := healthOf(req.Object)
-	usable := !h.incomplete() && !f.isBlank(req.Object, stored)
+	f := fieldAt(s.Field)
+	stored, h := f.read(req.Object), healthOf(req, f)
+	blank := f.isBlank(req.Object, stored)
 
 	parts, failure := s.observe(ctx, req, stored)
 	config, clash := merge(parts)
-	if clash != nil {
+	switch {
+	case clash != nil:
 		err := errors.Join(clash, failure)
-		return ctrlkit.Done(), errors.Join(err, h.degrade(req.Object, reasonConflict, err))
-	}
-	if failure != nil {
+		return ctrlkit.Done(), errors.Join(err, h.degrade(reasonConflict, err))
+	case failure != nil && (blank || h.incomplete()):
+		return ctrlkit.Done(), errors.Join(failure, h.degrade(reasonIncomplete, failure))
+	case failure != nil:
 		config = overlay(stored, config)
 	}
-	if failure != nil && !usable {
-		// Marked first, or a later pass would take this part for a whole configuration.
-		h.reason = reasonIncomplete
-		if err := h.degrade(req.Object, reasonIncomplete, failure); err != nil {
-			return ctrlkit.Done(), errors.Join(failure, err)
-		}
-	}
 
-	err = store(ctx, req, f, stored, config, h.incomplete() && failure != nil)
-	switch {
+	switch err := store(ctx, req, f, stored, config); {
 	case errors.Is(err, errRaced):
 		return ctrlkit.Pending("the object changed while its configuration was observed", raceRetry), nil
 	case err != nil:
-		if !usable && !f.isBlank(req.Object, f.read(req.Object)) {
-			h.reason = reasonIncomplete // the server kept a part of the first configuration
-		}
 		err = errors.Join(err, failure)
-		return ctrlkit.Done(), errors.Join(err, h.degrade(req.Object, reasonNotStored, err))
+		return ctrlkit.Done(), errors.Join(err, h.degrade(reasonNotStored, err))
 	case failure == nil:
-		return ctrlkit.Done(), h.restore(req.Object)
-	case !usable:
-		return ctrlkit.Done(), failure
+		return ctrlkit.Done(), h.restore()
 	}
+	link.StepOf(ctx).MarkUnsure()
 	// No error is returned, so nobody else would tell of it.
 	logr.FromContextOrDiscard(ctx).Error(failure, "Going on with the stored configuration", "field", f.String())
 	if req.Recorder != nil && !h.says(failure) {
 		req.Recorder.Eventf(req.Object, nil, corev1.EventTypeWarning, conditionType, eventAction, "%s", failure)
 	}
-	return ctrlkit.RequeueAfter(h.retry()), h.degrade(req.Object, reasonObserverFailed, failure)
+	return ctrlkit.RequeueAfter(h.retry()), h.degrade(reasonObserverFailed, failure)
 }
 
 // Delete calls no observer, and leaves the stored configuration for the cleanup of
 // other steps. It is always Done.
 func (s Set[T]) Delete(_ context.Context, req *ctrlkit.Request[T]) (ctrlkit.Action, error) {
-	healthOf(req.Object).withdraw(req.Object)
+	healthOf(req, fieldAt(s.Field)).withdraw()
 	return ctrlkit.Done(), nil
 }
 
-func (s Set[T]) check(obj T) (field, error) {
-	f, err := parseField(s.Field, obj)
-	for _, name := range slices.Sorted(maps.Keys(s.Observers)) {
-		if s.Observers[name] == nil {
-			err = errors.Join(err, fmt.Errorf("observer %q is nil", name))
-		}
-	}
-	return f, err
+type describer interface {
+	describe(*link.Setting, link.Step) link.Description
 }
 
-// inController reports whether req has a cluster behind it for certain.
-func inController(req link.Request) bool { return link.PassOf(req) != nil }
+func init() { link.Describes(describer.describe) }
+
+func (s Set[T]) describe(in *link.Setting, at link.Step) link.Description {
+	part, f := link.Part{Step: at.Path}, fieldAt(s.Field)
+	if err := f.check(in.Object); err != nil {
+		part.Problems = append(part.Problems, fmt.Errorf("observe.Set: %w", err))
+	} else {
+		part.Claims = []link.Claim{{Field: "observe.Set.Field", Value: f.String()}}
+	}
+	for _, name := range slices.Sorted(maps.Keys(s.Observers)) {
+		if s.Observers[name] == nil {
+			part.Problems = append(part.Problems, fmt.Errorf("observe.Set: observer %q is nil: set a function, or remove it from Observers", name))
+		}
+	}
+	return link.Description{part}
+}

@@ -80,7 +80,7 @@ func TestOnePass(t *testing.T) {
 		},
 		"failure at first": {
 			a: returns(`{}`, errBoom), b: returns(`{"b":1}`, nil),
-			want: `{"b":1}`, condition: "True/Incomplete: " + failed, fails: true, events: changed + "added b",
+			condition: "True/Incomplete: " + failed, fails: true,
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

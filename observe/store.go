@@ -10,13 +10,13 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit"
 	"github.com/ctrlkit/ctrlkit/internal/errkit"
 	"github.com/ctrlkit/ctrlkit/internal/link"
+	"github.com/ctrlkit/ctrlkit/internal/object"
 	"github.com/ctrlkit/ctrlkit/internal/status"
 )
 
@@ -28,9 +28,8 @@ const (
 
 var errRaced = errors.New("the object has changed")
 
-// store brings config into req.Object and, where that cannot wait for the end of
-// the pass, to the server. With statusFirst, the status is saved ahead of a spec.
-func store[T client.Object](ctx context.Context, req *ctrlkit.Request[T], f field, stored, config tree, statusFirst bool) error {
+// store brings config to the server and into req.Object, whole or not at all.
+func store[T client.Object](ctx context.Context, req *ctrlkit.Request[T], f field, stored, config tree) error {
 	trial := req.Object.DeepCopyObject().(T)
 	if err := f.write(trial, config); err != nil {
 		return err
@@ -40,94 +39,108 @@ func store[T client.Object](ctx context.Context, req *ctrlkit.Request[T], f fiel
 		return fmt.Errorf("%T would drop %s from %s: add that to the type, or make the field a runtime.RawExtension", trial, enumerate(paths), f)
 	}
 	// A garbled value reads as empty here, but not to later steps.
-	if _, garbled := f.decode(req.Object); !garbled && reflect.DeepEqual(want, stored) {
+	_, garbled := f.decode(req.Object)
+	if !garbled && reflect.DeepEqual(want, stored) {
 		return nil
 	}
-	last := memoryOf(req, f)
-	if reflect.DeepEqual(last.want, want) && reflect.DeepEqual(last.kept, stored) && (last.err == nil || time.Since(last.at) < holdOff) {
-		return last.err
-	}
-
-	var kept tree
-	var err error
-	if f.inStatus() {
-		kept, err = storeInStatus(ctx, req, f, stored, want)
-	} else {
-		kept, err = storeInSpec(ctx, req, f, stored, want, statusFirst)
-	}
-	if err != nil {
+	kept, err := preview(ctx, req, f, trial, stored)
+	if err != nil || !garbled && reflect.DeepEqual(kept, stored) {
 		return err
 	}
-	if *last = (alteration{}); !reflect.DeepEqual(want, kept) {
-		*last = alteration{want: want, kept: kept, at: time.Now()}
+	if f.inStatus() {
+		err = storeInStatus(ctx, req, f, stored, kept)
+	} else {
+		err = storeInSpec(ctx, req, f, stored, kept)
 	}
-	if paths := unstored(want, kept); len(paths) > 0 {
-		last.err = fmt.Errorf("the server drops %s from %s: give that field x-kubernetes-preserve-unknown-fields in the CustomResourceDefinition", enumerate(paths), f)
-	}
-	// A default that the server fills in again is no change.
-	if change := diff(stored, kept).String(); change != "" && req.Recorder != nil {
+	if change := diff(stored, kept).String(); err == nil && change != "" && req.Recorder != nil {
 		// About the version before the change: a recorder folds two events about one
 		// version into the first.
 		req.Recorder.Eventf(trial, nil, corev1.EventTypeNormal, reasonChanged, eventAction, "%s: %s", f, change)
 	}
-	return last.err
+	return err
 }
 
-// storeInStatus returns the configuration that the object then has.
-func storeInStatus[T client.Object](ctx context.Context, req *ctrlkit.Request[T], f field, stored, want tree) (tree, error) {
-	if err := f.write(req.Object, want); err != nil {
-		return nil, err
-	}
-	// A new value at a known path rides on the pass's own status write. Only a write
-	// can tell whether the schema keeps a new path, or fills in a removed one.
-	// Nor does a value ride after a failed pass, whose status the server may have
-	// refused because of it.
-	if change := diff(stored, want); !inController(req) || req.Attempt == 0 && len(unstored(want, stored))+len(change.removed) == 0 {
+// holdOff is how long a configuration of which the server drops a part is not tried again.
+// It is tried in the end, since nothing tells of a corrected CRD.
+const holdOff = 10 * time.Second
+
+// alteration is a configuration that the server would not store as it is.
+type alteration struct {
+	want, kept tree
+	// err is nil if nothing would be lost, as when the schema has defaults.
+	err error
+	at  time.Time
+}
+
+type alterationKey string
+
+// preview returns what the server would keep of the configuration in trial. Where a path comes or goes,
+// only a dry run can tell: a real write would leave a part stored, which later passes would take for the whole.
+func preview[T client.Object](ctx context.Context, req *ctrlkit.Request[T], f field, trial T, stored tree) (kept tree, err error) {
+	want, pass := f.read(trial), link.PassOf(req)
+	if pass == nil || len(unstored(want, stored))+len(unstored(stored, want)) == 0 {
 		return want, nil
+	}
+	known, _ := pass.Memory().Load(alterationKey(f.String()))
+	if last, _ := known.(alteration); reflect.DeepEqual(last.want, want) && (last.err == nil && reflect.DeepEqual(last.kept, stored) || last.err != nil && time.Since(last.at) < holdOff) {
+		return last.kept, last.err
+	}
+	var reply client.Object
+	if f.inStatus() {
+		reply, err = pass.PreviewStatus(ctx, trial)
+	} else {
+		reply, err = patchSpec(ctx, req, f, stored, want, client.DryRunAll)
+	}
+	if err != nil {
+		return nil, racedOr(f, err)
+	}
+	kept = f.read(reply)
+	if paths := unstored(want, kept); len(paths) > 0 {
+		err = fmt.Errorf("the server drops %s from %s: give that field x-kubernetes-preserve-unknown-fields in the CustomResourceDefinition", enumerate(paths), f)
+	}
+	if !reflect.DeepEqual(want, kept) {
+		pass.Memory().Store(alterationKey(f.String()), alteration{want: want, kept: kept, err: err, at: time.Now()})
+	}
+	return kept, err
+}
+
+// storeInStatus saves at once. Otherwise a crash could make later steps go back from what they
+// have already acted on to an older configuration.
+func storeInStatus[T client.Object](ctx context.Context, req *ctrlkit.Request[T], f field, stored, config tree) error {
+	if err := f.write(req.Object, config); err != nil || link.PassOf(req) == nil || reflect.DeepEqual(stored, config) {
+		return err
 	}
 	if err := req.SaveStatus(ctx); err != nil {
 		// Left in place, a value that the server refuses would cost the whole status.
-		return nil, errors.Join(racedOr(f, err), f.write(req.Object, stored))
+		return errors.Join(racedOr(f, err), f.write(req.Object, stored))
 	}
-	live := &unstructured.Unstructured{}
-	kind, err := req.Client.GroupVersionKindFor(req.Object)
-	if live.SetGroupVersionKind(kind); err == nil {
-		err = req.Reader.Get(ctx, client.ObjectKeyFromObject(req.Object), live)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("read %s back: %w", f, err)
-	}
-	err = f.write(req.Object, f.read(live))
-	return f.read(req.Object), err
+	return nil
 }
 
 // storeInSpec leaves the server's reply in req.Object, so that later steps act on it.
-func storeInSpec[T client.Object](ctx context.Context, req *ctrlkit.Request[T], f field, stored, want tree, statusFirst bool) (tree, error) {
+func storeInSpec[T client.Object](ctx context.Context, req *ctrlkit.Request[T], f field, stored, config tree) error {
 	if req.Client == nil {
-		return want, f.write(req.Object, want)
-	}
-	if statusFirst && inController(req) {
-		if err := req.SaveStatus(ctx); err != nil {
-			return nil, racedOr(f, err)
-		}
+		return f.write(req.Object, config)
 	}
 	unsaved, err := status.Of(req.Object)
 	if err != nil {
-		return nil, err
+		return err
 	}
+	reply, err := patchSpec(ctx, req, f, stored, config)
+	if err != nil {
+		return racedOr(f, err)
+	}
+	object.Assign(req.Object, reply)
+	return status.Set(req.Object, unsaved)
+}
+
+func patchSpec[T client.Object](ctx context.Context, req *ctrlkit.Request[T], f field, stored, config tree, opts ...client.PatchOption) (T, error) {
 	// With the version, the reply has no other change that this pass has not seen.
 	patch := tree{"metadata": tree{"resourceVersion": req.Object.GetResourceVersion()}}
-	parentOf(patch, f)[f[len(f)-1]] = status.Tree(want).MergePatch(stored)
-	data, err := json.Marshal(patch)
-	if err != nil {
-		return nil, err
-	}
+	parentOf(patch, f)[f[len(f)-1]] = status.Tree(config).MergePatch(stored)
+	data, _ := json.Marshal(patch) // all of it came from JSON
 	reply := req.Object.DeepCopyObject().(T)
-	if err := req.Client.Patch(ctx, reply, client.RawPatch(types.MergePatchType, data), fieldManager); err != nil {
-		return nil, racedOr(f, err)
-	}
-	reflect.ValueOf(req.Object).Elem().Set(reflect.ValueOf(reply).Elem())
-	return f.read(reply), status.Set(req.Object, unsaved)
+	return reply, req.Client.Patch(ctx, reply, client.RawPatch(types.MergePatchType, data), append(opts, fieldManager)...)
 }
 
 func racedOr(f field, err error) error {
@@ -135,27 +148,4 @@ func racedOr(f field, err error) error {
 		return errRaced
 	}
 	return fmt.Errorf("write %s: %w", f, errkit.Redact(err))
-}
-
-// holdOff is how long a configuration that the server dropped is not sent again.
-// It is sent in the end, since nothing tells of a corrected CRD.
-const holdOff = 10 * time.Second
-
-// alteration is a configuration that the server did not store as it was sent.
-// Sending it again would change nothing.
-type alteration struct {
-	want, kept tree
-	at         time.Time
-	// err is nil if nothing was lost, as when the schema has defaults.
-	err error
-}
-
-type memoryKey string
-
-func memoryOf(req link.Request, f field) *alteration {
-	if !inController(req) {
-		return &alteration{}
-	}
-	held, _ := link.PassOf(req).Memory().LoadOrStore(memoryKey(f.String()), &alteration{})
-	return held.(*alteration)
 }

@@ -64,7 +64,7 @@ func (s settings) run(ctx context.Context) error {
 		Selector:      s.selector,
 		ShutdownGrace: s.shutdownGrace,
 		Manager: func(o *manager.Options) {
-			o.LeaderElection, o.LeaderElectionNamespace = s.leaseNamespace != "", s.leaseNamespace
+			o.LeaderElection, o.LeaderElectionNamespace, o.LeaderElectionID = s.leaseNamespace != "", s.leaseNamespace, s.leaseName
 			o.HealthProbeBindAddress, o.Metrics.BindAddress = s.probeAddress, s.metricsAddress
 		},
 	})

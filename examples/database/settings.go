@@ -23,7 +23,7 @@ type settings struct {
 
 	namespaces                   []string
 	selector                     labels.Selector
-	leaseNamespace               string
+	leaseNamespace, leaseName    string
 	probeAddress, metricsAddress string
 	shutdownGrace                time.Duration
 }
@@ -51,6 +51,7 @@ func parseSettings(args []string, postgresURL string, usage io.Writer) (s settin
 		return err
 	})
 	flags.StringVar(&s.leaseNamespace, "lease-namespace", "", "elect a leader, with a lease in this `namespace`")
+	flags.StringVar(&s.leaseName, "lease-name", "", "the `name` of that lease, which each shard needs one of (default without -selector: database)")
 	flags.StringVar(&s.probeAddress, "probe-address", "0", "serve /healthz and /readyz at this `address`; 0 is off")
 	flags.StringVar(&s.metricsAddress, "metrics-address", "0", "serve /metrics at this `address`; 0 is off")
 	flags.DurationVar(&s.shutdownGrace, "shutdown-grace", 25*time.Second, "how long running passes may take after SIGTERM")
@@ -69,6 +70,9 @@ func parseSettings(args []string, postgresURL string, usage io.Writer) (s settin
 	if s.admin, err = pgx.ParseConfig(postgresURL); err != nil {
 		// The driver's error quotes the URL, and cannot always find the password to hide it.
 		return s, errors.New("POSTGRES_URL is not valid: check its form, the escaping of its password, and the files that it names")
+	}
+	if s.leaseName == "" && s.selector == nil {
+		s.leaseName = "database"
 	}
 	if s.advertised == (address{}) {
 		s.advertised = address{s.admin.Host, fmt.Sprint(s.admin.Port)}

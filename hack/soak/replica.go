@@ -95,6 +95,9 @@ func runReplica() error {
 
 	var tap wire.Tap
 	var operator ctrlkit.Reconciler[*testapi.Widget] = r
+	if o.Variant == noFinalizer {
+		operator = ctrlkit.Funcs[*testapi.Widget]{OnCreateOrUpdate: r.CreateOrUpdate}
+	}
 	if o.Variant == whole {
 		if operator, err = r.graph(); err != nil {
 			return err
@@ -123,7 +126,7 @@ func (o orders) config() ctrlkit.Config[*testapi.Widget] {
 		Scheme: testapi.Scheme(), Namespaces: []string{namespace},
 		Backoff: ctrlkit.Backoff{Min: 50 * time.Millisecond, Max: time.Second},
 		Manager: func(m *manager.Options) {
-			m.LeaderElection, m.LeaderElectionNamespace = o.Variant != noElection, namespace
+			m.LeaderElection, m.LeaderElectionNamespace, m.LeaderElectionID = o.Variant != noElection, namespace, "soak"
 			m.LeaseDuration, m.RenewDeadline, m.RetryPeriod = new(o.Plan.Lease), new(o.Plan.Lease/2), new(o.Plan.Lease/16)
 		},
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"reflect"
 	"slices"
+	"time"
 
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 )
@@ -73,22 +74,45 @@ func all(err error, intoRetried bool, marked func(error) bool) bool {
 }
 
 // FindAll returns every error of type E in err, the outermost and first one first.
-func FindAll[E error](err error) (found []E) {
+func FindAll[E error](err error) []E { return findAll[E](err, true) }
+
+// FindAwake is FindAll, less what lies inside a [Resting].
+func FindAwake[E error](err error) []E { return findAll[E](err, false) }
+
+func findAll[E error](err error, intoResting bool) (found []E) {
 	if match, ok := err.(E); ok { //nolint:errorlint // this is the unwrapping
 		found = append(found, match)
 	}
+	var parts []error
 	switch wrapper := err.(type) { //nolint:errorlint // as above
-	case retried:
-		return append(found, FindAll[E](wrapper.error)...)
-	case interface{ Unwrap() error }:
-		return append(found, FindAll[E](wrapper.Unwrap())...)
-	case interface{ Unwrap() []error }:
-		for _, part := range wrapper.Unwrap() {
-			found = append(found, FindAll[E](part)...)
+	case Resting:
+		if intoResting {
+			parts = []error{wrapper.Err}
 		}
+	case retried:
+		parts = []error{wrapper.error}
+	case interface{ Unwrap() error }:
+		parts = []error{wrapper.Unwrap()}
+	case interface{ Unwrap() []error }:
+		parts = wrapper.Unwrap()
+	}
+	for _, part := range parts {
+		found = append(found, findAll[E](part, intoResting)...)
 	}
 	return found
 }
+
+// Resting wraps the failure of a step that is not called again before Until. The rest that
+// the failure asks for is thereby taken care of, and holds up no other step.
+type Resting struct {
+	Err   error
+	Until time.Time
+}
+
+func (r Resting) Error() string { return r.Err.Error() }
+
+// Unwrap returns Err.
+func (r Resting) Unwrap() error { return r.Err }
 
 // Partial wraps the error of a reconciler of which other parts went on. The action
 // beside it still counts, or a failing part would cost the others their timers.

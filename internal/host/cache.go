@@ -4,12 +4,14 @@ import (
 	"context"
 	"errors"
 	"reflect"
+	"slices"
 	"strings"
 	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
@@ -118,10 +120,11 @@ func (c *checkedCache) Get(ctx context.Context, key client.ObjectKey, obj client
 	if err := c.check(ctx, obj); err != nil {
 		return err
 	}
-	err := c.Cache.Get(ctx, key, obj, opts...)
-	if apierrors.IsNotFound(err) {
-		if broken := c.host.informers.DecodeError(reflect.TypeOf(obj), key); broken != nil {
-			return broken // it exists, and must not be taken for deleted
+	missed, err := c.host.informers.Read(reflect.TypeOf(obj), func() error { return c.Cache.Get(ctx, key, obj, opts...) })
+	for _, broken := range missed {
+		// A cache ignores the namespace in the key of a cluster-scoped object.
+		if apierrors.IsNotFound(err) && broken.Meta.Name == key.Name && (broken.Meta.Namespace == "" || broken.Meta.Namespace == key.Namespace) {
+			return broken.Err // it exists, and must not be taken for deleted
 		}
 	}
 	return err
@@ -134,7 +137,28 @@ func (c *checkedCache) List(ctx context.Context, list client.ObjectList, opts ..
 	if err := c.check(ctx, list); err != nil {
 		return err
 	}
-	return c.Cache.List(ctx, list, opts...)
+	items, err := meta.GetItemsPtr(list)
+	if err != nil {
+		return err
+	}
+	itemType := reflect.TypeOf(items).Elem().Elem()
+	if itemType.Kind() != reflect.Pointer {
+		itemType = reflect.PointerTo(itemType)
+	}
+	missed, err := c.host.informers.Read(itemType, func() error { return c.Cache.List(ctx, list, opts...) })
+	missed = slices.DeleteFunc(missed, func(broken watches.Broken) bool { return !maySelect(opts, broken.Meta) })
+	if err == nil && len(missed) > 0 {
+		return watches.ShortList(missed) // or whoever deletes what a list lacks would take them for gone
+	}
+	return err
+}
+
+// maySelect reports whether a list could include obj. An index cannot be asked about an object
+// that does not decode, so a field selector rules none out.
+func maySelect(opts []client.ListOption, obj client.Object) bool {
+	o := (&client.ListOptions{}).ApplyOptions(opts)
+	return (o.Namespace == "" || obj.GetNamespace() == "" || o.Namespace == obj.GetNamespace()) &&
+		(o.LabelSelector == nil || o.LabelSelector.Matches(labels.Set(obj.GetLabels())))
 }
 
 // GetInformer, like the two below, leaves an error that may pass to the informer's own retries.

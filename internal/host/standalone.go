@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
+	toolscache "k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/connrotation"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -34,10 +35,8 @@ const contactTimeout = 8 * time.Second
 
 // Defaults are the kit's choices for a manager that it makes itself.
 type Defaults struct {
-	Name       string
 	Scheme     *runtime.Scheme
 	Namespaces []string
-	Shard      labels.Selector
 	Grace      time.Duration
 	// Edit, if it is not nil, has the author's changes.
 	Edit func(*manager.Options)
@@ -53,13 +52,18 @@ func (d Defaults) Options(base context.Context) manager.Options {
 		Client:                  client.Options{Cache: &client.CacheOptions{Unstructured: true}},
 		Metrics:                 metricsserver.Options{BindAddress: "0"},
 		Controller:              config.Controller{SkipNameValidation: new(true)},
-		LeaderElectionID:        LeaseName(d.Name, d.Shard),
 		GracefulShutdownTimeout: new(d.Grace + object.ClosingTimeout),
 	}
 	if d.Edit != nil {
 		d.Edit(&options)
 	}
-	// Afterwards, so that replacing Options.Cache does not undo it.
+	// Afterwards, so that replacing Options.Cache does not undo these.
+	if options.Cache.DefaultWatchErrorHandler == nil {
+		// The default logs to controller-runtime's global logger, which may not be set yet.
+		options.Cache.DefaultWatchErrorHandler = func(ctx context.Context, r *toolscache.Reflector, err error) {
+			toolscache.DefaultWatchErrorHandler(logr.NewContext(ctx, log), r, err)
+		}
+	}
 	if len(d.Namespaces) > 0 {
 		confined := map[string]cache.Config{}
 		for _, namespace := range d.Namespaces {
@@ -71,8 +75,14 @@ func (d Defaults) Options(base context.Context) manager.Options {
 	return options
 }
 
-// LeaseName gives each shard a lease of its own, however its selector is spelled.
-func LeaseName(name string, selector labels.Selector) string {
+// LacksLeaseName reports whether options ask for an election and name no lease. No name can be
+// derived safely: two operators of one kind would share it, and one of them would never work.
+func LacksLeaseName(options manager.Options) bool {
+	return options.LeaderElection && options.LeaderElectionID == "" && options.LeaderElectionResourceLockInterface == nil
+}
+
+// FormerLeaseName returns the lease that earlier releases took if none was named.
+func FormerLeaseName(name string, selector labels.Selector) string {
 	name = strings.ToLower(strings.ReplaceAll(name, "_", "-"))
 	requirements, _ := selector.Requirements()
 	if len(requirements) == 0 {

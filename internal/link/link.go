@@ -5,6 +5,7 @@ package link
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -29,8 +30,19 @@ type Pass interface {
 	// events up to that version wake nobody. object.Gone covers its deletion.
 	Saw(child types.UID, resourceVersion string)
 
-	// Condition is Config.Condition.
-	Condition() string
+	// Setting describes the controller.
+	Setting() *Setting
+
+	// RunStep makes the call of the step that ctx names, whose object obj is a copy of before.
+	// While the step rests, it returns the failure that asked for the rest instead.
+	RunStep(ctx context.Context, before, obj client.Object, call func() (done bool, err error)) error
+
+	// AfterCall has edit change the pass's object once the reconciler has returned. It is for
+	// a condition that several steps share, over which they would otherwise clash.
+	AfterCall(edit func(client.Object) error)
+
+	// PreviewStatus returns the object as the server would store it with obj's status.
+	PreviewStatus(ctx context.Context, obj client.Object) (client.Object, error)
 
 	// Stored returns the object as the last save or read of its status has shown it.
 	Stored() client.Object
@@ -80,6 +92,24 @@ type Step struct {
 	Path string
 	// Conditions are those of all steps of the outermost graph.
 	Conditions []string
+	// Unsure is set once this step, or one before it, has gone on with values that it could
+	// not confirm. No later step is torn down on the strength of those.
+	Unsure *atomic.Bool
+}
+
+// Below returns the place of a step of the graph that runs at s.
+func (s Step) Below(name string) Step {
+	return Step{Path: s.Path + "/" + name, Conditions: s.Conditions}
+}
+
+// IsUnsure reports whether Unsure is set.
+func (s Step) IsUnsure() bool { return s.Unsure != nil && s.Unsure.Load() }
+
+// MarkUnsure sets Unsure. Outside a graph it does nothing.
+func (s Step) MarkUnsure() {
+	if s.Unsure != nil {
+		s.Unsure.Store(true)
+	}
 }
 
 type stepKey struct{}

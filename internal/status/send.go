@@ -2,6 +2,7 @@ package status
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"reflect"
@@ -283,6 +284,26 @@ func (w *Writer) send(ctx context.Context, patch client.Patch, subresource bool)
 	// A failed test is a 422 that does not say which.
 	if patch.Type() == types.JSONPatchType && (apierrors.IsInvalid(err) || apierrors.IsUnsupportedMediaType(err)) {
 		return nil, errUnsure
+	}
+	return reply, errkit.RedactReply(err)
+}
+
+// Preview returns the object as the server would store it with obj's status. It stores nothing.
+func (w *Writer) Preview(ctx context.Context, obj client.Object) (client.Object, error) {
+	stored, err := Of(w.Progress().Last)
+	wanted, wantedErr := Of(obj)
+	if err = errors.Join(err, wantedErr); err != nil {
+		return nil, err
+	}
+	data, _ := json.Marshal(map[string]any{"status": wanted.MergePatch(stored)}) // all of it came from JSON
+	patch, reply := client.RawPatch(types.MergePatchType, data), w.client.Kind.Named(client.ObjectKeyFromObject(w.start))
+	if w.client.hasSubresource.Load() {
+		err = w.client.Writer.Status().Patch(ctx, reply, patch, Manager, client.DryRunAll, watches.SkipConsistency)
+	} else {
+		err = w.client.Writer.Patch(ctx, reply, patch, Manager, client.DryRunAll, watches.SkipConsistency)
+	}
+	if apierrors.IsNotFound(err) {
+		_ = w.client.Discover(ctx) // the CRD may have lost its subresource, and the retry should know
 	}
 	return reply, errkit.RedactReply(err)
 }

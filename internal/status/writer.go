@@ -46,6 +46,8 @@ type Writer struct {
 	// writtenAs is the version in the reply to the last write.
 	writtenAs string
 	lost      bool
+	// writtenBySteps are the changes that steps have stored through their own client.
+	writtenBySteps []Change
 	// inCall is set while the author's function waits for a save.
 	inCall bool
 }
@@ -194,6 +196,8 @@ type AuthorWrite struct {
 	Object client.Object
 	// IsRequestObject is set if that is Request.Object itself.
 	IsRequestObject bool
+	// IsStepObject is set if it is the Request.Object of a step.
+	IsStepObject bool
 	// ToSubresource is set for a write to the status subresource.
 	ToSubresource bool
 	DryRun        bool
@@ -226,10 +230,23 @@ func (w *Writer) Around(write AuthorWrite, send func() error) error {
 		unsaved.Apply(changes...)
 		if write.IsRequestObject {
 			w.baseline = w.mine.Clone() // or setting a field back would be no change
+		} else if write.IsStepObject {
+			w.writtenBySteps = append(w.writtenBySteps, Diff(w.baseline, w.mine)...)
 		}
 	}
 	if !wasCopy {
 		return nil
 	}
 	return Set(obj, unsaved)
+}
+
+// EndSteps counts what steps have stored by themselves as saved, so that setting such a field back
+// is a change. That must wait until all have ended: before then, another step's save would undo it.
+func (w *Writer) EndSteps() {
+	w.acquire()
+	defer w.release()
+	if len(w.writtenBySteps) > 0 {
+		w.baseline = w.baseline.Clone()
+		w.baseline.Apply(w.writtenBySteps...)
+	}
 }

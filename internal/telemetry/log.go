@@ -1,26 +1,6 @@
 package telemetry
 
-import (
-	"context"
-	"log/slog"
-	"sync"
-
-	"github.com/go-logr/logr"
-	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
-)
-
-// controller-runtime's informers log to its global logger, which drops everything
-// until it is set. Only the first setting counts, so the author's stays.
-var defaultGlobalLogger = sync.OnceFunc(func() { ctrllog.SetLogger(logr.FromSlogHandler(slog.Default().Handler())) })
-
-// LoggerFor returns the logger in ctx, or else that of slog.Default.
-func LoggerFor(ctx context.Context) logr.Logger {
-	defaultGlobalLogger()
-	if log, err := logr.FromContext(ctx); err == nil {
-		return log
-	}
-	return logr.FromSlogHandler(slog.Default().Handler())
-}
+import "github.com/go-logr/logr"
 
 // WithoutErrors returns a logger that drops the errors for which isNoise is true.
 func WithoutErrors(log logr.Logger, isNoise func(error) bool) logr.Logger {

@@ -72,7 +72,11 @@ func (s *source) decode(data []byte, deleted bool) (obj client.Object, whole boo
 	failure := utiljson.Unmarshal(data, obj)
 	if failure == nil {
 		obj.GetObjectKind().SetGroupVersionKind(schema.GroupVersionKind{}) // as client-go does
-		s.broken.remove(client.ObjectKeyFromObject(obj))
+		if deleted {
+			s.broken.remove(client.ObjectKeyFromObject(obj))
+		} else {
+			s.broken.mend(obj)
+		}
 		s.sharer.share(obj)
 		return obj, true, nil
 	}

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -38,6 +39,7 @@ type Informers struct {
 	// MustBeCurrent picks the kinds whose first list is asked for as of now, and not at any age.
 	MustBeCurrent func(object.Kind) bool
 
+	breaks  atomic.Uint64
 	mu      sync.Mutex
 	sources []*source
 }
@@ -67,15 +69,15 @@ func (i *Informers) Install(opts *cache.Options) {
 			kind:  object.Kind{GVK: gvk, Type: reflect.TypeOf(example)},
 			typed: !object.CarriesKind(example),
 		}
-		s.broken.report = i.Report
 		s.mustBeCurrent = func() bool { return i.MustBeCurrent(s.kind) }
 		if gvk == i.ShardKind && i.Shard != nil {
 			s.shard = i.Shard.String()
 		}
+		informer := newInformer(withDeadlines(s), example, resync, indexers)
+		s.broken = brokenSet{report: i.Report, breaks: &i.breaks, cached: informer.GetStore()}
 		i.mu.Lock()
 		i.sources = append(i.sources, s)
 		i.mu.Unlock()
-		informer := newInformer(withDeadlines(s), example, resync, indexers)
 		if !s.typed {
 			return informer
 		}

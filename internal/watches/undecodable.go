@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -26,6 +27,8 @@ type Broken struct {
 	Meta *metav1.PartialObjectMetadata
 	// Err names the field at fault, and not its value.
 	Err error
+	// mendedAt is the version at which it decodes again, once that is on its way to the cache.
+	mendedAt string
 }
 
 func newBroken(kind object.Kind, meta *metav1.PartialObjectMetadata, data []byte, failure error) Broken {
@@ -37,33 +40,56 @@ func newBroken(kind object.Kind, meta *metav1.PartialObjectMetadata, data []byte
 // Broken returns the objects that are being kept out of the cache.
 func (i *Informers) Broken() (all []Broken) {
 	for _, s := range i.all() {
-		s.broken.mu.Lock()
-		all = slices.AppendSeq(all, maps.Values(s.broken.byKey))
-		s.broken.mu.Unlock()
+		all = append(all, s.broken.all()...)
 	}
+	slices.SortFunc(all, func(a, b Broken) int { return strings.Compare(a.Err.Error(), b.Err.Error()) })
 	return all
 }
 
-// DecodeError returns why the object under key is kept out of the cache of a Go type, or nil.
-func (i *Informers) DecodeError(goType reflect.Type, key client.ObjectKey) error {
-	for _, s := range i.all() {
-		if s.kind.Type != goType {
-			continue
+// Read runs a read of the cache, and returns the objects of a Go type that it cannot have shown.
+func (i *Informers) Read(goType reflect.Type, read func() error) (missed []Broken, err error) {
+	for {
+		// An object that breaks during the read may be missing from both, so then it is repeated.
+		breaks := i.breaks.Load()
+		if breaks > 0 {
+			missed = slices.DeleteFunc(i.Broken(), func(b Broken) bool { return b.Type != goType })
 		}
-		if broken, ok := s.broken.get(key); ok {
-			return broken.Err
-		}
-		// A cache ignores the namespace in the key of a cluster-scoped object.
-		if broken, ok := s.broken.get(client.ObjectKey{Name: key.Name}); ok {
-			return broken.Err
+		if err = read(); breaks == i.breaks.Load() {
+			return missed, err
 		}
 	}
-	return nil
+}
+
+// ShortList is the error of a list that has all but the objects that do not decode.
+type ShortList []Broken
+
+func (s ShortList) Error() string {
+	const most = 5
+	var texts []string
+	for _, broken := range s[:min(len(s), most)] {
+		texts = append(texts, broken.Err.Error())
+	}
+	if len(s) > most {
+		texts = append(texts, fmt.Sprintf("and %d more", len(s)-most))
+	}
+	return "the list is incomplete: " + strings.Join(texts, "; ")
+}
+
+// IsShortList reports whether err is nothing but that.
+func IsShortList(err error) bool {
+	return errkit.All(err, func(err error) bool {
+		_, short := err.(ShortList) //nolint:errorlint // All does the unwrapping
+		return short
+	})
 }
 
 // brokenSet holds the objects that one informer does not get.
 type brokenSet struct {
 	report func(Broken)
+	// breaks counts the objects that have stopped decoding, in all informers of a cache.
+	breaks *atomic.Uint64
+	// cached is the informer's store.
+	cached toolscache.Store
 	mu     sync.Mutex
 	byKey  map[client.ObjectKey]Broken
 	// unconfirmed holds those that the list under way has not shown yet.
@@ -75,8 +101,12 @@ func (b *brokenSet) add(broken Broken) {
 	if b.byKey == nil {
 		b.byKey = map[client.ObjectKey]Broken{}
 	}
-	b.byKey[client.ObjectKeyFromObject(broken.Meta)] = broken
-	delete(b.unconfirmed, client.ObjectKeyFromObject(broken.Meta))
+	key := client.ObjectKeyFromObject(broken.Meta)
+	if old, known := b.byKey[key]; !known || old.mendedAt != "" {
+		b.breaks.Add(1)
+	}
+	b.byKey[key] = broken
+	delete(b.unconfirmed, key)
 	b.mu.Unlock()
 	b.report(broken)
 }
@@ -86,6 +116,29 @@ func (b *brokenSet) get(key client.ObjectKey) (Broken, bool) {
 	defer b.mu.Unlock()
 	broken, ok := b.byKey[key]
 	return broken, ok
+}
+
+// mend notes that obj decodes. Until the informer has stored it, it stays in the set, or a read
+// would find it in neither and take it for deleted.
+func (b *brokenSet) mend(obj client.Object) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	key := client.ObjectKeyFromObject(obj)
+	if broken, known := b.byKey[key]; known {
+		broken.mendedAt = obj.GetResourceVersion()
+		b.byKey[key] = broken
+		delete(b.unconfirmed, key)
+	}
+}
+
+func (b *brokenSet) all() []Broken {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	maps.DeleteFunc(b.byKey, func(key client.ObjectKey, broken Broken) bool {
+		stored, exists, _ := b.cached.GetByKey(object.Name(key))
+		return exists && object.Covers(stored.(client.Object).GetResourceVersion(), broken.mendedAt)
+	})
+	return slices.Collect(maps.Values(b.byKey))
 }
 
 func (b *brokenSet) remove(key client.ObjectKey) {

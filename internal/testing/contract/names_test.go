@@ -30,7 +30,7 @@ var (
 		"step <name>":      "error.type reconcile.message reconcile.outcome reconcile.path reconcile.reason step.name",
 		"observe <name>":   "observer.name",
 		"ensure <name>":    "ensure.set",
-		"<verb> <Kind>":    "http.response.status_code request.kind request.name request.namespace request.subresource request.verb",
+		"<verb> <Kind>":    "http.response.status_code request.dry_run request.kind request.name request.namespace request.subresource request.verb",
 		"start controller": "controller.name",
 		"stop controller":  "controller.name",
 	}
@@ -108,7 +108,7 @@ func TestTheExamplesFlagsStay(t *testing.T) {
 	for file, want := range map[string]string{
 		"examples/quickstart/main.go":   "keep kubeconfig slow v",
 		"examples/platform/main.go":     "in-cluster kubeconfig",
-		"examples/database/settings.go": "advertise in-cluster kubeconfig lease-namespace metrics-address namespaces probe-address selector shutdown-grace",
+		"examples/database/settings.go": "advertise in-cluster kubeconfig lease-name lease-namespace metrics-address namespaces probe-address selector shutdown-grace",
 	} {
 		missing := sets.New(strings.Fields(want)...)
 		for _, match := range definition.FindAllStringSubmatch(read(t, file), -1) {

@@ -1,0 +1,175 @@
+package link
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+)
+
+// ErrInvalidConfig is ctrlkit.ErrInvalidConfig.
+var ErrInvalidConfig = errors.New("invalid controller config")
+
+// Description is what a reconciler says of itself before it runs: one part, or for a
+// graph a part of its own and those of its steps, in the order of creation.
+type Description []Part
+
+// Part is one reconciler in a [Description].
+type Part struct {
+	// Step is the path of its step, and empty outside a graph.
+	Step string
+	// Cleanup names the code that must run before the object goes. It is empty if there is none.
+	Cleanup string
+	// IfNoCleanup tells an author who has nothing to clean up how to say so.
+	IfNoCleanup string
+	// Set is the name of a set of children, and Kinds are the kinds that it lists.
+	Set   string
+	Kinds []schema.GroupVersionKind
+	// Claims are the names that no other part may use.
+	Claims []Claim
+	// Problems say what is wrong with the part itself. Each names the field and the fix.
+	Problems []error
+}
+
+// Claim is a value that only one part of a controller may give to a field.
+type Claim struct{ Field, Value string }
+
+// Setting is the controller that a reconciler has to fit.
+type Setting struct {
+	// Object is an empty object of the controller's kind.
+	Object client.Object
+	// Scheme is nil for a Request literal that has no client.
+	Scheme *runtime.Scheme
+	// Condition is Config.Condition.
+	Condition string
+	// HasFinalizer is set if the controller has a finalizer, present or former.
+	HasFinalizer bool
+
+	// skipsDelete is set if no part has cleanup, so that the Delete of a hidden one is never reached.
+	skipsDelete bool
+	// claimed has the step of each claim that was known at start.
+	claimed map[Claim]string
+}
+
+// describers holds, by the path of one of the kit's packages, how its reconcilers describe themselves.
+var describers = map[string]func(r any, in *Setting, at Step) (Description, bool){}
+
+// Describes declares how the reconcilers of one package describe themselves. D is an unexported
+// interface of that package, so that the public API gains no method. Call it from init.
+func Describes[D any](describe func(D, *Setting, Step) Description) {
+	describers[reflect.TypeFor[D]().PkgPath()] = func(r any, in *Setting, at Step) (Description, bool) {
+		if described, ok := r.(D); ok {
+			return describe(described, in, at), true
+		}
+		return nil, false
+	}
+}
+
+// Describe returns the description of a reconciler, which must not be nil. It goes by the
+// package that declares the type, and not by a method that could be promoted: a type that
+// embeds one of the kit's may have a Delete of its own.
+func Describe(r any, in *Setting, at Step) Description {
+	declared := reflect.TypeOf(r)
+	if declared.Kind() == reflect.Pointer {
+		declared = declared.Elem()
+	}
+	if describe := describers[declared.PkgPath()]; describe != nil {
+		if description, ok := describe(r, in, at); ok {
+			return description
+		}
+	}
+	return Description{{
+		Step: at.Path, Cleanup: fmt.Sprintf("the Delete of %T", r),
+		IfNoCleanup: "pass ctrlkit.Funcs[T]{OnCreateOrUpdate: r.CreateOrUpdate} in place of that reconciler r",
+	}}
+}
+
+// Adopt makes d the description of the controller's own reconciler, and returns all that is wrong with it.
+func (in *Setting) Adopt(d Description) []error {
+	in.skipsDelete = !slices.ContainsFunc(d, func(p Part) bool { return p.Cleanup != "" })
+	problems, claimed := in.check(d)
+	in.claimed = claimed
+	return problems
+}
+
+// CleansUp reports whether a Delete can be relied on to run.
+func (in *Setting) CleansUp() bool { return in.HasFinalizer && !in.skipsDelete }
+
+// Refusal makes the checks of the start for a reconciler that is about to run, since one that
+// is hidden in an author's function has had none. The error is terminal.
+func (in *Setting) Refusal(ctx context.Context, describe func(*Setting, Step) Description) error {
+	problems, _ := in.check(describe(in, StepOf(ctx)))
+	if len(problems) == 0 {
+		return nil
+	}
+	return reconcile.TerminalError(fmt.Errorf("%w: %w", ErrInvalidConfig, errors.Join(problems...)))
+}
+
+func (in *Setting) check(d Description) (problems []error, claimed map[Claim]string) {
+	for _, part := range d {
+		for _, problem := range part.Problems {
+			problems = append(problems, fmt.Errorf("%s: %w", reconcilerAt(part.Step), problem))
+		}
+		if part.Cleanup != "" && !in.CleansUp() {
+			problems = append(problems, in.lostCleanup(part))
+		}
+		for _, claim := range part.Claims {
+			rival, taken := claimed[claim]
+			if first, known := in.claimed[claim]; known && first != part.Step {
+				rival, taken = first, true
+			}
+			if taken {
+				problems = append(problems, fmt.Errorf("%s: %s is %q%s too, and each would undo the other's work: give each its own",
+					reconcilerAt(part.Step), claim.Field, claim.Value, inStep(rival)))
+				continue
+			}
+			if claimed == nil {
+				claimed = map[Claim]string{}
+			}
+			claimed[claim] = part.Step
+		}
+	}
+	return problems, claimed
+}
+
+func (in *Setting) lostCleanup(part Part) error {
+	otherwise := ""
+	if part.IfNoCleanup != "" {
+		otherwise = "; or, if there is nothing to clean up, " + part.IfNoCleanup
+	}
+	fix := "call its Delete from an OnDelete, wherever its CreateOrUpdate is called from a function"
+	if in.HasFinalizer {
+		return fmt.Errorf("OnDelete: is nil, so %s%s would never run: %s%s", part.Cleanup, inStep(part.Step), fix, otherwise)
+	}
+	return fmt.Errorf(`Finalizer: is empty, so %s%s would never run: set Config.Finalizer to a name such as "example.com/cleanup"%s`, //nolint:staticcheck // It starts with a field's name.
+		part.Cleanup, inStep(part.Step), otherwise)
+}
+
+func reconcilerAt(path string) string { return "Reconciler" + inStep(path) }
+
+func inStep(path string) string {
+	if path == "" {
+		return ""
+	}
+	return fmt.Sprintf(" in step %q", strings.TrimPrefix(path, "/"))
+}
+
+// SettingOf returns the setting of the controller behind req. For a literal it makes one of
+// the request's object and client, in which the caller answers for Delete.
+func SettingOf(req Request, obj client.Object, c client.Client) *Setting {
+	if pass := PassOf(req); pass != nil {
+		return pass.Setting()
+	}
+	in := &Setting{Object: obj, HasFinalizer: true}
+	if c != nil {
+		in.Scheme = c.Scheme()
+	}
+	return in
+}
