@@ -30,7 +30,11 @@ type widgetWork = func(context.Context, client.Client, *testapi.Widget) error
 
 // watching is eachWidget for an operator that objects of the Widget's name wake too.
 func watching(work widgetWork, kinds ...client.Object) operator {
-	return plain(func(c client.Client, b *builder.Builder) reconcile.Func {
+	return plain(wokenBy(work, kinds...))
+}
+
+func wokenBy(work widgetWork, kinds ...client.Object) func(client.Client, *builder.Builder) reconcile.Func {
+	return func(c client.Client, b *builder.Builder) reconcile.Func {
 		for _, kind := range kinds {
 			b.Watches(kind, &handler.EnqueueRequestForObject{})
 		}
@@ -41,7 +45,7 @@ func watching(work widgetWork, kinds ...client.Object) operator {
 			}
 			return reconcile.Result{}, work(ctx, c, w)
 		}
-	})
+	}
 }
 
 // wantCaught checks the first failure among the faults that match the pattern.
@@ -147,7 +151,7 @@ func resizer(faulty bool) func() kittest.Trial {
 	bound := func(ctx context.Context, c client.Client) error { // only a bound claim can grow
 		return c.Status().Patch(ctx, claim("small"), client.RawPatch(types.MergePatchType, []byte(`{"status":{"phase":"Bound"}}`)))
 	}
-	return trialOf(watching(func(ctx context.Context, c client.Client, w *testapi.Widget) error {
+	return trialOf(wary(wokenBy(func(ctx context.Context, c client.Client, w *testapi.Widget) error {
 		live, size := &appsv1.StatefulSet{}, claim(w.Spec.Value).Spec.Resources.Requests.Storage()
 		switch err := c.Get(ctx, client.ObjectKeyFromObject(w), live); {
 		case apierrors.IsNotFound(err):
@@ -168,7 +172,7 @@ func resizer(faulty bool) func() kittest.Trial {
 			return err
 		}
 		return second()
-	}, &appsv1.StatefulSet{}), allOf(given(class, claim("small"), set("small")), bound), editWidget)
+	}, &appsv1.StatefulSet{})), allOf(given(class, claim("small"), set("small")), bound), editWidget)
 }
 
 // cleaner deletes a ConfigMap before it lets its Widget go. The faulty one does not look at the error.

@@ -4,14 +4,17 @@ import (
 	"context"
 	"fmt"
 	"testing"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/ctrlkit/ctrlkit"
 	"github.com/ctrlkit/ctrlkit/children"
+	"github.com/ctrlkit/ctrlkit/dag"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testapi"
 	"github.com/ctrlkit/ctrlkit/kittest"
 )
@@ -84,4 +87,40 @@ func TestTheKitSurvivesWithChildrenAndNoFinalizer(t *testing.T) {
 			Check:    widgetsAreReady,
 		}
 	})
+}
+
+func TestTheKitSurvivesTheStaleRestart(t *testing.T) {
+	t.Parallel()
+	for name, elect := range map[string]bool{"alone": false, "behind a lease": true} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			wantSurvived(t, func() kittest.Trial {
+				cloud := newCloud()
+				graph, err := dag.New([]dag.Step[*testapi.Widget]{{Name: "bucket", Run: buckets(cloud)}, {Name: "app", Run: configMapPerValue()}})
+				if err != nil {
+					panic(err)
+				}
+				return kittest.Trial{
+					Operator: kit(graph, func(cfg *ctrlkit.Config[*testapi.Widget]) {
+						cfg.Manager = func(o *manager.Options) {
+							o.LeaderElection, o.LeaderElectionNamespace, o.LeaderElectionID = elect, "default", "widgets"
+							// The lease runs out well within the lag. Quicker renewals would take most of the test's time.
+							o.LeaseDuration, o.RenewDeadline, o.RetryPeriod = new(20*time.Second), new(15*time.Second), new(10*time.Second)
+						}
+					}),
+					Steps: []step{createWidget, editWidget, deleteWidget, createWidget},
+					Check: allOf(cloud.oneBucketPerWidget, widgetsAreReady),
+				}
+			}, "stale-restart")
+		})
+	}
+}
+
+func configMapPerValue() *children.Set[*testapi.Widget] {
+	return &children.Set[*testapi.Widget]{
+		Name: "config", Kinds: []children.Kind{{Object: &corev1.ConfigMap{}}},
+		Desired: func(_ context.Context, req *request, _ children.Observed) ([]client.Object, ctrlkit.Action, error) {
+			return []client.Object{configMap("", req.Object.Spec.Value)}, ctrlkit.Done(), nil
+		},
+	}
 }

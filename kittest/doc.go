@@ -13,5 +13,6 @@
 //
 // An in-memory cluster and all helpers work inside [testing/synctest]. For that,
 // importing this package removes the 1 ms pause from apimachinery's global error
-// handlers, which on a fake clock would last for decades.
+// handlers, which on a fake clock would last for decades. It also sets klog's
+// output, to drop what client-go says of the faults in Explore's runs.
 package kittest

@@ -3,8 +3,11 @@ package kittest
 import (
 	"context"
 	"errors"
+	"os"
 	"testing"
+	"time"
 
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -34,6 +37,9 @@ type Trial struct {
 	// depends on history, such as a count of retries, before runs are compared. A
 	// change that it removes does not keep the cluster from settling.
 	Normalize func(*unstructured.Unstructured)
+	// Budget is optional, and in real time. Once it is spent no further fault is
+	// tried, and the trial passes on those that were. The most telling come first.
+	Budget time.Duration
 }
 
 // Explore runs a trial without faults, and then once for each of these, as
@@ -47,18 +53,25 @@ type Trial struct {
 //     after the user's next step;
 //   - the user's next step arrives at each write, with the operator up;
 //   - someone deletes each object that the operator has made;
+//   - the operator restarts after each step, and a lagging API server shows it its
+//     own kind in each version of the step before;
 //   - a fixed sample of two faults in one run.
 //
 // After every step that ends with the operator up, a run must settle, pass
 // Check, and match the clean run in which objects exist and in all their fields,
-// but for values that differ between clean runs. A run in which the operator
-// missed a state may instead match a run without faults that skips that state.
-// A panic fails any run.
+// but for values that differ between clean runs. Nothing may have been made or
+// deleted more often. A run in which the operator missed a state may instead
+// match a run without faults that skips that state. A panic fails any run.
 //
-// The report groups failures by cause, and gives for each the shortest story
-// and the -run pattern that repeats it. A fault that never fired is skipped, and
-// does not count as survived. A trial with no Check in which the operator makes
-// no write proves nothing, and fails.
+// The clean run itself fails if every pass for an object logs an error, if the
+// operator makes children for an owner that has gone, or if it makes no write
+// in a trial with no Check.
+//
+// Faults of every kind and step come early, and each new failure is printed at
+// once. The report groups failures by cause, gives for each the shortest story
+// and the -run pattern that repeats it, and shows what the clean run reached. A
+// fault that never fired is skipped, and does not count as survived. If the test's
+// deadline comes before the last fault, or -run matches none, the test fails.
 //
 // newTrial is called for every run and makes new fakes of external systems,
 // which outlive crashes. Neither they nor the operator may use the network;
@@ -67,26 +80,46 @@ type Trial struct {
 // other fakes refuse a context that has ended.
 func Explore(t *testing.T, opts Options, newTrial func() Trial) {
 	t.Helper()
+	start := time.Now()
 	j, err := newJudge(t, opts, newTrial)
 	if err != nil {
 		t.Fatalf("kittest: %v", err)
 	}
-	found := report.New()
-	for _, f := range j.Plan.Faults {
-		found.Subtest(t, f.Name(), func(t *testing.T) judge.Verdict { return j.Try(t, f) })
+	limits := report.Limits{Deadline: j.Deadline()}
+	if j.Budget > 0 {
+		limits.Budget = start.Add(j.Budget)
 	}
-	for _, first := range j.Plan.Faults {
-		if !first.LeadsAPair() {
+	found := report.New(j.Plan, limits, os.Stdout)
+	if found.Clean(t, j.Clean) {
+		tryFaults(t, j, found)
+	}
+	found.Summarize(t, j.Reached(), j.Masked())
+}
+
+func tryFaults(t *testing.T, j *judge.Judge, found *report.Findings) {
+	t.Helper()
+	for _, turn := range j.Plan.Turns() {
+		first := turn.Fault
+		if !turn.Pairs {
+			found.Try(t, first, func(t *testing.T) judge.Verdict { return j.Try(t, first) })
 			continue
 		}
-		found.Group(t, "after_"+first.Name(), func(t *testing.T) {
+		found.After(t, first, func(t *testing.T) {
 			t.Helper()
 			for _, second := range j.Seconds(t, first) {
-				found.Subtest(t, second.Name(), func(t *testing.T) judge.Verdict { return j.TryBoth(t, first, second) })
+				found.Try(t, second, func(t *testing.T) judge.Verdict { return j.TryBoth(t, first, second) })
 			}
 		})
 	}
-	found.Summarize(t, j.Masked())
+}
+
+// lastMoment leaves time to print the report before go test ends the process. It is zero if there is no deadline.
+func lastMoment(t *testing.T) time.Time {
+	deadline, ok := t.Deadline()
+	if !ok {
+		return time.Time{}
+	}
+	return deadline.Add(-min(max(time.Until(deadline)/20, 2*time.Second), 15*time.Second))
 }
 
 // newJudge makes the runs without faults.
@@ -104,7 +137,11 @@ func newJudge(t *testing.T, opts Options, newTrial func() Trial) (*judge.Judge, 
 	opts.CRDs = withoutDescriptions(opts.CRDs)
 	return judge.New(t, run.Setup{
 		Workloads: opts.Workloads,
-		NewTrial:  func() run.Trial { return newTrial().forRun() },
+		Deadline:  lastMoment(t),
+		Builtin: func(group string) bool {
+			return builtinScheme().IsGroupRegistered(group) || group == apiextensionsv1.GroupName
+		},
+		NewTrial: func() run.Trial { return newTrial().forRun() },
 		NewCluster: func(variation int, repeatable bool) (*testbed.Cluster, error) {
 			c, err := newInMemory(opts, tuning{variation: variation, repeatable: repeatable, slowNamespaces: true})
 			if err != nil {
@@ -117,7 +154,7 @@ func newJudge(t *testing.T, opts Options, newTrial func() Trial) (*judge.Judge, 
 }
 
 func (t Trial) forRun() run.Trial {
-	trial := run.Trial{Operator: t.Operator, Steps: t.Steps, Check: t.Check, Ignore: t.Ignore, Normalize: t.Normalize}
+	trial := run.Trial{Operator: t.Operator, Steps: t.Steps, Check: t.Check, Ignore: t.Ignore, Normalize: t.Normalize, Budget: t.Budget}
 	if t.Outside != nil {
 		trial.Outside = &t.Outside.line
 	}

@@ -49,11 +49,11 @@ func TestExploreTriesEveryFaultAtEveryWrite(t *testing.T) {
 	t.Parallel()
 	verdicts, err := kittest.Verdicts(t, options, trialOf(eachWidget(markReady), createWidget, deleteWidget))
 	must(t, err)
-	want := []string{"step1_downtime", "step1_watch-held_widgets", "step1_watch-expired_widgets"}
+	want := []string{"step1_downtime", "step1_watch-held_widgets", "step1_watch-expired_widgets", "step1_stale-restart_widgets"}
 	for _, mishap := range strings.Fields("refused reply-lost crash-before crash-after watch-held watch-expired downtime-before downtime-after next-step-at") {
 		want = append(want, "step1_"+mishap+"_update_widgets_status_default_a")
 	}
-	want = append(want, "step2_downtime", "step2_watch-held_widgets", "step2_watch-expired_widgets")
+	want = append(want, "step2_downtime", "step2_watch-held_widgets", "step2_watch-expired_widgets", "step2_stale-restart_widgets", "step2_stale-restart_widgets_2")
 	if got := withOutcome(verdicts, "survived"); !slices.Equal(got, want) || len(verdicts) != len(want) {
 		t.Errorf("got %v, want %q survived", verdicts, want)
 	}

@@ -24,6 +24,16 @@ func Verdicts(t *testing.T, opts Options, newTrial func() Trial) ([]Verdict, err
 	return verdicts, nil
 }
 
+// CleanVerdict is Explore's verdict on the run without faults.
+func CleanVerdict(t *testing.T, opts Options, newTrial func() Trial) Verdict {
+	t.Helper()
+	j, err := newJudge(t, opts, newTrial)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return Verdict{Outcome: string(j.Clean.Outcome), Report: j.Clean.Report}
+}
+
 // Dump is what a failed test logs.
 func Dump(c *Cluster) string { return c.dump() }
 

@@ -93,6 +93,28 @@ func deleteWidget(ctx context.Context, c client.Client) error {
 
 // plain makes an operator for Widgets out of controller-runtime alone.
 func plain(setUp func(client.Client, *builder.Builder) reconcile.Func) operator {
+	return managed(func(mgr manager.Manager, b *builder.Builder) reconcile.Func { return setUp(mgr.GetClient(), b) })
+}
+
+// wary is plain, for a reconciler that acts on a Widget only if its cache has the newest version.
+func wary(setUp func(client.Client, *builder.Builder) reconcile.Func) operator {
+	return managed(func(mgr manager.Manager, b *builder.Builder) reconcile.Func {
+		next := setUp(mgr.GetClient(), b)
+		return func(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
+			cached, live := &testapi.Widget{}, &testapi.Widget{}
+			if err := mgr.GetClient().Get(ctx, req.NamespacedName, cached); err != nil {
+				return reconcile.Result{}, client.IgnoreNotFound(err)
+			}
+			err := mgr.GetAPIReader().Get(ctx, req.NamespacedName, live)
+			if err != nil || live.ResourceVersion != cached.ResourceVersion {
+				return reconcile.Result{}, client.IgnoreNotFound(err) // the newer version's event is on its way
+			}
+			return next(ctx, req)
+		}
+	})
+}
+
+func managed(setUp func(manager.Manager, *builder.Builder) reconcile.Func) operator {
 	return func(ctx context.Context, cluster *rest.Config) error {
 		mgr, err := manager.New(cluster, manager.Options{
 			Scheme:     scheme,
@@ -104,7 +126,7 @@ func plain(setUp func(client.Client, *builder.Builder) reconcile.Func) operator 
 			return err
 		}
 		b := builder.ControllerManagedBy(mgr).For(&testapi.Widget{}).WithOptions(controller.Options{NewQueue: unmeasuredQueue})
-		if err := b.Complete(setUp(mgr.GetClient(), b)); err != nil {
+		if err := b.Complete(setUp(mgr, b)); err != nil {
 			return err
 		}
 		return mgr.Start(ctx)

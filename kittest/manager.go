@@ -22,7 +22,8 @@ import (
 // plain manager with no leader election and no socket. It also suits [Cluster.Start].
 //
 // An in-memory cluster calls the webhooks that setup registers, for as long as
-// the operator is up. Those of a custom kind, at controller-runtime's usual
+// the operator is up. While [Explore] keeps it down, setup is called again for a
+// standby, which serves them and runs no controller. Those of a custom kind, at controller-runtime's usual
 // paths, need no configuration: they see each create and update, and convert.
 // For other rules, create a webhook configuration that names the path, such as
 // kubebuilder's config/webhook/manifests.yaml; its host does not matter.
@@ -33,30 +34,36 @@ func Manager(scheme *runtime.Scheme, setup func(manager.Manager) error) func(con
 		}
 		ctx, end := context.WithCancel(ctx)
 		defer end()
-		hooks := newWebhookServer(ctx)
-		mgr, err := manager.New(cluster, manager.Options{
-			Scheme:        scheme,
-			Logger:        log.FromContext(ctx),
-			BaseContext:   func() context.Context { return context.WithoutCancel(ctx) },
-			Metrics:       metricsserver.Options{BindAddress: "0"},
-			Controller:    controllerDefaults(),
-			WebhookServer: hooks,
-			NewCache: func(cluster *rest.Config, opts cache.Options) (cache.Cache, error) {
-				c, err := cache.New(cluster, opts)
-				return stoppableCache{Cache: run.InOrder(ctx, c), operator: ctx}, err
-			},
-		})
+		mgr, hooks, err := newManager(ctx, cluster, scheme)
 		if err != nil {
 			return err
 		}
 		if err := setup(mgr); err != nil {
 			return fmt.Errorf("setup: %w", err)
 		}
+		hooks.standby = newStandby(ctx, scheme, setup)
 		if err := hooks.connect(ctx, cluster, mgr); err != nil {
 			return err
 		}
 		return mgr.Start(ctx)
 	}
+}
+
+func newManager(ctx context.Context, cluster *rest.Config, scheme *runtime.Scheme) (manager.Manager, *webhookServer, error) {
+	hooks := newWebhookServer(ctx)
+	mgr, err := manager.New(cluster, manager.Options{
+		Scheme:        scheme,
+		Logger:        log.FromContext(ctx),
+		BaseContext:   func() context.Context { return context.WithoutCancel(ctx) },
+		Metrics:       metricsserver.Options{BindAddress: "0"},
+		Controller:    controllerDefaults(),
+		WebhookServer: hooks,
+		NewCache: func(cluster *rest.Config, opts cache.Options) (cache.Cache, error) {
+			c, err := cache.New(cluster, opts)
+			return stoppableCache{Cache: run.InOrder(ctx, c), operator: ctx}, err
+		},
+	})
+	return mgr, hooks, err
 }
 
 // controllerDefaults lets a controller start and stop any number of times. Before

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -15,7 +16,9 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
@@ -196,4 +199,38 @@ func TestABadStepNamesItsFix(t *testing.T) {
 			expect.Error(t, s(t.Context(), c.Client()), want)
 		}
 	})
+}
+
+// remembering has webhooks, and a ConfigMap for each Widget. The faulty one sees to that only for what happens while it is up.
+func remembering(faulty bool, standbyPasses *atomic.Int64) operator {
+	return func(ctx context.Context, cluster *rest.Config) error {
+		var replicas atomic.Int64
+		return kittest.Manager(scheme, func(mgr manager.Manager) error {
+			isStandby, c := replicas.Add(1) > 1, mgr.GetClient()
+			b := builder.ControllerManagedBy(mgr).For(&testapi.Widget{})
+			if faulty {
+				b.WithEventFilter(predicate.Funcs{CreateFunc: func(e event.CreateEvent) bool { return !e.IsInInitialList }})
+			}
+			pass := func(ctx context.Context, c client.Client, w *testapi.Widget) (reconcile.Result, error) {
+				if isStandby {
+					standbyPasses.Add(1)
+				}
+				return reconcile.Result{}, echo(ctx, c, w, fmt.Sprint("size-", w.Spec.Size))
+			}
+			return errors.Join(builder.WebhookManagedBy(mgr, &testapi.Widget{}).WithDefaulter(sizeWebhook{}).Complete(),
+				b.Complete(reconcile.AsReconciler(c, widgetReconciler{c, pass})))
+		})(ctx, cluster)
+	}
+}
+
+func TestAStandbyServesTheWebhooksWhileTheOperatorIsDown(t *testing.T) {
+	t.Parallel()
+	var standbyPasses atomic.Int64
+	wantSurvived(t, trialOf(remembering(false, &standbyPasses), createWidget, editWidget), "downtime")
+	wantCaught(t, trialOf(remembering(true, &standbyPasses), createWidget, editWidget), "^step2_downtime$", "ConfigMap default/size-3: data.value")
+	if n := standbyPasses.Load(); n > 0 {
+		t.Errorf("the standby made %d passes", n)
+	}
+	// A standby has a cache of its own.
+	wantSurvived(t, trialOf(kittest.Manager(scheme, needsConfigMap), given(configMap("default", "a")), editWidget), "downtime")
 }

@@ -125,11 +125,11 @@ func (r *bucketReconciler) finalize(ctx context.Context, w *testapi.Widget) erro
 	return r.Update(ctx, w)
 }
 
-func bucketTrial(planted bug) func() kittest.Trial {
+func bucketTrial(planted bug, base func(func(client.Client, *builder.Builder) reconcile.Func) operator) func() kittest.Trial {
 	return func() kittest.Trial {
 		cloud := newCloud()
 		return kittest.Trial{
-			Operator: plain(func(c client.Client, b *builder.Builder) reconcile.Func {
+			Operator: base(func(c client.Client, b *builder.Builder) reconcile.Func {
 				b.Owns(&corev1.ConfigMap{})
 				if planted == deleteEventOnly {
 					b.Watches(&testapi.Widget{}, handler.Funcs{
@@ -209,8 +209,10 @@ func TestExploreCatchesEachPlantedBugByTheFaultsThatExposeIt(t *testing.T) {
 	} {
 		t.Run(string(test.bug), func(t *testing.T) {
 			t.Parallel()
-			verdicts, err := kittest.Verdicts(t, options, bucketTrial(test.bug))
+			verdicts, err := kittest.Verdicts(t, options, bucketTrial(test.bug, plain))
 			must(t, err)
+			// They all trust their cache, which the next test is about.
+			verdicts = slices.DeleteFunc(verdicts, func(v kittest.Verdict) bool { return strings.Contains(v.Fault, "stale-restart") })
 			failures := withOutcome(verdicts, "failed")
 			if !slices.Equal(failures, test.faults) {
 				t.Errorf("these faults failed:\n%s\nwant:\n%s", strings.Join(failures, "\n"), strings.Join(test.faults, "\n"))
@@ -223,4 +225,10 @@ func TestExploreCatchesEachPlantedBugByTheFaultsThatExposeIt(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAnOldCopyOfADeletedObjectMustNotBringItsBucketBack(t *testing.T) {
+	t.Parallel()
+	wantCaught(t, bucketTrial(noBug, plain), "^step2_stale-restart", `the cloud has buckets ["small"], want []`)
+	wantSurvived(t, bucketTrial(noBug, wary), "stale-restart")
 }

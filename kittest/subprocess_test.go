@@ -45,7 +45,7 @@ func TestAFailureGivesThePatternThatRepeatsItAlone(t *testing.T) {
 	if state.Success() || pattern == nil {
 		t.Fatalf("want a failure with a pattern:\n%s", all)
 	}
-	wantText(t, all, "of 13 faults, 11 were survived, 2 failed")
+	wantText(t, all, "of 14 faults, 12 were survived, 2 failed")
 	alone, _ := subprocess(t, pattern[1])
 	wantText(t, alone, `fault: in step 1, "update widgets/status default/a" is refused`, "this run:  present\n", "0 were survived, 1 failed")
 }

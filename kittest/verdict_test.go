@@ -167,7 +167,7 @@ func TestTheReportLeadsWithTheCausesAndSaysWhatWasMasked(t *testing.T) {
 	output, _ := subprocess(t, t.Name(), "-test.v=false")
 	causes, subtests, _ := strings.Cut(output, "    --- FAIL")
 	expect.Contains(t, causes, "cause 1 of 1, behind ", `fault: in step 1, "create secrets default/a-*" is refused`+"\n",
-		"Secret default/a-*: data.password, metadata.annotations.made, metadata.annotations.version, metadata.ownerReferences[a].uid\n")
+		"Secret default/a-*: data.password, metadata.annotations.made, metadata.annotations.version\n")
 	expect.Contains(t, subtests, "/step1_deleted_Secret_default_a-*", "cause 1: Secret default/a-* is absent", "/after_step1_crash-before")
 	if n := strings.Count(output, "what led there"); n != 1 {
 		t.Errorf("the report has %d stories:\n%s", n, output)

@@ -83,7 +83,9 @@ func (r *webhookRouter) RoundTrip(req *http.Request) (*http.Response, error) {
 	case superseded:
 		return serve(allowAll(), req), nil
 	case server.operator.Err() != nil:
-		return nil, errors.New("the operator is down")
+		if server, err = server.standby.webhooks(); err != nil {
+			return nil, err
+		}
 	}
 	// A step's writes take no time, so a webhook that reads a cache would never find the one before.
 	run.AwaitEvents()

@@ -16,6 +16,7 @@ import (
 type webhookServer struct {
 	operator context.Context // it serves until this ends
 	mux      *http.ServeMux
+	standby  *standby // takes over then
 
 	mu    sync.Mutex
 	paths map[string]bool
@@ -60,7 +61,9 @@ func (s *webhookServer) connect(ctx context.Context, cluster *rest.Config, mgr m
 		return errors.New("only the clusters of InMemory and Explore can call the webhooks of kittest.Manager, which have no socket; " +
 			"on any other, register none")
 	}
-	memory.webhooks.server.Store(s)
+	if previous := memory.webhooks.server.Swap(s); previous != nil {
+		previous.standby.dismiss()
+	}
 	if err := memory.webhooks.configure(ctx, s, mgr); err != nil {
 		return fmt.Errorf("configuring the webhooks: %w", err)
 	}

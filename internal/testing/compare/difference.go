@@ -3,6 +3,7 @@ package compare
 import (
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -13,6 +14,8 @@ type Difference struct {
 	key, path string // with no path, the objects under the key differ in number
 	want, got string // fit to print
 	outline   bool   // want and got are summaries of whole objects
+	churn     bool   // want and got say how often the object was made or deleted
+	serial    bool   // want and got may be two IDs of one series
 }
 
 // Differences lists how s departs from e. With anyNumber, objects that share a
@@ -65,9 +68,17 @@ func summarize(objects []object) string {
 }
 
 func (p *pattern) differences(key string, o object) []Difference {
-	var found []Difference
+	var (
+		found   []Difference
+		cleared []string
+	)
 	for _, path := range keysOf(p.outline, o.outline) {
-		if p.outline[path] != o.outline[path] {
+		switch want, got := p.outline[path], o.outline[path]; {
+		case want == got:
+		case want == "" && o.cleared(path), got == "" && p.cleared(path):
+			// Many operators add a condition only once its trouble has come, and then keep it.
+			cleared = append(cleared, path)
+		default:
 			found = append(found, Difference{key: key, path: path, want: p.summary, got: o.summary, outline: true})
 		}
 	}
@@ -76,10 +87,11 @@ func (p *pattern) differences(key string, o object) []Difference {
 		got, present := o.fields[path]
 		d, m := Difference{key: key, path: path}, p.masks[path]
 		switch {
-		case !wanted && p.isOpen(path):
+		case !wanted && p.isOpen(path), slices.ContainsFunc(cleared, func(condition string) bool { return below(path, condition) }):
 			continue
 		case wanted != present, m == nil && want != got, m != nil && !m.fits(got):
 			d.want, d.got = p.show(path, o), o.show(path, p.object)
+			d.serial = wanted && present && !o.kept[path] && ofOneSeries(path, want, got)
 		case m != nil && m.renewed && o.kept[path]:
 			d.want, d.got = "a new value", "the value from before the step"
 		default:
@@ -127,13 +139,52 @@ func Shared(differences, others []Difference) []Difference {
 func Gist(differences []Difference) string {
 	var places []string
 	for _, d := range essential(differences) {
-		if d.outline {
+		switch {
+		case d.path == "":
 			places = append(places, d.key+" is "+d.got)
-		} else {
+		case d.churn:
+			places = append(places, d.key+" is "+d.path)
+		default:
 			places = append(places, d.key+" differs in "+d.path)
 		}
 	}
 	return strings.Join(slices.Compact(places), "; ")
+}
+
+// Harmed returns the keys of the objects that differ. An object that differs only in
+// its status, beside others that differ in more, merely tells of them and is left out.
+func Harmed(differences []Difference) []string {
+	var all, beyondStatus []string
+	for _, d := range differences {
+		if all = append(all, d.key); !below(d.path, "status") {
+			beyondStatus = append(beyondStatus, d.key)
+		}
+	}
+	if len(beyondStatus) > 0 {
+		all = beyondStatus
+	}
+	slices.Sort(all)
+	return slices.Compact(all)
+}
+
+// Serial returns the path of a value that looks like an ID from a counter, if all the differences are such.
+func Serial(differences []Difference) (path string, all bool) {
+	if len(differences) == 0 || slices.ContainsFunc(differences, func(d Difference) bool { return !d.serial }) {
+		return "", false
+	}
+	// A status is where an ID is first kept, and the other places are copies.
+	return differences[max(0, slices.IndexFunc(differences, func(d Difference) bool { return below(d.path, "status") }))].path, true
+}
+
+var (
+	serialPart = regexp.MustCompile(`[0-9a-f]*\d[0-9a-f]*`)
+	namedID    = regexp.MustCompile(`(\bid|I[dD])\]?$`)
+)
+
+// ofOneSeries reports whether two values differ only in a number. Bare numbers and quantities are IDs only if their field says so.
+func ofOneSeries(path, a, b string) bool {
+	shape := serialPart.ReplaceAllString(a, "#")
+	return shape == serialPart.ReplaceAllString(b, "#") && (!strings.HasPrefix(shape, "#") || namedID.MatchString(path))
 }
 
 // essential leaves out the fields of a condition whose status differs.
@@ -149,7 +200,7 @@ func Describe(differences []Difference) string {
 	var entries []string
 	for _, d := range essential(differences) {
 		place := d.key
-		if !d.outline {
+		if !d.outline && !d.churn {
 			place += ": " + d.path
 		}
 		entry := fmt.Sprintf("  %s\n    clean run: %s\n    this run:  %s\n", place, d.want, d.got)

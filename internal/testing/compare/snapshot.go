@@ -23,15 +23,20 @@ type object struct {
 	fields  map[string]string // all else, by path
 	kept    map[string]bool   // for each field that the snapshot before had too, whether its value is the same
 	secret  bool
+	wasTrue func(conditionType string) bool
 }
 
-// Add puts obj under key.
-func (s Snapshot) Add(key string, obj *unstructured.Unstructured) {
+// Add puts obj under key. wasTrue tells whether one of its conditions has been True at any time.
+func (s Snapshot) Add(key string, obj *unstructured.Unstructured, wasTrue func(conditionType string) bool) {
 	o := outlineOf(obj)
+	o.wasTrue = wasTrue
 	o.fields = fieldsOf(obj, o.secret)
 	s[key] = append(s[key], o)
 	slices.SortStableFunc(s[key], func(a, b object) int { return strings.Compare(a.summary, b.summary) })
 }
+
+// Outline says in a few words what is under key: whether it is terminating, its finalizers and its conditions.
+func (s Snapshot) Outline(key string) string { return summarize(s[key]) }
 
 // Follow notes which values have changed since an earlier snapshot of the same run.
 func (s Snapshot) Follow(earlier Snapshot) {
@@ -69,10 +74,18 @@ func outlineOf(obj *unstructured.Unstructured) object {
 	slices.Sort(statuses)
 	for _, status := range statuses {
 		conditionType, _, _ := strings.Cut(status, "=")
-		o.outline["status.conditions["+conditionType+"]"] += status
+		o.outline[conditionPath(conditionType)] += status
 	}
 	o.summary = strings.Join(append(parts, statuses...), ", ")
 	return o
+}
+
+func conditionPath(conditionType string) string { return "status.conditions[" + conditionType + "]" }
+
+// cleared reports whether path is that of a condition which is False, and has been True.
+func (o object) cleared(path string) bool {
+	conditionType, isFalse := strings.CutSuffix(o.outline[path], "=False")
+	return isFalse && path == conditionPath(conditionType) && o.wasTrue(conditionType)
 }
 
 // bookkeeping is the metadata that the key or the outline covers, or that counts writes.

@@ -128,11 +128,21 @@ func refuse(req *http.Request, r Request, code int) *http.Response {
 	resource := schema.GroupResource{Group: r.Group, Resource: r.Resource}
 	status := apierrors.NewGenericServerResponse(code, req.Method, resource, r.Name, "", 0, false).ErrStatus
 	status.Message = fmt.Sprintf("kittest: %s was refused with %d %s", r.Target(), code, http.StatusText(code))
+	return Answer(req, code, encodeStatus(status))
+}
+
+// Failure answers a request with an error of the API.
+func Failure(req *http.Request, err *apierrors.StatusError) *http.Response {
+	return Answer(req, int(err.ErrStatus.Code), encodeStatus(err.ErrStatus))
+}
+
+// Answer makes a response with a body in JSON.
+func Answer(req *http.Request, code int, body []byte) *http.Response {
 	return &http.Response{
 		StatusCode: code, Status: fmt.Sprintf("%d %s", code, http.StatusText(code)),
 		Proto: "HTTP/1.1", ProtoMajor: 1, ProtoMinor: 1,
 		Header:        http.Header{"Content-Type": {runtime.ContentTypeJSON}},
-		Body:          io.NopCloser(bytes.NewReader(encodeStatus(status))),
+		Body:          io.NopCloser(bytes.NewReader(body)),
 		ContentLength: -1,
 		Request:       req,
 	}

@@ -14,6 +14,9 @@ import (
 // Footprint remembers where clients have written, so that their objects can be
 // found without listing every kind. The zero value is ready for use.
 type Footprint struct {
+	// Observe, if set before use, is told of each write before it is sent.
+	Observe func(*http.Request, schema.GroupResource)
+
 	mu     sync.Mutex
 	places []Place
 	writes int
@@ -95,5 +98,8 @@ func (t *tracker) RoundTrip(req *http.Request) (*http.Response, error) {
 		}
 	}
 	t.footprint.note(schema.GroupVersionResource{Group: info.APIGroup, Version: info.APIVersion, Resource: info.Resource}, r.Namespace, r.Name)
+	if t.footprint.Observe != nil {
+		t.footprint.Observe(req, schema.GroupResource{Group: info.APIGroup, Resource: info.Resource})
+	}
 	return t.next.RoundTrip(req)
 }

@@ -28,6 +28,10 @@ type Tap struct {
 	Repeatable bool
 	// Staggered is for a fake clock too. Writes that are sent at one instant then land in a fixed order.
 	Staggered bool
+	// Relay, if set before use, sends each request that the faults let through, by calling send.
+	Relay func(r Request, req *http.Request, send Send) (*http.Response, error)
+	// Overhear, if set before use, gets each event that a watch brings, delivered or not. It must not call the tap.
+	Overhear func(resource string, event []byte)
 
 	mu       sync.Mutex
 	requests []Request
@@ -36,6 +40,9 @@ type Tap struct {
 	holds    map[string]int // by resource
 	events   map[string]int // by resource
 }
+
+// Send takes a request to the server.
+type Send func(*http.Request) (*http.Response, error)
 
 // Wrap returns a copy of cfg whose requests pass through the tap.
 func (t *Tap) Wrap(cfg *rest.Config) *rest.Config { return t.WrapUntil(context.Background(), cfg) }
@@ -149,10 +156,14 @@ func (t *Tap) exchange(life context.Context, r Request, send func() (code int, e
 }
 
 func (l *line) send(r Request, req *http.Request) (*http.Response, error) {
+	send := l.next.RoundTrip
 	if r.Verb == "watch" {
-		return l.watch(r, req)
+		send = func(req *http.Request) (*http.Response, error) { return l.watch(r, req) }
 	}
-	return l.next.RoundTrip(req)
+	if l.tap.Relay == nil {
+		return send(req)
+	}
+	return l.tap.Relay(r, req, send)
 }
 
 func discard(body io.Closer, reason error) error {

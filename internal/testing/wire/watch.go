@@ -196,6 +196,9 @@ func (s *stream) push(event []byte, err error) (more bool) {
 	}
 	if !isPlainBookmark(event) {
 		s.tap.events[s.resource]++
+		if s.tap.Overhear != nil {
+			s.tap.Overhear(s.resource, event)
+		}
 	}
 	s.events = append(s.events, event)
 	return true

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/ctrlkit/ctrlkit/internal/testing/compare"
@@ -14,6 +15,8 @@ import (
 // variations is how many varied runs show what is arbitrary. With only one, a
 // value that takes few forms would too often agree by chance.
 const variations = 3
+
+var errLate = errors.New("incomplete: the test's deadline came during the runs without faults; raise go test's -timeout")
 
 // New makes the runs without faults. It fails if they cannot serve to judge others.
 func New(t *testing.T, setup run.Setup) (*Judge, error) {
@@ -44,12 +47,15 @@ func New(t *testing.T, setup run.Setup) (*Judge, error) {
 	for _, p := range clean {
 		steps = append(steps, p.Step)
 	}
-	j.Plan = plan.New(steps)
+	j.Plan, j.Clean, j.Budget = plan.New(steps), cleanVerdict(runs), runs[0].Budget
 	return j, nil
 }
 
 func (j *Judge) cleanRuns(t *testing.T) ([]*run.Record, error) {
 	first := j.play(t, run.Script{})
+	if first.Frozen != nil && first.Frozen.Late {
+		return nil, errLate
+	}
 	if first.Err == nil && first.Idle {
 		first.Err = errors.New("the operator made no write, so the trial proves nothing; give it work in a step, or Check what it does outside the cluster")
 	}
@@ -59,6 +65,9 @@ func (j *Judge) cleanRuns(t *testing.T) ([]*run.Record, error) {
 	runs := []*run.Record{first}
 	for i := range variations {
 		r := j.play(t, run.Script{Variation: i + 1})
+		if r.Frozen != nil && r.Frozen.Late {
+			return nil, errLate
+		}
 		if r.Err == nil && len(r.Phases) != len(first.Phases) {
 			r.Err = run.ErrOtherSteps
 		}
@@ -74,19 +83,22 @@ func unrepeatable(report string) error {
 	return fmt.Errorf("a second run without faults went differently; newTrial must share nothing between runs\n%s", report)
 }
 
-// A course is what runs without faults led to in each step. It is nil for a step that was not judged.
-type course []compare.Expected
-
-func courseOf(runs []*run.Record) course {
-	c := make(course, len(runs[0].Phases))
-	for step, p := range runs[0].Phases {
-		var others []compare.Snapshot
-		for _, r := range runs[1:] {
-			others = append(others, r.Phases[step].State)
-		}
-		if p.State != nil {
-			c[step] = compare.Expect(p.State, others...)
+// cleanVerdict finds what is wrong without any fault, and so is the same in every run.
+func cleanVerdict(runs []*run.Record) Verdict {
+	first := runs[0]
+	if len(first.Unmended) > 0 {
+		f := first.Unmended[0]
+		harm := fmt.Sprintf("after %s, every pass for %s fails, and no later step mends that:\n  %s\n"+
+			"if that is meant, add the step that mends it, or leave the subtest out with -skip /clean-run", plan.StepName(f.Step), f.Object, f.Err)
+		return Verdict{Outcome: Failed, Fatal: true, Gist: "every pass for " + f.Object + " fails", Report: reportOf(first, f.Step, harm)}
+	}
+	for step, p := range first.Phases {
+		// What the scheduler brought about in one run only is a race that any operator can lose.
+		if !slices.ContainsFunc(runs, func(r *run.Record) bool { return len(r.Phases[step].Orphans) == 0 }) {
+			gist := "the operator makes " + strings.Join(p.Orphans, ", ") + " for an owner that has gone"
+			harm := fmt.Sprintf("in %s, %s\nlet a pass end once it finds that its object is being deleted", plan.StepName(step), gist)
+			return Verdict{Outcome: Failed, Gist: gist, Report: reportOf(first, step, harm)}
 		}
 	}
-	return c
+	return Verdict{Outcome: Survived}
 }

@@ -3,8 +3,8 @@ package judge
 
 import (
 	"testing"
+	"time"
 
-	"github.com/ctrlkit/ctrlkit/internal/testing/compare"
 	"github.com/ctrlkit/ctrlkit/kittest/internal/plan"
 	"github.com/ctrlkit/ctrlkit/kittest/internal/run"
 )
@@ -13,6 +13,10 @@ import (
 type Judge struct {
 	// Plan has the faults to try.
 	Plan *plan.Plan
+	// Clean is the verdict on the runs without faults.
+	Clean Verdict
+	// Budget is the trial's.
+	Budget time.Duration
 
 	setup    run.Setup
 	hurried  bool // the operator polls, and runs wait for no more than two of its cycles
@@ -22,7 +26,13 @@ type Judge struct {
 }
 
 // Masked returns, by object, the paths whose values differ between runs without faults.
-func (j *Judge) Masked() map[string][]string { return compare.Masked(j.expected...) }
+func (j *Judge) Masked() map[string][]string { return j.expected.masked() }
+
+// Deadline returns the time at which a run is given up, or zero.
+func (j *Judge) Deadline() time.Time { return j.setup.Deadline }
+
+// Reached returns the steps of the clean run.
+func (j *Judge) Reached() []run.Phase { return j.setup.Clean }
 
 // Try gives the verdict on a single fault.
 func (j *Judge) Try(t *testing.T, f plan.Fault) Verdict {
@@ -78,6 +88,8 @@ func (j *Judge) verdict(t *testing.T, r *run.Record) Verdict {
 		}
 		if c := j.skipping[skip]; c != nil {
 			alternatives = append(alternatives, c)
+		} else if !j.setup.Deadline.IsZero() && time.Now().After(j.setup.Deadline) {
+			return Verdict{Outcome: Late} // that run may have been given up, and would have excused this one
 		}
 	}
 	return verdictOn(r, j.expected, alternatives...)
@@ -96,13 +108,16 @@ func (j *Judge) courseWith(t *testing.T, skip plan.Fault) course {
 	return courseOf(runs)
 }
 
+// play repeats a run whose writes have stopped the clock. Only a clean run decides that for
+// the others, so that the verdict on a fault does not depend on which were tried before it.
 func (j *Judge) play(t *testing.T, s run.Script) *run.Record {
-	r := run.Play(t, j.setup, s)
-	if r.Frozen != nil && r.Frozen.OnPause && !j.setup.Instant {
-		t.Log("kittest: the operator writes under a contended mutex, which stops a fake clock; " +
-			"writes take no time from here on, so verdicts may depend on the scheduler")
-		j.setup.Instant = true
-		return j.play(t, s)
+	setup := j.setup
+	r := run.Play(t, setup, s)
+	if r.Frozen == nil || !r.Frozen.OnPause || setup.Instant {
+		return r
 	}
-	return r
+	t.Log("kittest: the operator writes under a contended mutex, which stops a fake clock; " +
+		"its writes now take no time, so verdicts may depend on the scheduler")
+	setup.Instant, j.setup.Instant = true, len(s.Faults) == 0
+	return run.Play(t, setup, s)
 }

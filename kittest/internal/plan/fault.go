@@ -23,6 +23,7 @@ const (
 	Downtime      Mishap = "downtime"
 	Overtaken     Mishap = "next-step-at"
 	Deleted       Mishap = "deleted"
+	StaleRestart  Mishap = "stale-restart"
 
 	// These are no faults. They make the runs that skip a state, for comparison.
 	StoppedForTwo Mishap = "stopped-for-two" // the operator is stopped cleanly for this step and the next
@@ -38,8 +39,8 @@ type Fault struct {
 	Mishap   Mishap
 	Step     int    // from 1; 0 is the operator's start
 	Write    string // the target, named alike in every run
-	Nth      int    // among the writes with that target in that step, from 1
-	Resource string // that is written, or whose watch suffers
+	Nth      int    // from 1: among the step's writes with that target; of a stale restart, among the versions from the newest back
+	Resource string // that is written, whose watch suffers, or that is served stale
 	Object   string // the key of what is deleted
 }
 
@@ -104,6 +105,12 @@ func (f Fault) String() string {
 		what = "the next step arrives just before " + at
 	case Deleted:
 		return fmt.Sprintf("after %s, someone deletes %s", StepName(f.Step), f.Object)
+	case StaleRestart:
+		when := "at the end of " + StepName(f.Step-1)
+		if f.Nth > 1 {
+			when = fmt.Sprintf("during %s, in version %d from its end", StepName(f.Step-1), f.Nth)
+		}
+		return fmt.Sprintf("after %s, the operator restarts, and a lagging API server shows it %s as they were %s", StepName(f.Step), f.Resource, when)
 	default:
 		what = string(f.Mishap)
 	}

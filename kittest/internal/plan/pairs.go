@@ -2,7 +2,6 @@ package plan
 
 import (
 	"cmp"
-	"hash/crc32"
 	"slices"
 )
 
@@ -25,9 +24,8 @@ func (p *Plan) Seconds(first Fault, aftermath [][]Write) []Fault {
 			}
 		}
 	}
-	lot := func(f Fault) uint32 { return crc32.ChecksumIEEE([]byte(first.Name() + f.Name())) }
 	slices.SortFunc(candidates, func(a, b Fault) int {
-		return cmp.Or(cmp.Compare(p.rank(first, a), p.rank(first, b)), cmp.Compare(lot(a), lot(b)))
+		return cmp.Or(cmp.Compare(p.rank(first, a), p.rank(first, b)), cmp.Compare(lot(first, a), lot(first, b)))
 	})
 	share := max(2, pairBudget/p.leaders)
 	// No single fault reaches a novel write, so two of them get every mishap.

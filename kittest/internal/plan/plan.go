@@ -13,6 +13,8 @@ type Step struct {
 	Watched map[string]bool // the resources whose watches brought events
 	Echoes  map[string]bool // those with no event before the operator's first write to them
 	Made    []string        // the keys of the new objects that someone may delete
+	Changes map[string]int  // how often the objects of each of the operator's own resources changed
+	Bounded bool            // the step set its own time
 }
 
 // A Write is a request of the operator that changes something.
@@ -59,6 +61,7 @@ func (p *Plan) faultsIn(step int) (faults []Fault) {
 				Fault{Mishap: WatchExpired, Step: step, Resource: resource})
 		}
 	}
+	faults = append(faults, p.staleRestarts(step)...)
 	for _, key := range did.Made {
 		faults = append(faults, Fault{Mishap: Deleted, Step: step, Object: key})
 	}
@@ -79,5 +82,40 @@ func (p *Plan) faultsIn(step int) (faults []Fault) {
 	}
 	// Concurrent writes come in any order, and the subtests should not.
 	slices.SortStableFunc(faults, func(a, b Fault) int { return strings.Compare(a.Write, b.Write) })
+	return faults
+}
+
+// staleRestarts go back to each version of the step before, or to an even spread of very many.
+func (p *Plan) staleRestarts(step int) (faults []Fault) {
+	const most = 16
+	if step == 0 || p.clean[step].Bounded {
+		return nil
+	}
+	before, now := p.clean[step-1].Changes, p.clean[step].Changes
+	for _, resource := range slices.Sorted(maps.Keys(now)) {
+		versions := max(1, before[resource])
+		tried := min(versions, most)
+		for i := range tried {
+			nth := 1 + i*(versions-1)/max(1, tried-1)
+			if nth > 1 || now[resource] > 0 { // or else that version is still the newest
+				faults = append(faults, Fault{Mishap: StaleRestart, Step: step, Resource: resource, Nth: nth})
+			}
+		}
+	}
+	return faults
+}
+
+// Between returns the faults of a's mishap at the writes that the clean run made between those of a and b, in their common step.
+func (p *Plan) Between(a, b Fault) (faults []Fault) {
+	writes := p.clean[a.Step].Writes
+	index := func(f Fault) int {
+		// The second of a pair may strike a repeat that the clean run does not have.
+		nth := min(f.Nth, p.lastOf(f))
+		return slices.IndexFunc(writes, func(w Write) bool { return w.Target == f.Write && w.Nth == nth })
+	}
+	from, to := index(a), index(b)
+	for i := min(from, to) + 1; i < max(from, to); i++ {
+		faults = append(faults, writes[i].fault(a.Mishap, a.Step))
+	}
 	return faults
 }

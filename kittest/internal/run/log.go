@@ -47,9 +47,10 @@ func (r *run) panicked(l *life, value, stack string) {
 
 // errorNotes is the logger in the operator's context. It adds errors to the story and drops the rest.
 type errorNotes struct {
-	run  *run
-	life *life
-	pass string // the controller and the object, as far as the logger's values name them
+	run    *run
+	life   *life
+	about  subject
+	inPass bool
 }
 
 func (errorNotes) Init(logr.RuntimeInfo)          {}
@@ -60,12 +61,19 @@ func (n errorNotes) WithName(string) logr.LogSink { return n }
 // WithValues is the only sign that a pass begins: controller-runtime then adds
 // a reconcileID to a logger that already names the controller and the object.
 func (n errorNotes) WithValues(pairs ...any) logr.LogSink {
-	for i := 0; i+1 < len(pairs); i += 2 {
-		switch pairs[i] {
-		case "controller", "namespace", "name":
-			n.pass += fmt.Sprint(" ", pairs[i+1])
+	for i := 0; i+1 < len(pairs) && !n.inPass; i += 2 {
+		switch value, _ := pairs[i+1].(string); pairs[i] {
+		case "controller":
+			n.about.controller = value
+		case "controllerKind":
+			n.about.kind = value
+		case "namespace":
+			n.about.namespace = value
+		case "name":
+			n.about.name = value
 		case "reconcileID":
-			n.run.beginPass(n.pass)
+			n.inPass = true
+			n.run.beginPass(n.about)
 		}
 	}
 	return n
@@ -73,14 +81,15 @@ func (n errorNotes) WithValues(pairs ...any) logr.LogSink {
 
 // beginPass makes passes that are due at one instant, as all are after a start,
 // take turns. The scheduler would otherwise decide what they find in memory that they share.
-func (r *run) beginPass(name string) {
+func (r *run) beginPass(about subject) {
+	r.passes.begin(about)
 	r.rhythm.note("a pass")
 	// A controller may rely on its handlers having seen the initial lists before its first pass.
 	for r.unlisted.Load() > 0 && testbed.Sleep(r.ctx, time.Millisecond) == nil {
 		continue
 	}
 	if !r.Instant {
-		wire.Stagger(name)
+		wire.Stagger(about.String())
 	}
 }
 
@@ -94,5 +103,9 @@ func (n errorNotes) Error(err error, message string, pairs ...any) {
 			n.run.panicked(n.life, value, fmt.Sprint(pairs[i+1]))
 		}
 	}
-	n.run.story.add(n.run.cluster.Tap.Len(), fmt.Sprintf("logged: %s: %v", message, err), false)
+	text, _, _ := strings.Cut(fmt.Sprintf("%s: %v", message, err), "\n")
+	if n.inPass {
+		n.run.passes.fail(n.about, text)
+	}
+	n.run.story.add(n.run.cluster.Tap.Len(), "logged: "+text, false)
 }

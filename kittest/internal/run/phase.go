@@ -15,25 +15,31 @@ import (
 type Phase struct {
 	plan.Step
 	State    compare.Snapshot // nil if the operator did not see the step through
+	Churn    compare.Churn
+	Own      []string // the keys of the objects that the operator is for; only in a clean run
+	Standard []string // those of the objects that every cluster has; only in a clean run
+	Orphans  []string // the keys of what the operator made for an owner that it knew to have gone
+	Failing  []Failing
 	CheckErr error
 	Cycle    time.Duration // above 0 if the operator polls; see rhythm.cycle
 	End      int           // how many requests had been sent by its end
 
-	bounded   bool         // the step set its own time
-	overtaken bool         // the next step cut it short
-	places    []wire.Place // where objects were looked for
+	events    map[string]int // by resource, how many the watches had brought by its end
+	overtaken bool           // the next step cut it short
+	places    []wire.Place   // where objects were looked for
 	told      mark
 }
 
 // A recording becomes a phase.
 type recording struct {
-	run          *run
-	step         int
-	from, taken  int // requests before the step, and by the time that the user had taken it
-	eventsBefore map[string]int
-	observer     *wire.Injection
-	bound        time.Duration
-	takenAt      time.Time
+	run              *run
+	step             int
+	from, taken      int // requests before the step, and by the time that the user had taken it
+	eventsBefore     map[string]int
+	observer         *wire.Injection
+	bound            time.Duration
+	begunAt, takenAt time.Time
+	atRest           bool // the operator did not write while the user took the step, or just before
 
 	mu     sync.Mutex
 	echoes map[string]bool
@@ -46,7 +52,7 @@ func (r *run) record(step int) *recording {
 		// The clean run may have written a kind that this one only should have.
 		r.cluster.Footprint.Include(r.Clean[step].places)
 	}
-	rec := &recording{run: r, step: step, from: tap.Len(), eventsBefore: tap.Events(), echoes: map[string]bool{}}
+	rec := &recording{run: r, step: step, begunAt: time.Now(), from: tap.Len(), eventsBefore: tap.Events(), echoes: map[string]bool{}}
 	rec.observer = tap.Inject(wire.Fault{Match: func(req wire.Request) bool {
 		if req.IsWrite() {
 			rec.mu.Lock()
@@ -63,6 +69,8 @@ func (r *run) record(step int) *recording {
 
 func (rec *recording) stepTaken(bound time.Duration) {
 	rec.taken, rec.takenAt, rec.bound = rec.run.cluster.Tap.Len(), time.Now(), bound
+	last := rec.run.lastWrite.Load()
+	rec.atRest = last == nil || last.Before(rec.begunAt.Add(-time.Second))
 }
 
 func (rec *recording) phase() Phase {
@@ -70,14 +78,20 @@ func (rec *recording) phase() Phase {
 	rec.observer.Remove()
 	rec.mu.Lock()
 	defer rec.mu.Unlock()
-	p := Phase{Step: plan.Step{Echoes: rec.echoes, Watched: map[string]bool{}}, bounded: rec.bound > 0, End: tap.Len(), places: r.cluster.Footprint.Places()}
+	p := Phase{Step: plan.Step{Echoes: rec.echoes, Watched: map[string]bool{}, Bounded: rec.bound > 0}, events: tap.Events(), End: tap.Len(), places: r.cluster.Footprint.Places()}
 	p.overtaken = slices.ContainsFunc(r.faults, func(f *armed) bool { return f.Mishap == plan.Overtaken && f.Step == rec.step })
-	if cycle := r.rhythm.cycle(); !p.bounded && rec.step > 0 {
+	if cycle := r.rhythm.cycle(); !p.Bounded && rec.step > 0 {
 		p.Cycle = cycle
 	}
-	for resource, events := range tap.Events() {
+	for resource, events := range p.events {
 		if events > rec.eventsBefore[resource] && resource != "events" && resource != "leases" {
 			p.Watched[resource] = true
+		}
+	}
+	if r.Clean == nil {
+		p.Changes = map[string]int{}
+		for _, resource := range r.history.own(r.Builtin) {
+			p.Changes[resource] = len(versions(r.history.of(resource)[rec.eventsBefore[resource]:p.events[resource]]))
 		}
 	}
 	p.Writes = rec.writes(p.Cycle)

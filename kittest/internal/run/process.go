@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
+	"k8s.io/client-go/rest"
 
 	"github.com/ctrlkit/ctrlkit/kittest/internal/testbed"
 )
@@ -28,6 +29,7 @@ type process struct {
 
 // A life is one call of Trial.Operator.
 type life struct {
+	run   *run
 	line  context.Context    // ends when it is cut off
 	cut   context.CancelFunc // ends its context and its connection
 	stop  context.CancelFunc // ends its context only
@@ -35,6 +37,10 @@ type life struct {
 }
 
 type lifeKey struct{}
+
+func (l *life) context() context.Context {
+	return logr.NewContext(context.WithValue(l.line, lifeKey{}, l), logr.New(errorNotes{run: l.run, life: l}))
+}
 
 // lifeOf returns the life that ctx belongs to, or else the latest. A plain
 // manager gives its passes none of its context's values, but often its logger.
@@ -62,9 +68,9 @@ func (p *process) life() *life {
 
 func (r *run) startOperator() {
 	line, cut := context.WithCancel(context.Background())
-	l := &life{line: line, cut: cut, ended: make(chan struct{})}
-	ctx := logr.NewContext(context.WithValue(line, lifeKey{}, l), logr.New(errorNotes{run: r, life: l}))
-	ctx, l.stop = context.WithCancel(ctx)
+	l := &life{run: r, line: line, cut: cut, ended: make(chan struct{})}
+	ctx, stop := context.WithCancel(l.context())
+	l.stop = stop
 	r.process.mu.Lock()
 	defer r.process.mu.Unlock()
 	if r.ctx.Err() != nil {
@@ -150,4 +156,18 @@ func (l *life) wait() error {
 	case <-time.After(exitLimit):
 		return errNoExit
 	}
+}
+
+// Standby runs a second replica of the operator that ctx belongs to, until stop is called. No fault
+// strikes it, and its requests are not recorded. Outside a run, or once that is over, it runs nothing.
+func Standby(ctx context.Context, replica func(context.Context, *rest.Config)) (stop func(), running bool) {
+	first, ok := ctx.Value(lifeKey{}).(*life)
+	if !ok || first.run.ctx.Err() != nil {
+		return nil, false
+	}
+	r := first.run
+	line, cut := context.WithCancel(r.ctx)
+	l := &life{run: r, line: line}
+	r.background.Go(func() { replica(l.context(), r.cluster.Direct) })
+	return cut, true
 }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"slices"
 	"testing"
+	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -26,6 +27,7 @@ type Trial struct {
 	Ignore    func(client.Object) bool
 	Normalize func(*unstructured.Unstructured)
 	Outside   *Outside
+	Budget    time.Duration
 }
 
 // Setup is what the runs of one trial share.
@@ -33,6 +35,8 @@ type Setup struct {
 	NewTrial func() Trial
 	// NewCluster is called inside the run's bubble. See Script for variation, and wire.Tap for repeatable.
 	NewCluster func(variation int, repeatable bool) (*testbed.Cluster, error)
+	Builtin    func(group string) bool
+	Deadline   time.Time     // on the real clock, at which a run is given up; optional
 	Workloads  bool          // stand-ins write the status of workloads
 	Instant    bool          // writes take no fake time
 	Names      compare.Names // the parts of names that vary
@@ -52,10 +56,12 @@ type Record struct {
 	Script Script
 	Frozen *Frozen // if it is set, nothing below is known
 
-	Phases    []Phase // by step, as far as the run got
-	Err       error   // what ended it early
-	Timed     bool    // some step bounded its own time
-	Idle      bool    // the operator made no write, and the trial has no Check
+	Phases    []Phase   // by step, as far as the run got
+	Err       error     // what ended it early
+	Timed     bool      // some step bounded its own time
+	Idle      bool      // the operator made no write, and the trial has no Check
+	Unmended  []Failing // that no later step has put right
+	Budget    time.Duration
 	NamesUsed sets.Set[string]
 
 	run *run
@@ -68,11 +74,12 @@ func Play(t *testing.T, setup Setup, script Script) *Record {
 	for _, f := range script.Faults {
 		r.faults = append(r.faults, &armed{Fault: f})
 	}
-	if frozen := r.watchdog.inBubble(t, r.play); frozen != nil {
+	if frozen := r.watchdog.inBubble(t, setup.Deadline, r.play); frozen != nil {
 		return &Record{Script: script, Frozen: frozen}
 	}
 	return &Record{
 		Script: script, Phases: r.phases, Err: r.err, Timed: r.timed, NamesUsed: r.namesUsed, run: r,
+		Unmended: r.passes.neverMended(), Budget: r.trial.Budget,
 		Idle: r.trial.Check == nil && !slices.ContainsFunc(r.requests, wire.Request.IsWrite),
 	}
 }

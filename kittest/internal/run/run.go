@@ -38,6 +38,7 @@ type run struct {
 	watchdog watchdog
 
 	trial      Trial
+	begunAt    time.Time
 	cluster    *testbed.Cluster
 	ctx        context.Context // ends at the first failure, which is its cause
 	fail       context.CancelCauseFunc
@@ -46,7 +47,12 @@ type run struct {
 	story      story
 	process    process
 	rhythm     rhythm
+	history    history
+	census     census
+	passes     passes
+	laggard    atomic.Pointer[laggard]
 	upsets     upsets
+	lastWrite  atomic.Pointer[time.Time]
 	slow       atomic.Bool
 	unlisted   atomic.Int64 // objects of initial lists that an orderedHandler has yet to hand over
 
@@ -55,6 +61,7 @@ type run struct {
 	unseenUntil int                                     // the first step whose outcome the operator sees
 	catchUp     func(pause func())                      // shows it that outcome
 	timed       bool                                    // some step so far has bounded its own time
+	latestAt    time.Time
 	latest      compare.Snapshot
 
 	phases    []Phase
@@ -73,7 +80,6 @@ func (r *run) play() {
 	}
 	defer r.cluster.Close()
 	playing.Store(testbed.Bubble(), r)
-	defer playing.Delete(testbed.Bubble())
 	if outside := r.trial.Outside; outside != nil {
 		outside.run.Store(r)
 		defer outside.run.CompareAndSwap(r, nil)
@@ -94,10 +100,12 @@ func (r *run) play() {
 }
 
 func (r *run) setUp() (err error) {
-	r.trial, r.namesUsed = r.NewTrial(), sets.New[string]()
+	r.trial, r.namesUsed, r.begunAt = r.NewTrial(), sets.New[string](), time.Now()
 	switch {
 	case r.trial.Operator == nil || len(r.trial.Steps) == 0:
 		return errors.New("a Trial needs an Operator and at least one step")
+	case r.trial.Budget < 0:
+		return fmt.Errorf("Trial.Budget is %v; give a time above zero, or none to try every fault", r.trial.Budget)
 	case r.Clean != nil && len(r.Clean) != len(r.trial.Steps)+1:
 		return ErrOtherSteps
 	}
@@ -107,12 +115,17 @@ func (r *run) setUp() (err error) {
 	if r.cluster, err = r.NewCluster(r.script.Variation, !r.Instant); err != nil {
 		return err
 	}
+	r.cluster.Tap.Relay, r.cluster.Tap.Overhear, r.cluster.Footprint.Observe = r.relay, r.history.overhear, r.history.observeWrite
 	r.rhythm.listening = r.Clean == nil
 	r.cluster.Tap.Inject(wire.Fault{Times: -1, After: r.pause, Match: func(req wire.Request) bool {
 		r.watchdog.progress.Add(1)
 		r.names.learn(req)
 		if r.rhythm.listening && req.Verb != "watch" && !wire.Housekeeping(req.Group, req.Resource) {
 			r.rhythm.note(req.Target())
+		}
+		if req.IsWrite() {
+			r.lastWrite.Store(new(time.Now()))
+			r.followClaims(req)
 		}
 		return req.IsWrite()
 	}})
@@ -171,10 +184,18 @@ func (r *run) step(step int) error {
 	recording.stepTaken(bound)
 	objects, seen, err := r.await(step, bound)
 	for _, f := range due {
-		if err == nil && f.Mishap == plan.Deleted {
-			if err = r.deleteObject(f, objects); err == nil {
-				objects, seen, err = r.await(step, bound)
-			}
+		switch {
+		case err != nil:
+			continue
+		case f.Mishap == plan.Deleted:
+			err = r.deleteObject(f, objects)
+		case f.Mishap == plan.StaleRestart:
+			err = r.restartStale(f)
+		default:
+			continue
+		}
+		if err == nil {
+			objects, seen, err = r.await(step, bound)
 		}
 	}
 	if err != nil {
@@ -187,11 +208,8 @@ func (r *run) step(step int) error {
 	}
 	p := recording.phase()
 	if seen && step > 0 {
-		p.State = r.snapshot(step, objects, &p)
-		p.State.Follow(r.latest)
-		r.latest = p.State
-		if r.trial.Check != nil && !r.script.Unchecked {
-			p.CheckErr = r.call(&user{}, r.trial.Check)
+		if err := r.takeStock(step, objects, recording.atRest, &p); err != nil {
+			return fmt.Errorf("after %s, %w", plan.StepName(step), err)
 		}
 	}
 	p.told = r.story.mark(r.cluster.Tap.Len())
@@ -227,7 +245,7 @@ func (r *run) act(step int) (bound time.Duration, err error) {
 	case err != nil && r.process.isDown():
 		return 0, fmt.Errorf("%w: step %d needs the operator, which is down: %w", ErrUntried, step, err)
 	case err != nil && r.upsets.running.Load() > 0 && causedByWebhook.MatchString(err.Error()):
-		return 0, fmt.Errorf("%w: step %d needs a webhook of the operator, which is behind or restarting: %w", ErrUntried, step, err)
+		return 0, fmt.Errorf("%w: step %d needs a webhook of the operator, whose cache is behind: %w", ErrUntried, step, err)
 	case err != nil && r.phases[step-1].overtaken:
 		return 0, fmt.Errorf("%w: step %d needs the operator to have finished the one before: %w", ErrUntried, step, err)
 	case err != nil:

@@ -3,6 +3,7 @@ package run
 import (
 	"slices"
 	"strings"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -12,6 +13,24 @@ import (
 	"github.com/ctrlkit/ctrlkit/kittest/internal/testbed"
 )
 
+// takeStock adds to p what a step has led to.
+func (r *run) takeStock(step int, objects []unstructured.Unstructured, atRest bool, p *Phase) error {
+	p.State = r.snapshot(step, objects, p)
+	p.State.Follow(r.latest)
+	p.Orphans = r.orphans(atRest)
+	if p.Churn = r.churn(objects); !p.Bounded {
+		p.Failing = r.failing(step, objects)
+	}
+	if err := r.markReused(p.Churn, objects); err != nil {
+		return err
+	}
+	r.latest, r.latestAt = p.State, time.Now()
+	if r.trial.Check != nil && !r.script.Unchecked {
+		p.CheckErr = r.call(&user{}, r.trial.Check)
+	}
+	return nil
+}
+
 func (r *run) snapshot(step int, objects []unstructured.Unstructured, p *Phase) compare.Snapshot {
 	state := compare.Snapshot{}
 	since := 0 // the operator's start is not judged, so what it made then counts for step 1
@@ -20,21 +39,36 @@ func (r *run) snapshot(step int, objects []unstructured.Unstructured, p *Phase) 
 	}
 	for i := range objects {
 		obj := &objects[i]
-		if r.outOfSight(step, obj, p) || (r.trial.Ignore != nil && r.trial.Ignore(obj)) {
+		if r.outOfSight(step, obj, p) || r.ignores(obj) {
 			continue
 		}
 		key := r.names.key(obj, objects)
 		if r.Clean == nil {
 			namespace, name := r.names.place(obj, objects)
 			r.namesUsed.Insert(namespace, name)
-			if !p.bounded && replaceable(obj, objects) && r.made(obj, since) && !slices.Contains(p.Made, key) {
+			if !obj.GetCreationTimestamp().After(r.begunAt) && !r.made(obj, 0) {
+				p.Standard = append(p.Standard, key)
+			}
+			if !p.Bounded && replaceable(obj, objects) && r.made(obj, since) && !slices.Contains(p.Made, key) {
 				p.Made = append(p.Made, key)
 			}
 		}
-		state.Add(key, r.normalized(obj))
+		var events [][]byte
+		if mapping, err := r.cluster.Resolve(obj); err == nil {
+			events = r.history.of(mapping.Resource.Resource)
+			if _, own := p.Changes[mapping.Resource.Resource]; own && !r.made(obj, 0) {
+				p.Own = append(p.Own, key)
+			}
+		}
+		uid := obj.GetUID()
+		state.Add(key, r.normalized(obj), func(conditionType string) bool { return wasTrue(events, uid, conditionType) })
 	}
 	slices.Sort(p.Made)
 	return state
+}
+
+func (r *run) ignores(obj *unstructured.Unstructured) bool {
+	return r.trial.Ignore != nil && r.trial.Ignore(obj)
 }
 
 func (r *run) normalized(obj *unstructured.Unstructured) *unstructured.Unstructured {

@@ -18,8 +18,9 @@ import (
 )
 
 const (
-	lag     = 65 * time.Second        // of a held watch: a requeue of a minute still reads a stale cache
-	offBeat = 1007 * time.Microsecond // does not end together with a write or a round timer, with which it would race
+	spinning = 25                      // writes to one target during a lag
+	lagTime  = 65 * time.Second        // of a held watch: a requeue of a minute still reads a stale cache
+	offBeat  = 1007 * time.Microsecond // does not end together with a write or a round timer, with which it would race
 )
 
 // armed is a fault within one run.
@@ -127,14 +128,28 @@ func (r *run) disturbWatch(f *armed) {
 	tap, resource := r.cluster.Tap, f.Resource
 	release, before := tap.Hold(resource), tap.Events()[resource]
 	r.note("the watch of %s falls behind", resource)
+	wait := r.lag()
+	r.upset(func() {
+		defer release()
+		wait()
+		f.fired.Store(tap.Events()[resource] > before)
+		if f.Mishap == plan.WatchExpired {
+			r.note("the watch of %s expires", resource)
+			r.expire(resource)
+			return
+		}
+		r.catchUpWatch(resource)
+	})
+}
 
-	// A sound operator can spin for as long as its cache is stale: it makes a
-	// child for a parent that has gone, and the collector deletes it. That ends
-	// the lag early, and slows writes down for the second that a relist may take.
-	const spinning = 25
+// lag begins the time for which a cache is stale, and returns the wait for its end.
+//
+// A sound operator can spin meanwhile: it makes a child for a parent that has gone, and the
+// collector deletes it. That ends the lag early, and slows writes down for the second that a relist may take.
+func (r *run) lag() (wait func()) {
 	behind, catchUp := context.WithCancel(r.ctx)
 	writes := map[string]int{}
-	counter := tap.Inject(wire.Fault{Match: func(req wire.Request) bool {
+	counter := r.cluster.Tap.Inject(wire.Fault{Match: func(req wire.Request) bool {
 		if req.IsWrite() {
 			if writes[req.Target()]++; writes[req.Target()] == spinning {
 				r.slow.Store(true)
@@ -143,24 +158,20 @@ func (r *run) disturbWatch(f *armed) {
 		}
 		return false
 	}})
-	r.upset(func() {
-		defer release()
+	return func() {
 		defer catchUp()
-		_ = testbed.Sleep(behind, lag) // the lag ends either way
+		_ = testbed.Sleep(behind, lagTime) // the lag ends either way
 		counter.Remove()
 		time.Sleep(offBeat)
-		f.fired.Store(tap.Events()[resource] > before)
-		if f.Mishap == plan.WatchExpired {
-			r.note("the watch of %s expires", resource)
-			r.expire(resource)
-			return
-		}
-		r.note("the watch of %s catches up", resource)
-		// In a burst, the scheduler would decide which versions the operator gets to see.
-		for n := 0; n < spinning && tap.Drip(resource); n++ {
-			time.Sleep(offBeat)
-		}
-	})
+	}
+}
+
+// catchUpWatch delivers held events one by one. In a burst, the scheduler would decide which versions the operator gets to see.
+func (r *run) catchUpWatch(resource string) {
+	r.note("the watch of %s catches up", resource)
+	for n := 0; n < spinning && r.cluster.Tap.Drip(resource); n++ {
+		time.Sleep(offBeat)
+	}
 }
 
 // expire ends the watches of a resource. An informer lists again after a random

@@ -28,6 +28,7 @@ type watchdog struct {
 type Frozen struct {
 	stacks  []string // of the goroutines that keep it so
 	OnPause bool     // all of them wait for a mutex, while a write or an event is taking its time
+	Late    bool     // it has not stopped, but the test's deadline has come
 	busy    bool     // they may only be short of CPU
 }
 
@@ -42,7 +43,7 @@ func (f *Frozen) String() string {
 
 // inBubble runs play on a fake clock. Nothing outside a bubble may wake the
 // goroutines in it, so a frozen one is left behind.
-func (w *watchdog) inBubble(t *testing.T, play func()) *Frozen {
+func (w *watchdog) inBubble(t *testing.T, deadline time.Time, play func()) *Frozen {
 	ended := make(chan struct{})
 	go func() {
 		defer close(ended)
@@ -52,8 +53,11 @@ func (w *watchdog) inBubble(t *testing.T, play func()) *Frozen {
 				panic(p)
 			}
 		}()
+		var mark string
+		defer func() { playing.Delete(mark) }() // only now has the last goroutine had its say
 		synctest.Test(t, func(*testing.T) {
-			w.mark.Store(new(testbed.Bubble()))
+			mark = testbed.Bubble()
+			w.mark.Store(new(mark))
 			play()
 		})
 	}()
@@ -68,13 +72,22 @@ func (w *watchdog) inBubble(t *testing.T, play func()) *Frozen {
 			return nil
 		case <-ticker.C:
 		}
+		if !deadline.IsZero() && time.Now().After(deadline) {
+			w.gaveUp.Store(true)
+			select {
+			case <-ended:
+			case <-time.After(5 * tick):
+			}
+			return &Frozen{Late: true}
+		}
 		if now := w.progress.Load(); now != last {
 			last, idle = now, 0
 		}
-		if idle++; idle%limit != 0 {
+		// A wait for a write that waits for the clock cannot end, so it gets a tenth of the time.
+		if idle++; idle%limit != 0 && idle != limit/10 {
 			continue
 		}
-		if f := w.inspect(); !f.busy || idle == busyFactor*limit {
+		if f := w.inspect(); f.OnPause || (!f.busy && idle >= limit) || idle == busyFactor*limit {
 			w.gaveUp.Store(true)
 			return f
 		}

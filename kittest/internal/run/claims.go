@@ -1,0 +1,63 @@
+package run
+
+import (
+	"encoding/json"
+	"fmt"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/ctrlkit/ctrlkit/internal/testing/compare"
+	"github.com/ctrlkit/ctrlkit/internal/testing/wire"
+)
+
+// followClaims brings into view the claims of a StatefulSet that the operator writes. Their loss is its doing, though it never names them.
+func (r *run) followClaims(req wire.Request) {
+	if req.Group == appsv1.GroupName && req.Resource == "statefulsets" {
+		r.cluster.Footprint.Include([]wire.Place{{Resource: corev1.SchemeGroupVersion.WithResource("persistentvolumeclaims"), Namespace: req.Namespace}})
+	}
+}
+
+// markReused notes the claims from before the last judged step that a Pod made since then mounts.
+func (r *run) markReused(churn compare.Churn, objects []unstructured.Unstructured) error {
+	mounted := map[string]sets.Set[string]{} // by namespace
+	for i := range objects {
+		claim, namespace := &objects[i], objects[i].GetNamespace()
+		if claim.GetKind() != "PersistentVolumeClaim" || !claim.GetCreationTimestamp().Time.Before(r.latestAt.Truncate(time.Second)) {
+			continue
+		}
+		if mounted[namespace] == nil {
+			var err error
+			if mounted[namespace], err = r.mountedByNewPods(namespace); err != nil {
+				return fmt.Errorf("listing pods: %w", err)
+			}
+		}
+		key := r.names.key(claim, objects)
+		if t, counted := churn[key]; counted && mounted[namespace].Has(claim.GetName()) {
+			t.Reused = true
+			churn[key] = t
+		}
+	}
+	return nil
+}
+
+func (r *run) mountedByNewPods(namespace string) (sets.Set[string], error) {
+	// The trial's scheme may lack Pods.
+	data, err := r.cluster.Raw.Get().AbsPath("api", "v1").Namespace(namespace).Resource("pods").SetHeader("Accept", "application/json").DoRaw(r.ctx)
+	var pods corev1.PodList
+	if err == nil {
+		err = json.Unmarshal(data, &pods)
+	}
+	claims := sets.New[string]()
+	for _, pod := range pods.Items {
+		for _, volume := range pod.Spec.Volumes {
+			if volume.PersistentVolumeClaim != nil && !pod.CreationTimestamp.Time.Before(r.latestAt.Truncate(time.Second)) {
+				claims.Insert(volume.PersistentVolumeClaim.ClaimName)
+			}
+		}
+	}
+	return claims, err
+}
