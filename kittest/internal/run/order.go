@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -54,8 +55,13 @@ func keyOf(cached any) string {
 	return key
 }
 
+// GetInformer always takes one round of client-go's poll for a synced cache. The
+// scheduler would otherwise decide which controllers start a round before the others.
 func (c orderedCache) GetInformer(ctx context.Context, obj client.Object, opts ...cache.InformerGetOption) (cache.Informer, error) {
+	const round = 100*time.Millisecond + time.Microsecond
+	over := time.Now().Add(round)
 	informer, err := c.Cache.GetInformer(ctx, obj, opts...)
+	time.Sleep(time.Until(over))
 	if shared, ok := informer.(toolscache.SharedIndexInformer); ok {
 		return orderedInformer{SharedIndexInformer: shared, run: c.run}, err
 	}
@@ -69,6 +75,7 @@ type orderedInformer struct {
 
 // AddEventHandlerWithOptions is the method that a controller's sources use.
 func (i orderedInformer) AddEventHandlerWithOptions(h toolscache.ResourceEventHandler, opts toolscache.HandlerOptions) (toolscache.ResourceEventHandlerRegistration, error) {
+	defer time.Sleep(time.Nanosecond) // so that the caller's first look finds the handler synced
 	return i.SharedIndexInformer.AddEventHandlerWithOptions(&orderedHandler{next: h, run: i.run, turn: make(chan struct{}, 1)}, opts)
 }
 
