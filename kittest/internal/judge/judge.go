@@ -78,7 +78,7 @@ func (j *Judge) try(t *testing.T, faults ...plan.Fault) Verdict {
 // verdict compares a run with the clean one and, if it differs, with those that skip a state which its fault can hide.
 func (j *Judge) verdict(t *testing.T, r *run.Record) Verdict {
 	v := verdictOn(r, j.expected)
-	if !v.differs || len(r.Script.Faults) == 0 {
+	if !v.Differs || len(r.Script.Faults) == 0 {
 		return v
 	}
 	var alternatives []course

@@ -24,6 +24,9 @@ const (
 	Late     Outcome = "late"    // the test's deadline came first
 )
 
+// CheckFailed is in Verdict.Harmed if the trial's own Check has failed.
+const CheckFailed = "Check failed"
+
 // A Verdict is how a run went, and why.
 type Verdict struct {
 	Outcome Outcome
@@ -31,10 +34,10 @@ type Verdict struct {
 	Gist    string       // one line, the same for failures that are alike
 	Faults  []plan.Fault // that are to blame
 	Harmed  []string     // the keys of the objects that differ, or a word for any other harm
+	Differs bool         // the run failed by departing from the clean one
 	Serial  bool         // only values differ that look like IDs from a counter
 	Fatal   bool         // the clean run is no measure for others
 
-	differs    bool           // the run failed by departing from the clean one
 	neverFired bool           // the run did not get to its fault
 	aftermath  [][]plan.Write // by step: the writes after the fault
 }
@@ -70,10 +73,10 @@ func verdictOn(r *run.Record, expected course, alternatives ...course) Verdict {
 }
 
 func mismatch(r *run.Record, step int, differences []compare.Difference) Verdict {
-	v := Verdict{Outcome: Failed, Faults: r.Script.Faults, Gist: compare.Gist(differences), Harmed: compare.Harmed(differences), differs: true}
+	v := Verdict{Outcome: Failed, Faults: r.Script.Faults, Gist: compare.Gist(differences), Harmed: compare.Harmed(differences), Differs: true}
 	harm := "the cluster differs from the clean run:\n" + compare.Describe(differences)
 	if err := r.Phases[step].CheckErr; err != nil {
-		harm, v.Harmed = fmt.Sprintf("Check failed: %v\n%s", err, harm), append(v.Harmed, "Check failed")
+		harm, v.Harmed = fmt.Sprintf("Check failed: %v\n%s", err, harm), append(v.Harmed, CheckFailed)
 	} else if path, serial := compare.Serial(differences); serial {
 		harm += "if a provider picks " + path + ", let its fake pick at random, or remove the field in Trial.Normalize"
 		v.Serial = true

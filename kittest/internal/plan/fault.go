@@ -106,9 +106,9 @@ func (f Fault) String() string {
 	case Deleted:
 		return fmt.Sprintf("after %s, someone deletes %s", StepName(f.Step), f.Object)
 	case StaleRestart:
-		when := "at the end of " + StepName(f.Step-1)
+		when := "before that step"
 		if f.Nth > 1 {
-			when = fmt.Sprintf("during %s, in version %d from its end", StepName(f.Step-1), f.Nth)
+			when = fmt.Sprintf("during %s (version %d from its end)", StepName(f.Step-1), f.Nth)
 		}
 		return fmt.Sprintf("after %s, the operator restarts, and a lagging API server shows it %s as they were %s", StepName(f.Step), f.Resource, when)
 	default:

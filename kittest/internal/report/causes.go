@@ -67,6 +67,8 @@ func (c *causes) alike(a, b *failure) bool {
 	switch {
 	case len(a.Faults) == 0 || len(b.Faults) == 0:
 		return false
+	case a.Gist == b.Gist && !a.Differs && !slices.Contains(a.Harmed, judge.CheckFailed):
+		return true // a panic or a missing rule names its own place
 	case (at.Mishap == plan.StaleRestart) != (bt.Mishap == plan.StaleRestart) && at.Mishap != plan.WatchHeld && bt.Mishap != plan.WatchHeld:
 		return false // trust in an old copy is a bug of its own, whatever it harms
 	case a.Gist == b.Gist, a.Serial && b.Serial:

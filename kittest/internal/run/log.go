@@ -84,13 +84,15 @@ func (n errorNotes) WithValues(pairs ...any) logr.LogSink {
 func (r *run) beginPass(about subject) {
 	r.passes.begin(about)
 	r.rhythm.note("a pass")
+	if r.Instant {
+		return
+	}
+	time.Sleep(time.Nanosecond) // for the handlers that are due at this very instant
 	// A controller may rely on its handlers having seen the initial lists before its first pass.
 	for r.unlisted.Load() > 0 && testbed.Sleep(r.ctx, time.Millisecond) == nil {
 		continue
 	}
-	if !r.Instant {
-		wire.Stagger(about.String())
-	}
+	wire.Stagger(about.String())
 }
 
 func (n errorNotes) Error(err error, message string, pairs ...any) {
