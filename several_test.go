@@ -185,7 +185,7 @@ func wantListsBounded(r *rig, newManager func(*rest.Config, manager.Options) (ma
 	options.Cache.ByObject = map[client.Object]cache.ByObject{&corev1.Pod{}: {Field: fields.OneTermEqualSelector("spec.nodeName", "node-29")}}
 	mgr, err := newManager(r.server, options)
 	r.must(err)
-	r.must(ctrlkit.Register(mgr, ctrlkit.Funcs[*corev1.Pod]{OnCreateOrUpdate: recorded(r, ctrlkit.Funcs[*corev1.Pod]{}).CreateOrUpdate}, ctrlkit.Config[*corev1.Pod]{}))
+	r.must(ctrlkit.Register(mgr, ctrlkit.Funcs[*corev1.Pod]{OnCreateOrUpdate: recorded(r, ctrlkit.Funcs[*corev1.Pod]{}).OnCreateOrUpdate}, ctrlkit.Config[*corev1.Pod]{}))
 	r.runManager(mgr)
 	r.eventually("both Pods have had a pass", func() bool { return len(r.callsOf("pod-29"))*len(r.callsOf("pod-59")) > 0 })
 	asked := 0
