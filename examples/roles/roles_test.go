@@ -46,7 +46,7 @@ func TestATrialMissesAnyRuleThatIsTakenOut(t *testing.T) {
 			lines := slices.Collect(strings.Lines(string(text)))
 
 			// A refused write is the fault after which an operator records a warning.
-			const refusals, advice = "^step1_refused", "as on OpenShift"
+			const refusals, advice = "^(clean-run|step1_refused)", "as on OpenShift"
 			if output, passed := under(lines, refusals); !passed || strings.Contains(output, advice) {
 				t.Fatalf("with the whole role:\n%s", output)
 			}
