@@ -356,3 +356,35 @@ func TestARolloutToAPodThatIsNeverReadyKeepsTheOldOnes(t *testing.T) {
 		}
 	})
 }
+
+func TestANamespaceGoesOnceItsPodsHaveStopped(t *testing.T) {
+	onFakeClock(t, nil, func(t *testing.T, c *kittest.Cluster) {
+		namespace, set := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "shop"}}, &appsv1.StatefulSet{}
+		expect.NoError(t, yaml.UnmarshalStrict([]byte(storeManifest), set))
+		set.Namespace = namespace.Name
+		expect.NoError(t, errors.Join(c.Client().Create(t.Context(), namespace), c.Client().Create(t.Context(), set)))
+		c.Settle(t)
+		deleted := time.Now()
+		expect.NoError(t, c.Client().Delete(t.Context(), namespace))
+		kittest.WaitGone(t, c, namespace)
+		if took := time.Since(deleted); took < 2*time.Second || took > 10*time.Second {
+			t.Errorf("it took %v", took)
+		}
+		c.Settle(t)
+		var volumes corev1.PersistentVolumeList
+		if expect.NoError(t, c.Client().List(t.Context(), &volumes)); len(volumes.Items) > 0 {
+			t.Errorf("%d volumes have outlived their claims", len(volumes.Items))
+		}
+	})
+}
+
+func TestAClaimIsNotBoundToAVolumeThatIsTooSmall(t *testing.T) {
+	onFakeClock(t, nil, func(t *testing.T, c *kittest.Cluster) {
+		volume := made[corev1.PersistentVolume](t, c, "small", `{spec: {accessModes: [ReadWriteOnce], capacity: {storage: 1Mi}, hostPath: {path: /a}}}`)
+		claim := made[corev1.PersistentVolumeClaim](t, c, "data", `{spec: {volumeName: small, `+claimSpec+`}}`)
+		c.Settle(t)
+		if claim, volume = kittest.WaitFor(t, c, claim, nil), kittest.WaitFor(t, c, volume, nil); claim.Status.Phase != corev1.ClaimPending || volume.Status.Phase != corev1.VolumeAvailable {
+			t.Errorf("the claim is %s, and the volume %s", claim.Status.Phase, volume.Status.Phase)
+		}
+	})
+}

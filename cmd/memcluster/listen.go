@@ -5,8 +5,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"io"
-	"log"
 	"net"
 	"net/http"
 	"time"
@@ -49,8 +47,7 @@ func (e *endpoints) listen(host, port string, config *tls.Config, handler http.H
 func (e endpoints) serve(ctx context.Context) error {
 	failed := make(chan error, len(e))
 	for _, each := range e {
-		// A client that leaves in the middle of a handshake is not worth a line.
-		server := &http.Server{Handler: each.handler, TLSConfig: each.tls, ReadHeaderTimeout: time.Minute, ErrorLog: log.New(io.Discard, "", 0)}
+		server := &http.Server{Handler: each.handler, TLSConfig: each.tls, ReadHeaderTimeout: time.Minute}
 		defer server.Close()
 		go func() {
 			if each.tls == nil {

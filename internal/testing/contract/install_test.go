@@ -40,6 +40,14 @@ func TestTheReadmeProgramInstallsAndRuns(t *testing.T) {
 		command(t, repository, git, append([]string{"git"}, strings.Fields(args)...)...)
 	}
 	t.Run("from git", func(t *testing.T) { buildAndRun(t, version, append(git, "GOPROXY=direct")) })
+	t.Run("the command memcluster", func(t *testing.T) {
+		bin := t.TempDir()
+		command(t, bin, append(git, "GOBIN="+bin, "GOPRIVATE="+module), "go", "install", module+"/cmd/memcluster@"+version)
+		assets := command(t, bin, nil, filepath.Join(bin, "memcluster"), "assets", "assets")
+		if got := command(t, bin, nil, filepath.Join(bin, "assets", "kube-apiserver"), "--version"); !strings.Contains(got, "memcluster") {
+			t.Errorf("the kube-apiserver in %s is %q", assets, got)
+		}
+	})
 
 	// The zip is the one that the go command made from the repository.
 	proxy := t.TempDir()

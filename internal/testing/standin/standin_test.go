@@ -173,19 +173,24 @@ func picturesInMemory(t *testing.T, name string, standIns int) (pictures [][]str
 	return pictures
 }
 
-// realControllers starts a server with the real workload controllers. Only the scheduler and the kubelet are ours.
-func realControllers(t *testing.T) *rest.Config {
-	programs, err := controlplane.Find()
-	if err == nil && programs.ControllerManager == "" {
-		err = errors.New("kube-controller-manager is not beside kube-apiserver")
-	}
-	if err != nil && os.Getenv("CI") == "" {
+func realServer(t *testing.T) *controlplane.Plane {
+	plane, err := controlplane.Start(t.Context(), controlplane.Options{})
+	if _, missing := errors.AsType[*controlplane.NotFoundError](err); missing && os.Getenv("CI") == "" {
 		t.Skip(err)
 	}
 	expect.NoError(t, err)
-	plane, err := controlplane.Start(t.Context(), controlplane.Options{})
-	expect.NoError(t, err)
 	t.Cleanup(func() { expect.NoError(t, plane.Stop()) })
+	return plane
+}
+
+// realControllers starts a server with the real workload controllers. Only the scheduler and the kubelet are ours.
+func realControllers(t *testing.T) *rest.Config {
+	plane := realServer(t)
+	programs, err := controlplane.Find()
+	expect.NoError(t, err)
+	if programs.ControllerManager == "" && os.Getenv("CI") == "" {
+		t.Skip("kube-controller-manager is not beside kube-apiserver")
+	}
 	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
 	expect.NoError(t, os.WriteFile(kubeconfig, plane.Kubeconfig(), 0o600))
 	cmd := exec.CommandContext(t.Context(), programs.ControllerManager, "--kubeconfig="+kubeconfig, "--leader-elect=false", "--secure-port=0",
@@ -199,7 +204,21 @@ func realControllers(t *testing.T) *rest.Config {
 }
 
 func TestWorkloadsComeToRestAsUnderTheRealControllers(t *testing.T) {
-	cluster := realControllers(t)
+	t.Parallel()
+	compareWith(t, realControllers(t))
+}
+
+func TestARealServerAcceptsAllThatTheStandInsWrite(t *testing.T) {
+	t.Parallel()
+	cluster := realServer(t).Config()
+	running, err := Start(cluster, unlessBroken)
+	expect.NoError(t, err)
+	t.Cleanup(running.Stop)
+	compareWith(t, cluster)
+}
+
+// compareWith takes each story through a cluster, and expects it to look as in memory after each change.
+func compareWith(t *testing.T, cluster *rest.Config) {
 	var running sync.WaitGroup // they only wait, so all run at once
 	defer running.Wait()
 	for name, story := range stories {
@@ -213,7 +232,7 @@ func TestWorkloadsComeToRestAsUnderTheRealControllers(t *testing.T) {
 						got = s.picture()
 						return slices.Equal(got, want), nil
 					}) != nil {
-						t.Fatalf("after {%s} (-real +stand-in):\n%s", story.specs[i], diff.Diff(got, want))
+						t.Fatalf("after {%s} (-real +memory):\n%s", story.specs[i], diff.Diff(got, want))
 					}
 				}
 			})

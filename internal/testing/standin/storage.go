@@ -48,6 +48,9 @@ func (w *world) syncClaim(ctx context.Context, claim *corev1.PersistentVolumeCla
 }
 
 func freeFor(volume *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) bool {
+	if claim.Status.Phase == corev1.ClaimPending && claim.Spec.Resources.Requests.Storage().Cmp(*volume.Spec.Capacity.Storage()) > 0 {
+		return false // only a bound one grows
+	}
 	held := volume.Spec.ClaimRef
 	return held == nil || held.UID == claim.UID || held.UID == "" && held.Namespace == claim.Namespace && held.Name == claim.Name
 }

@@ -83,7 +83,7 @@ func (g *Guard) Missing() error {
 	var lacking []need
 	first := map[string]string{}
 	for n, request := range g.missing {
-		if madeDo[n] {
+		if madeDo[need{rbac.Right{Verb: n.Verb, Group: n.Group, Resource: n.Resource}, n.namespace}] {
 			continue
 		}
 		switch {
