@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"flag"
 	"fmt"
@@ -78,7 +79,9 @@ func ourPrograms(*testing.T) controlplane.Binaries {
 // fails runs a program that must end with status 1, and say all the parts.
 func fails(t *testing.T, path string, args []string, parts ...string) {
 	t.Helper()
-	cmd := exec.CommandContext(t.Context(), path, args...)
+	ctx, cancel := context.WithTimeout(t.Context(), expect.Patience)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, path, args...)
 	out, _ := cmd.CombinedOutput()
 	if code := cmd.ProcessState.ExitCode(); code != 1 {
 		t.Errorf("%q ended with status %d, want 1: %s", args, code, out)

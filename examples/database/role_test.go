@@ -41,8 +41,9 @@ func TestTheRoleAllowsAllThatALeaderDoes(t *testing.T) {
 				}
 				return ctrlkit.Run(ctx, cluster, graph, ctrlkit.Config[object]{Scheme: scheme, Finalizer: prefix + "database", Condition: "Ready", Manager: elect})
 			},
-			Steps: []kittest.Step{kittest.Apply("shop.yaml"), kittest.Delete("shop.yaml")},
-			Check: pg.followsTheCluster,
+			Steps:  []kittest.Step{kittest.Apply("shop.yaml"), kittest.Delete("shop.yaml")},
+			Check:  pg.followsTheCluster,
+			Budget: 30 * time.Second,
 		}
 	})
 }
