@@ -11,8 +11,9 @@
 //
 // Built-in kinds get the server's defaults and its common validation. Webhooks are called through
 // [Options].Webhooks, and an impersonated user is held to the cluster's roles. It has no workload
-// controllers and no nodes. The command cmd/memcluster serves it to programs that cannot import it.
-// A request that it does not implement gets status 501 and a message that says so.
+// controllers and no nodes. A request that it does not implement gets status 501 and a message that says so.
+//
+// The command cmd/memcluster serves it to programs that cannot import it.
 package memcluster
 
 import (
