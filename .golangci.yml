@@ -40,28 +40,68 @@ linters:
           deny:
             - {pkg: github.com/ctrlkit/ctrlkit, desc: see docs/architecture.md}
         # The layers of docs/architecture.md. Each may import only those before it.
-        basics:
-          files: ["${base-path}/internal/errkit/*.go", "${base-path}/internal/fights/*.go", "${base-path}/internal/object/*.go", "${base-path}/internal/manifest/*.go", "!$test"]
+        layer-0:
+          files: ["${base-path}/internal/errkit/*.go", "${base-path}/internal/backoff/*.go", "!$test"]
           list-mode: lax
-          allow: [github.com/ctrlkit/ctrlkit/internal/errkit]
           deny:
             - {pkg: github.com/ctrlkit/ctrlkit, desc: see docs/architecture.md}
-        parts:
-          files: ["${base-path}/internal/queue/*.go", "${base-path}/internal/telemetry/*.go", "${base-path}/internal/watches/*.go", "!$test"]
+        layer-1:
+          files: ["${base-path}/internal/object/*.go", "${base-path}/internal/discovery/*.go", "${base-path}/internal/limiter/*.go", "${base-path}/internal/manifest/*.go", "${base-path}/internal/events/*.go", "!$test"]
           list-mode: lax
-          allow: [github.com/ctrlkit/ctrlkit/internal/errkit, github.com/ctrlkit/ctrlkit/internal/object]
+          allow:
+            - github.com/ctrlkit/ctrlkit/internal/errkit
+            - github.com/ctrlkit/ctrlkit/internal/backoff
           deny:
             - {pkg: github.com/ctrlkit/ctrlkit, desc: see docs/architecture.md}
-        writers:
-          files: ["${base-path}/internal/status/*.go", "${base-path}/internal/apply/*.go", "${base-path}/internal/link/*.go", "${base-path}/internal/host/*.go", "!$test"]
+        layer-2:
+          files: ["${base-path}/internal/queue/*.go", "${base-path}/internal/view/*.go", "${base-path}/internal/telemetry/*.go", "${base-path}/internal/finalizer/*.go", "${base-path}/internal/apply/*.go", "!$test"]
           list-mode: lax
-          allow: [github.com/ctrlkit/ctrlkit/internal/errkit, github.com/ctrlkit/ctrlkit/internal/object, github.com/ctrlkit/ctrlkit/internal/fights, github.com/ctrlkit/ctrlkit/internal/queue, github.com/ctrlkit/ctrlkit/internal/telemetry, github.com/ctrlkit/ctrlkit/internal/watches]
+          allow:
+            - github.com/ctrlkit/ctrlkit/internal/errkit
+            - github.com/ctrlkit/ctrlkit/internal/backoff
+            - github.com/ctrlkit/ctrlkit/internal/object
+            - github.com/ctrlkit/ctrlkit/internal/discovery
+            - github.com/ctrlkit/ctrlkit/internal/limiter
+            - github.com/ctrlkit/ctrlkit/internal/manifest
+            - github.com/ctrlkit/ctrlkit/internal/events
           deny:
             - {pkg: github.com/ctrlkit/ctrlkit, desc: see docs/architecture.md}
-        uses:
-          files: ["${base-path}/internal/uses/*.go", "!$test"]
+        layer-3:
+          files: ["${base-path}/internal/status/*.go", "${base-path}/internal/decode/*.go", "!$test"]
           list-mode: lax
-          allow: [github.com/ctrlkit/ctrlkit/internal]
+          allow:
+            - github.com/ctrlkit/ctrlkit/internal/errkit
+            - github.com/ctrlkit/ctrlkit/internal/backoff
+            - github.com/ctrlkit/ctrlkit/internal/object
+            - github.com/ctrlkit/ctrlkit/internal/discovery
+            - github.com/ctrlkit/ctrlkit/internal/limiter
+            - github.com/ctrlkit/ctrlkit/internal/manifest
+            - github.com/ctrlkit/ctrlkit/internal/events
+            - github.com/ctrlkit/ctrlkit/internal/queue
+            - github.com/ctrlkit/ctrlkit/internal/view
+            - github.com/ctrlkit/ctrlkit/internal/telemetry
+            - github.com/ctrlkit/ctrlkit/internal/finalizer
+            - github.com/ctrlkit/ctrlkit/internal/apply
+          deny:
+            - {pkg: github.com/ctrlkit/ctrlkit, desc: see docs/architecture.md}
+        layer-4:
+          files: ["${base-path}/internal/host/*.go", "${base-path}/internal/link/*.go", "${base-path}/internal/uses/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/ctrlkit/ctrlkit/internal/errkit
+            - github.com/ctrlkit/ctrlkit/internal/backoff
+            - github.com/ctrlkit/ctrlkit/internal/object
+            - github.com/ctrlkit/ctrlkit/internal/discovery
+            - github.com/ctrlkit/ctrlkit/internal/limiter
+            - github.com/ctrlkit/ctrlkit/internal/manifest
+            - github.com/ctrlkit/ctrlkit/internal/events
+            - github.com/ctrlkit/ctrlkit/internal/queue
+            - github.com/ctrlkit/ctrlkit/internal/view
+            - github.com/ctrlkit/ctrlkit/internal/telemetry
+            - github.com/ctrlkit/ctrlkit/internal/finalizer
+            - github.com/ctrlkit/ctrlkit/internal/apply
+            - github.com/ctrlkit/ctrlkit/internal/status
+            - github.com/ctrlkit/ctrlkit/internal/decode
           deny:
             - {pkg: github.com/ctrlkit/ctrlkit, desc: see docs/architecture.md}
         no-test-code:

@@ -26,7 +26,7 @@ oldest:
 newest:
 	hack/install controlplane
 	copy=$$(hack/newest) && cd "$$copy" && GOGC=400 go build -race ./... && \
-		$(gotest) -race . ./children ./inspect ./memcluster ./internal/... && \
+		$(gotest) -race -tags newest . ./children ./inspect ./memcluster ./internal/... && \
 		$(gotest) -race -run 'Envtest|Manager' ./kittest
 
 demo:

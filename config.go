@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"math/rand/v2"
 	"reflect"
+	"slices"
 	"strings"
 	"time"
 
@@ -110,8 +110,6 @@ const (
 	defaultMinBackoff    = 100 * time.Millisecond
 	defaultMaxBackoff    = 5 * time.Minute
 	defaultShutdownGrace = 25 * time.Second
-
-	jitter = 0.2
 )
 
 func (c Config[T]) withDefaults(kind string) Config[T] {
@@ -119,6 +117,7 @@ func (c Config[T]) withDefaults(kind string) Config[T] {
 	c.ShutdownGrace = cmp.Or(c.ShutdownGrace, defaultShutdownGrace)
 	c.Backoff.Max = cmp.Or(c.Backoff.Max, max(defaultMaxBackoff, c.Backoff.Min))
 	c.Backoff.Min = cmp.Or(c.Backoff.Min, min(defaultMinBackoff, c.Backoff.Max))
+	c.Namespaces = slices.Compact(slices.Sorted(slices.Values(c.Namespaces)))
 	if c.TracerProvider == nil {
 		c.TracerProvider = otel.GetTracerProvider()
 	}
@@ -135,21 +134,10 @@ func (c Config[T]) withLimits(kind schema.GroupKind, limits config.Controller) C
 	return c
 }
 
-// after returns the delay that follows a failure with earlier ones in a row before it.
-func (b Backoff) after(earlier int) time.Duration {
-	delay := b.Max
-	if earlier < 63 && b.Min <= b.Max>>earlier {
-		delay = b.Min << earlier
-	}
-	spread := time.Duration(float64(delay) * jitter)
-	low, high := max(delay-spread, b.Min), delay+min(spread, b.Max-delay)
-	return low + rand.N(high-low+1)
-}
-
 // check adds to found everything that is wrong with r and c. It returns T's kind, and the setting in which r runs.
 func (c Config[T]) check(found *problems, r Reconciler[T], scheme *runtime.Scheme) (object.Kind, *link.Setting) {
 	kind, example := c.checkFields(found, scheme)
-	setting := &link.Setting{Object: example, Scheme: scheme, Condition: c.Condition, HasFinalizer: c.hasFinalizer()}
+	setting := &link.Setting{Object: example, Scheme: scheme, Condition: c.Condition, Finalizers: c.finalizers()}
 	if object.IsNil(r) {
 		found.add("Reconciler", "is nil: pass one, such as ctrlkit.Funcs")
 	} else if example != nil {
@@ -158,7 +146,10 @@ func (c Config[T]) check(found *problems, r Reconciler[T], scheme *runtime.Schem
 	return kind, setting
 }
 
-func (c Config[T]) hasFinalizer() bool { return c.Finalizer != "" || len(c.FormerFinalizers) > 0 }
+// finalizers returns Finalizer, if there is one, and then FormerFinalizers.
+func (c Config[T]) finalizers() []string {
+	return slices.DeleteFunc(append([]string{c.Finalizer}, c.FormerFinalizers...), func(name string) bool { return name == "" })
+}
 
 // checkFields returns T's kind and an empty object of it, which is nil if T is no such type.
 func (c Config[T]) checkFields(found *problems, scheme *runtime.Scheme) (object.Kind, client.Object) {
@@ -205,7 +196,7 @@ func (c Config[T]) checkFields(found *problems, scheme *runtime.Scheme) (object.
 }
 
 func (c Config[T]) checkFinalizers(found *problems) {
-	if c.TearDownIf != nil && !c.hasFinalizer() {
+	if c.TearDownIf != nil && len(c.finalizers()) == 0 {
 		found.add("Finalizer", `is empty, so an object for which TearDownIf turns true would never get Delete: set Config.Finalizer to a name such as "example.com/cleanup"; `+
 			"or, if there is nothing to clean up, remove TearDownIf and return Done from CreateOrUpdate for those objects")
 	}

@@ -134,7 +134,7 @@ func TestWhatIsRefusedAtStartIsMendedByWhatTheErrorSays(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)
 			mgr, err := manager.New(offline(t), manager.Options{Scheme: testapi.Scheme(), Metrics: metricsserver.Options{BindAddress: "0"}})
-			r.must(err)
+			r.Must(err)
 			registered := ctrlkit.Register(mgr, c.reconciler, c.config)
 			c.config.Scheme = testapi.Scheme()
 			for _, err := range []error{registered, startError(t, c.reconciler, c.config)} {
@@ -143,13 +143,13 @@ func TestWhatIsRefusedAtStartIsMendedByWhatTheErrorSays(t *testing.T) {
 			}
 
 			c.mend(&c.reconciler, &c.config)
-			c.config.Condition, c.config.Namespaces = "Ready", []string{r.namespace}
-			controller, err := ctrlkit.Start(r.Context(), r.server, c.reconciler, c.config)
-			r.must(err)
+			c.config.Condition, c.config.Namespaces = "Ready", []string{r.Namespace}
+			controller, err := ctrlkit.Start(r.Context(), r.Server, c.reconciler, c.config)
+			r.Must(err)
 			defer r.stop(controller)
 			w := r.ready(r.widget("a"))
 			r.remove(w)
-			r.gone(w)
+			r.Gone(w)
 		})
 	}
 }
@@ -202,9 +202,9 @@ func TestAResourceWhoseDeleteCannotRunCreatesNothing(t *testing.T) {
 			if len(cfg.FormerFinalizers) > 0 {
 				hidden = counted(&creates)
 			}
-			cfg.Scheme, cfg.Condition, cfg.Namespaces = testapi.Scheme(), "Ready", []string{r.namespace}
-			controller, err := ctrlkit.Start(r.Context(), r.server, hidden, cfg)
-			r.must(err)
+			cfg.Scheme, cfg.Condition, cfg.Namespaces = testapi.Scheme(), "Ready", []string{r.Namespace}
+			controller, err := ctrlkit.Start(r.Context(), r.Server, hidden, cfg)
+			r.Must(err)
 			defer r.stop(controller)
 			w := r.waitFor(r.widget("a"), func(w *widget) bool { return readiness(w).Reason != "" })
 			if r.wantContains(readiness(w).Message, says); creates.Load() > 0 {
@@ -223,16 +223,16 @@ func TestAHiddenSetNeverDeletesTheChildOfAnotherOfItsName(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			r, cfg := newRig(t), usual()
 			var failure atomic.Pointer[error]
-			cfg.Scheme, cfg.Namespaces = testapi.Scheme(), []string{r.namespace}
+			cfg.Scheme, cfg.Namespaces = testapi.Scheme(), []string{r.Namespace}
 			cfg.OnError = func(_ context.Context, _ *request, err error, _ time.Duration) ctrlkit.Action {
 				failure.Store(&err)
 				return ctrlkit.Done()
 			}
-			controller, err := ctrlkit.Start(r.Context(), r.server, graphOf(t,
+			controller, err := ctrlkit.Start(r.Context(), r.Server, graphOf(t,
 				step{Name: "live", Run: live},
 				step{Name: "retired", After: []string{"live"}, Run: hide(oneChild("set", "other")), TearDownIf: func(*widget) bool { return true }},
 			), cfg)
-			r.must(err)
+			r.Must(err)
 			defer r.stop(controller)
 			w := r.waitFor(r.widget("a"), func(w *widget) bool { return readiness(w).Reason != "" })
 			r.wantContains(readiness(w).Message, `"set"`, "give each its own")

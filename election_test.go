@@ -31,7 +31,7 @@ import (
 func elected(r *rig, lease time.Duration) config {
 	cfg := usual()
 	cfg.Manager = func(o *manager.Options) {
-		o.LeaderElection, o.LeaderElectionNamespace, o.LeaderElectionID = true, r.namespace, "widget"
+		o.LeaderElection, o.LeaderElectionNamespace, o.LeaderElectionID = true, r.Namespace, "widget"
 		o.LeaseDuration, o.RenewDeadline, o.RetryPeriod = &lease, new(lease/2), new(100*time.Millisecond)
 		o.LeaderElectionReleaseOnCancel = true // the kit must overrule this
 	}
@@ -43,13 +43,13 @@ func rule(group, resource string, verbs ...string) rbacv1.PolicyRule {
 }
 
 func (r *rig) holder() string {
-	return *get(r, &coordinationv1.Lease{ObjectMeta: r.meta("widget")}).Spec.HolderIdentity
+	return *testenv.Get(r, &coordinationv1.Lease{ObjectMeta: r.Meta("widget")}).Spec.HolderIdentity
 }
 
 // waitLeaseTries returns once the standby has looked at the lease a few more times.
 func (r *rig) waitLeaseTries() {
 	from := r.reads("widget")
-	r.eventually("the standby has tried for the lease", func() bool { return r.reads("widget") >= from+5 })
+	r.Eventually("the standby has tried for the lease", func() bool { return r.reads("widget") >= from+5 })
 }
 
 func TestTheStandbyLeadsOnlyAfterTheLeadersLastPass(t *testing.T) {
@@ -90,7 +90,7 @@ func TestTheStandbyLeadsOnlyAfterTheLeadersLastPass(t *testing.T) {
 				}
 			}
 			r.waitLeaseTries()
-			renewed := get(r, &coordinationv1.Lease{ObjectMeta: r.meta("widget")})
+			renewed := testenv.Get(r, &coordinationv1.Lease{ObjectMeta: r.Meta("widget")})
 			kittest.WaitFor(t, r.Cluster, renewed, func(l *coordinationv1.Lease) bool { return l.ResourceVersion != renewed.ResourceVersion })
 			if r.holder() != first {
 				t.Error("the lease changed hands during the pass")
@@ -100,7 +100,7 @@ func TestTheStandbyLeadsOnlyAfterTheLeadersLastPass(t *testing.T) {
 			g.open()
 			receive(r, "Done", leader.Done())
 			r.waitPasses("a", 2)
-			r.must(leader.Err())
+			r.Must(leader.Err())
 			if lines := r.Logged("leader election lost"); len(lines) > 0 {
 				t.Errorf("a stop was logged as a loss: %v", lines)
 			}
@@ -145,8 +145,8 @@ func TestASaveThatLandedUnansweredDoesNotCostTheNextChange(t *testing.T) {
 		})}, elected(r, 8*time.Second))
 		w := r.widget("a")
 		receive(r, "Done", c.Done())
-		if id := get(r, w).Status.ExternalID; id != "disk,vm" {
-			r.t.Errorf("the pass left the ID %q", id)
+		if id := testenv.Get(r, w).Status.ExternalID; id != "disk,vm" {
+			r.T.Errorf("the pass left the ID %q", id)
 		}
 	})
 }
@@ -166,11 +166,11 @@ func TestALostLeaseFreesAFunctionFromASaveThatHangs(t *testing.T) {
 		})}, elected(r, lease))
 		w := r.widget("a")
 		if took := receive(r, "the function", held); took >= lease {
-			r.t.Errorf("the function ran for %s, and a standby may lead after %s", took, lease)
+			r.T.Errorf("the function ran for %s, and a standby may lead after %s", took, lease)
 		}
 		receive(r, "Done", c.Done())
-		if id := get(r, w).Status.ExternalID; id != "made" {
-			r.t.Errorf("the pass left the ID %q", id)
+		if id := testenv.Get(r, w).Status.ExternalID; id != "made" {
+			r.T.Errorf("the pass left the ID %q", id)
 		}
 	})
 }
@@ -196,7 +196,7 @@ func TestMissingLeaseAccessFailsStart(t *testing.T) {
 	for i, verb := range verbs {
 		t.Run(verb, func(t *testing.T) {
 			r := newRig(t)
-			r.server = testenv.User(t, r.Cluster, r.namespace,
+			r.Server = testenv.User(t, r.Cluster, r.Namespace,
 				rule(testapi.GroupVersion.Group, "widgets", "list", "watch"),
 				rule(coordinationv1.GroupName, "leases", slices.Delete(slices.Clone(verbs), i, i+1)...))
 			_, err := tryStart(r, funcs{}, elected(r, time.Hour))
@@ -213,7 +213,7 @@ func httpGet(r *rig, url string) (int, string) {
 	}
 	defer resp.Body.Close()
 	body, err := io.ReadAll(resp.Body)
-	r.must(err)
+	r.Must(err)
 	return resp.StatusCode, string(body)
 }
 
@@ -229,7 +229,7 @@ func TestProbesAndMetricsAnswerOnAStandby(t *testing.T) {
 	}
 	start(r, funcs{}, cfg)
 	for _, url := range []string{probes + "/healthz", probes + "/readyz", metrics + "/metrics"} {
-		r.eventually(url+" answers", func() bool { code, _ := httpGet(r, "http://"+url); return code == http.StatusOK })
+		r.Eventually(url+" answers", func() bool { code, _ := httpGet(r, "http://"+url); return code == http.StatusOK })
 	}
 	_, body := httpGet(r, "http://"+metrics+"/metrics")
 	r.wantContains(body, "ctrlkit_passes_total", "ctrlkit_finalizer_waiting_objects", "controller_runtime_reconcile_total")
@@ -255,7 +255,7 @@ func TestMovingBetweenShardsCleansUpOnlyOnDeletion(t *testing.T) {
 	}
 	r.wantFinalizers(w, ours)
 	r.remove(w)
-	r.gone(w)
+	r.Gone(w)
 	for _, shard := range []string{"east", "west"} {
 		barrier := &widget{}
 		barrier.Labels = map[string]string{"shard": shard}
@@ -264,7 +264,7 @@ func TestMovingBetweenShardsCleansUpOnlyOnDeletion(t *testing.T) {
 	r.wantCalls("a", "create", "create", "delete")
 
 	var leases coordinationv1.LeaseList
-	r.must(r.Client().List(t.Context(), &leases, client.InNamespace(r.namespace)))
+	r.Must(r.Client().List(t.Context(), &leases, client.InNamespace(r.Namespace)))
 	if len(leases.Items) != 2 {
 		t.Errorf("%d leases, want one per shard", len(leases.Items))
 	}
@@ -274,9 +274,9 @@ func TestFourShardsEachCacheTheirOwnAndAddNoWrite(t *testing.T) {
 	r := newRig(t)
 	const shards, each = 4, 5
 	for i := range shards * each {
-		w := &widget{ObjectMeta: r.meta(fmt.Sprint("w", i))}
+		w := &widget{ObjectMeta: r.Meta(fmt.Sprint("w", i))}
 		w.Labels = map[string]string{"shard": fmt.Sprint(i % shards)}
-		create(r, w)
+		testenv.Create(r, w)
 	}
 	for shard := range shards {
 		cfg := usual()
@@ -289,7 +289,7 @@ func TestFourShardsEachCacheTheirOwnAndAddNoWrite(t *testing.T) {
 		})}, cfg)
 	}
 	for i := range shards * each {
-		if w := r.ready(&widget{ObjectMeta: r.meta(fmt.Sprint("w", i))}); w.Status.Count != each {
+		if w := r.ready(&widget{ObjectMeta: r.Meta(fmt.Sprint("w", i))}); w.Status.Count != each {
 			t.Errorf("the shard of %s caches %d widgets, want %d", w.Name, w.Status.Count, each)
 		}
 	}
@@ -301,8 +301,8 @@ func TestFourShardsEachCacheTheirOwnAndAddNoWrite(t *testing.T) {
 // The rules come from the operations page, so that it cannot promise too little.
 func TestTheDocumentedRoleIsEnough(t *testing.T) {
 	r := newRig(t)
-	r.server = testenv.User(t, r.Cluster, r.namespace, documentedRules(r)...)
-	settings := create(r, &corev1.ConfigMap{ObjectMeta: r.meta("settings")})
+	r.Server = testenv.User(t, r.Cluster, r.Namespace, documentedRules(r)...)
+	settings := testenv.Create(r, &corev1.ConfigMap{ObjectMeta: r.Meta("settings")})
 	r.Inject(kittest.Fault{Match: isStatus, LoseReply: true}) // so that the object is read again
 	cfg := elected(r, time.Hour)
 	cfg.Watches = []ctrlkit.Watch{ctrlkit.Owns(&corev1.Secret{})}
@@ -315,7 +315,7 @@ func TestTheDocumentedRoleIsEnough(t *testing.T) {
 	w := r.ready(r.widget("a"))
 	r.warning("a", "Failed")
 	r.remove(w)
-	r.gone(w)
+	r.Gone(w)
 	r.stop(c)
 	for _, q := range r.Requests() {
 		if q.Code == http.StatusForbidden {
@@ -329,10 +329,10 @@ func TestTheDocumentedRoleIsEnough(t *testing.T) {
 
 func documentedRules(r *rig) []rbacv1.PolicyRule {
 	page, err := os.ReadFile("docs/operations.md")
-	r.must(err)
+	r.Must(err)
 	_, rest, _ := strings.Cut(string(page), "```yaml\napiVersion: rbac.authorization.k8s.io/v1\n")
 	manifest, _, _ := strings.Cut(rest, "```")
 	var role rbacv1.Role
-	r.must(yaml.UnmarshalStrict([]byte(strings.ReplaceAll(manifest, "example.com", testapi.GroupVersion.Group)), &role))
+	r.Must(yaml.UnmarshalStrict([]byte(strings.ReplaceAll(manifest, "example.com", testapi.GroupVersion.Group)), &role))
 	return role.Rules
 }

@@ -2,7 +2,6 @@ package ctrlkit
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -16,15 +15,19 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
-	"github.com/ctrlkit/ctrlkit/internal/apply"
+	"github.com/ctrlkit/ctrlkit/internal/decode"
+	"github.com/ctrlkit/ctrlkit/internal/discovery"
+	"github.com/ctrlkit/ctrlkit/internal/events"
+	"github.com/ctrlkit/ctrlkit/internal/finalizer"
 	"github.com/ctrlkit/ctrlkit/internal/host"
+	"github.com/ctrlkit/ctrlkit/internal/limiter"
 	"github.com/ctrlkit/ctrlkit/internal/link"
 	"github.com/ctrlkit/ctrlkit/internal/object"
 	"github.com/ctrlkit/ctrlkit/internal/queue"
 	"github.com/ctrlkit/ctrlkit/internal/status"
 	"github.com/ctrlkit/ctrlkit/internal/telemetry"
 	"github.com/ctrlkit/ctrlkit/internal/uses"
-	"github.com/ctrlkit/ctrlkit/internal/watches"
+	"github.com/ctrlkit/ctrlkit/internal/view"
 )
 
 // engine holds the parts of one controller. It is the same under Start and Register.
@@ -33,22 +36,15 @@ type engine[T client.Object] struct {
 	reconciler Reconciler[T]
 	kind       object.Kind
 	setting    *link.Setting
-	// ownFinalizers is Finalizer, if there is one, and then FormerFinalizers.
-	ownFinalizers []string
-	// pausedBy begins the message of our Paused condition, and so tells it from another's.
-	pausedBy string
 
 	queue      *queue.Queue
 	records    *object.Store
 	tracer     trace.Tracer
 	passTracer telemetry.PassTracer
 	metrics    *telemetry.Metrics
-	// shared holds the values of the kit's other packages.
-	shared sync.Map
+	limiter    limiter.Limiter
 	// traced is set once a pass has been recorded. Until then no cause is described.
 	traced atomic.Bool
-	// childRewinds counts the events on children that were [watches.Event.Rewound].
-	childRewinds atomic.Uint32
 
 	// passes ends when every pass is to be cancelled. Unlike the context of a manager's
 	// controllers, it outlasts the request to stop.
@@ -58,14 +54,15 @@ type engine[T client.Object] struct {
 	// The rest is set by attach.
 	mgr manager.Manager
 	// informers knows nothing on a manager that is not the kit's.
-	informers  *watches.Informers
+	informers  *decode.Informers
 	log        logr.Logger
 	reader     client.Reader
-	recorder   *telemetry.Recorder
-	finalizers *apply.Finalizers
+	recorder   *events.Recorder
+	finalizers *finalizer.Editor
 	status     *status.Client
-	pool       *watches.Pool
-	tracker    *watches.Tracker
+	view       *view.View
+	// deposed ends when the process has lost its lease.
+	deposed context.Context
 	// keeper is nil without Uses.
 	keeper *uses.Keeper
 	// namespaced is known once the watches have started.
@@ -75,14 +72,9 @@ type engine[T client.Object] struct {
 // newEngine takes a checked config.
 func newEngine[T client.Object](r Reconciler[T], cfg Config[T], kind object.Kind, setting *link.Setting) *engine[T] {
 	e := &engine[T]{cfg: cfg.withDefaults(kind.GVK.Kind), reconciler: r, kind: kind, setting: setting, records: &object.Store{}}
-	e.ownFinalizers = slices.Clone(cfg.FormerFinalizers)
-	if cfg.Finalizer != "" {
-		e.ownFinalizers = slices.Insert(e.ownFinalizers, 0, cfg.Finalizer)
-	}
 	e.queue = queue.New(cfg.Debounce, e.forget)
 	e.tracer = e.cfg.TracerProvider.Tracer(telemetry.Scope)
 	e.passTracer = telemetry.NewPassTracer(e.tracer, e.cfg.Name, kind.GVK)
-	e.pausedBy = "controller " + e.cfg.Name + " "
 	e.metrics = &telemetry.Metrics{Controller: e.cfg.Name, Waiting: e.awaitingRelease}
 	e.passes, e.cancelPasses = context.WithCancel(context.Background())
 	return e
@@ -114,7 +106,7 @@ func (e *engine[T]) attach(mgr manager.Manager) error {
 	}
 	member := &host.Member{
 		Name: e.cfg.Name, Kinds: []client.Object{e.kind.New()}, Grace: e.cfg.ShutdownGrace,
-		Queue: e.queue, Recorder: e.recorder, Metrics: e.metrics, Pool: e.pool, Log: e.log,
+		Queue: e.queue, Recorder: e.recorder, Metrics: e.metrics, View: e.view, Log: e.log,
 		Connect: e.connect, Lead: e.catchUp, Work: func(ctx context.Context) error { return e.work(ctx, workers) }, CancelPasses: e.cancelPasses,
 	}
 	for _, watch := range e.cfg.Watches {
@@ -128,32 +120,31 @@ func (e *engine[T]) attach(mgr manager.Manager) error {
 func (e *engine[T]) makeClients(mgr manager.Manager) (err error) {
 	e.mgr, e.log = mgr, mgr.GetLogger().WithValues("controller", e.cfg.Name)
 	config, httpClient := mgr.GetConfig(), mgr.GetHTTPClient()
-	var access *watches.Access
-	var transformed bool
-	deposed := context.Background() // another manager returns at once when it loses its lease
+	var kinds *discovery.Client
 	if h := host.Of(mgr); h != nil {
-		e.informers, access, transformed, deposed = h.Informers(), h.Access(), h.Transforms(e.kind.GVK), h.Deposed()
+		e.informers, kinds, e.deposed = h.Informers(), h.Kinds(), h.Deposed()
 	} else {
-		e.informers = &watches.Informers{}
-		access, err = watches.NewAccess(config, httpClient)
-		if err != nil {
+		// Another manager returns at once when it loses its lease.
+		e.informers, e.deposed = &decode.Informers{}, context.Background()
+		if kinds, err = discovery.New(config, httpClient); err != nil {
 			return err
 		}
 	}
 	writer := &telemetry.Client{Client: mgr.GetClient()}
 	e.reader = telemetry.Reader{Live: mgr.GetAPIReader(), Scheme: mgr.GetScheme()}
-	e.finalizers = &apply.Finalizers{Kind: e.kind, Writer: writer, Reader: e.reader}
+	e.finalizers = &finalizer.Editor{Kind: e.kind, Writer: writer, Reader: e.reader}
 	e.status = &status.Client{
-		Kind: e.kind, Writer: writer, Reader: e.reader, CacheIsTransformed: transformed, Deposed: deposed,
+		Kind: e.kind, Writer: writer, Reader: e.reader,
 		Stopping:       func() bool { return e.queue.Closed() && len(e.queue.Running()) > 0 },
-		HasSubresource: func(ctx context.Context) (bool, error) { return access.HasStatus(ctx, e.kind.GVK) },
+		HasSubresource: func(ctx context.Context) (bool, error) { return kinds.HasStatus(ctx, e.kind.GVK) },
 	}
-	e.recorder, err = telemetry.NewRecorder(config, httpClient, mgr.GetScheme(), e.cfg.Name, e.log)
+	e.recorder, err = events.NewRecorder(config, httpClient, mgr.GetScheme(), e.cfg.Name, e.log)
 	if err != nil {
 		return err
 	}
-	e.pool, err = watches.NewPool(logr.NewContext(context.Background(), e.log), config, httpClient, access, e.onKindVanished)
-	e.tracker = &watches.Tracker{Pool: e.pool, Reader: e.reader, Confined: len(e.cfg.Namespaces) > 0, Wake: e.onTrackedEvent}
+	e.view, err = view.New(logr.NewContext(context.Background(), e.log), view.Options{
+		Config: config, HTTPClient: httpClient, Kinds: kinds, Server: e.reader, Namespaces: e.cfg.Namespaces, Listener: e,
+	})
 	e.keeper = e.newKeeper(writer)
 	return err
 }
@@ -179,9 +170,9 @@ func (e *engine[T]) saveWhatIsOwed(ctx context.Context) {
 		writer.Replay(obj)
 		err := e.passes.Err()
 		if err == nil {
-			err = object.IgnoreGone(writer.Save(ctx, obj))
+			err = object.IgnoreGone(writer.Save(ctx, obj, status.Report{}))
 		}
-		if err != nil && !errors.As(err, &status.LostError{}) {
+		if err != nil && !status.IsLost(err) {
 			e.log.Error(err, "Stopping with a status unsaved", "namespace", obj.GetNamespace(), "name", obj.GetName())
 			return
 		}
@@ -209,12 +200,12 @@ func (e *engine[T]) catchUp(ctx context.Context) {
 		e.records.MarkCaughtUp()
 		return
 	}
-	var versions watches.Versions
+	var versions view.Versions
 	var err error
 	if scopes := e.informers.Scopes(e.kind); len(scopes) > 0 {
-		versions, err = watches.VersionsIn(ctx, e.reader, e.kind.GVK, scopes)
+		versions, err = view.VersionsIn(ctx, e.reader, e.kind.GVK, scopes)
 	} else {
-		versions, err = watches.VersionsOf(ctx, e.reader, e.kind.GVK, e.records.Objects())
+		versions, err = view.VersionsOf(ctx, e.reader, e.kind.GVK, e.records.Objects())
 	}
 	if ctx.Err() != nil {
 		return
@@ -230,8 +221,7 @@ func (e *engine[T]) forget(uid types.UID) {
 	if record := e.records.Get(uid); e.traced.Load() && record != nil && !record.Released() && record.Handled() != nil && !e.isBroken(uid) {
 		go e.passTracer.Forget(e.cfg.Name, uid) // the queue is locked, and a span processor may be slow
 	}
-	e.tracker.Retain(uid, nil)
-	e.pool.Release(string(uid))
+	e.view.Forget(uid)
 	if e.keeper != nil && e.isBroken(uid) {
 		e.keeper.NoteBroken()
 	}
@@ -242,7 +232,7 @@ func (e *engine[T]) forget(uid types.UID) {
 }
 
 func (e *engine[T]) isBroken(uid types.UID) bool {
-	return slices.ContainsFunc(e.informers.Broken(), func(broken watches.Broken) bool { return broken.Meta.UID == uid })
+	return slices.ContainsFunc(e.informers.Broken(), func(broken decode.Broken) bool { return broken.Meta.UID == uid })
 }
 
 // awaitingRelease returns the terminating objects that hold our finalizer.
@@ -254,6 +244,6 @@ func (e *engine[T]) awaitingRelease() []client.Object {
 		}
 	}
 	return slices.DeleteFunc(objects, func(obj client.Object) bool {
-		return !object.Terminating(obj) || !object.HasFinalizer(obj, e.ownFinalizers...)
+		return !object.Terminating(obj) || !object.HasFinalizer(obj, e.setting.Finalizers...)
 	})
 }

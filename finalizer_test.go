@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -15,10 +16,12 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	corev1ac "k8s.io/client-go/applyconfigurations/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"github.com/ctrlkit/ctrlkit"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testapi"
@@ -33,8 +36,8 @@ func startForConfigMaps(r *rig, finalizer string) *ctrlkit.Controller {
 }
 
 func waitHolds[T client.Object](r *rig, obj T, want ...string) T {
-	r.t.Helper()
-	return kittest.WaitFor(r.t, r.Cluster, obj, func(obj T) bool {
+	r.T.Helper()
+	return kittest.WaitFor(r.T, r.Cluster, obj, func(obj T) bool {
 		return slices.Equal(slices.Sorted(slices.Values(obj.GetFinalizers())), slices.Sorted(slices.Values(want)))
 	})
 }
@@ -69,13 +72,13 @@ func TestANamesakeIsNotTouchedForItsPredecessor(t *testing.T) {
 			r.Inject(kittest.Fault{Match: moment, Before: func() {
 				t.Cleanup(r.HoldWatches("widgets"))
 				r.forceOff(w)
-				r.check(client.IgnoreNotFound(r.Client().Delete(t.Context(), w)))
+				r.Check(client.IgnoreNotFound(r.Client().Delete(t.Context(), w)))
 				namesake <- r.widget("a", finalizers...)
 			}})
 			start(r, funcs{}, usual())
 			made := receive(r, "the namesake", namesake)
 			r.waitPasses("a", 1)
-			if now := get(r, made); now.ResourceVersion != made.ResourceVersion {
+			if now := testenv.Get(r, made); now.ResourceVersion != made.ResourceVersion {
 				t.Errorf("the namesake was written to: %+v", now)
 			}
 			r.wantNoFailure()
@@ -86,11 +89,11 @@ func TestANamesakeIsNotTouchedForItsPredecessor(t *testing.T) {
 func TestAnotherControllerCanStillWithdrawItsFinalizerByApply(t *testing.T) {
 	r := newRig(t)
 	theirs := func(finalizers ...string) {
-		r.must(r.Client().Apply(t.Context(), corev1ac.ConfigMap("a", r.namespace).WithFinalizers(finalizers...), client.FieldOwner("other")))
+		r.Must(r.Client().Apply(t.Context(), corev1ac.ConfigMap("a", r.Namespace).WithFinalizers(finalizers...), client.FieldOwner("other")))
 	}
 	theirs(foreign)
 	startForConfigMaps(r, ours)
-	m := waitHolds(r, &configMap{ObjectMeta: r.meta("a")}, foreign, ours)
+	m := waitHolds(r, &configMap{ObjectMeta: r.Meta("a")}, foreign, ours)
 	theirs()
 	r.wantFinalizers(m, ours)
 }
@@ -104,13 +107,13 @@ func TestTwoControllersKeepToTheirOwnFinalizers(t *testing.T) {
 			startForConfigMaps(r, pair[1])
 			var all []*configMap
 			for i := range 10 {
-				all = append(all, create(r, &configMap{ObjectMeta: r.meta(fmt.Sprint("m", i))}))
+				all = append(all, testenv.Create(r, &configMap{ObjectMeta: r.Meta(fmt.Sprint("m", i))}))
 			}
 			for _, m := range all {
 				r.remove(waitHolds(r, m, pair[:]...))
 			}
 			for _, m := range all {
-				r.gone(m)
+				r.Gone(m)
 				if applies := slices.DeleteFunc(r.writesTo(m.Name), isRelease); len(applies) != 2 {
 					t.Errorf("the controllers fought: %v", applies)
 				}
@@ -126,7 +129,7 @@ func TestAFinalizerFromAManifestGoesEvenIfListedTwice(t *testing.T) {
 	start(r, funcs{}, usual())
 	r.remove(r.ready(once))
 	r.remove(r.ready(twice))
-	r.gone(once)
+	r.Gone(once)
 	waitHolds(r, twice, foreign)
 	r.wantWrites("once", 2)
 }
@@ -161,14 +164,14 @@ func TestAKindWithoutAGenerationIsCleanedUpOnceThoughTheWatchLags(t *testing.T) 
 	start(r, ctrlkit.Funcs[*configMap]{OnDelete: func(ctx context.Context, _ *ctrlkit.Request[*configMap]) (ctrlkit.Action, error) {
 		return ctrlkit.Done(), g.wait(ctx)
 	}}, ctrlkit.Config[*configMap]{Finalizer: ours, Watches: []ctrlkit.Watch{watch}, Workers: 1})
-	other := waitHolds(r, create(r, &configMap{ObjectMeta: r.meta("other")}), ours)
-	m := waitHolds(r, create(r, &configMap{ObjectMeta: r.meta("a")}), ours)
+	other := waitHolds(r, testenv.Create(r, &configMap{ObjectMeta: r.Meta("other")}), ours)
+	m := waitHolds(r, testenv.Create(r, &configMap{ObjectMeta: r.Meta("a")}), ours)
 	r.remove(m)
 	receive(r, "Delete", g.entered)
 	defer r.HoldWatches("configmaps")()
 	g.open()
 	r.waitPasses("a", 2)
-	r.gone(m)
+	r.Gone(m)
 	wake(m)
 	wake(other)
 	r.waitPasses("other", 2)
@@ -179,27 +182,27 @@ func TestAKindWithoutAGenerationIsCleanedUpOnceThoughTheWatchLags(t *testing.T) 
 func TestAFinalizerLostToAReplaceIsPutBack(t *testing.T) {
 	r := newRig(t)
 	startForConfigMaps(r, ours)
-	m := waitHolds(r, create(r, &configMap{ObjectMeta: r.meta("a")}), ours)
-	r.must(r.Client().Update(t.Context(), &configMap{ObjectMeta: r.meta("a")}))
+	m := waitHolds(r, testenv.Create(r, &configMap{ObjectMeta: r.Meta("a")}), ours)
+	r.Must(r.Client().Update(t.Context(), &configMap{ObjectMeta: r.Meta("a")}))
 	waitHolds(r, m, ours)
 }
 
 func TestAnObjectThatNoLongerFitsItsCRDIsStillHeldAndReleased(t *testing.T) {
 	r := newRig(t)
-	crd := testapi.CRD(r.namespace+".example.com", "Gadget")
+	crd := testapi.CRD(r.Namespace+".example.com", "Gadget")
 	testenv.InstallCRD(t, crd)
 	gadget := ofKind(schema.GroupVersionKind{Group: crd.Spec.Group, Version: "v1", Kind: "Gadget"})
 	cfg := ctrlkit.Config[*unstructured.Unstructured]{Object: gadget.DeepCopy(), Finalizer: ours}
-	gadget.SetNamespace(r.namespace)
+	gadget.SetNamespace(r.Namespace)
 	gadget.SetName("a")
 	probe := gadget.DeepCopy()
 	gadget.SetFinalizers([]string{foreign})
 	gadget.Object["spec"] = map[string]any{"value": "text"}
-	create(r, gadget)
+	testenv.Create(r, gadget)
 
 	crd.Spec.Versions[0].Schema.OpenAPIV3Schema.Properties["spec"].Properties["value"] = apiextensionsv1.JSONSchemaProps{Type: "integer"}
 	testenv.InstallCRD(t, crd)
-	r.eventually("applies fail", func() bool {
+	r.Eventually("applies fail", func() bool {
 		return r.Client().Apply(t.Context(), client.ApplyConfigurationFromUnstructured(probe.DeepCopy()), client.FieldOwner("probe"), client.DryRunAll) != nil
 	})
 	start(r, ctrlkit.Funcs[*unstructured.Unstructured]{}, cfg)
@@ -247,7 +250,7 @@ func TestOnlyDoneWithoutAnErrorReleases(t *testing.T) {
 			r.waitPasses("a", 3)
 			r.wantFinalizers(r.reaches(w, tc.reason), ours)
 			finished.Store(true)
-			r.gone(w)
+			r.Gone(w)
 		})
 	}
 }
@@ -297,7 +300,7 @@ func TestTearDownIfCleansUpAndReleasesALiveObject(t *testing.T) {
 	r.wantCalls("down", "create", "delete")
 	r.wantCalls("never")
 	r.wantWrites("never", 0)
-	r.must(cached.Get(t.Context(), client.ObjectKey{Namespace: r.namespace, Name: "never"}, &widget{}))
+	r.Must(cached.Get(t.Context(), client.ObjectKey{Namespace: r.Namespace, Name: "never"}, &widget{}))
 }
 
 func TestFormerFinalizersAreCleanedUpWhetherRenamedOrRetired(t *testing.T) {
@@ -308,7 +311,7 @@ func TestFormerFinalizersAreCleanedUpWhetherRenamedOrRetired(t *testing.T) {
 			live, leaving := r.widget("live", former), r.widget("leaving", former)
 			r.remove(leaving)
 			start(r, funcs{}, config{Finalizer: current, FormerFinalizers: []string{former}, Condition: "Ready"})
-			r.gone(leaving)
+			r.Gone(leaving)
 			r.ready(live)
 			if current == "" {
 				r.wantFinalizers(live, former)
@@ -316,7 +319,7 @@ func TestFormerFinalizersAreCleanedUpWhetherRenamedOrRetired(t *testing.T) {
 				t.Error("the former name went before the new one came")
 			}
 			r.remove(live)
-			r.gone(live)
+			r.Gone(live)
 			r.wantCalls("live", "create", "delete")
 			r.wantCalls("leaving", "delete")
 		})
@@ -343,7 +346,7 @@ func TestWithoutAFinalizerATerminatingObjectGetsNoCall(t *testing.T) {
 
 func TestCleanupInADeletedNamespaceShowsItsBlockerAndNeedsNoCreate(t *testing.T) {
 	r := newRig(t)
-	secret := create(r, &corev1.Secret{ObjectMeta: r.meta("credentials")})
+	secret := testenv.Create(r, &corev1.Secret{ObjectMeta: r.Meta("credentials")})
 	var waived atomic.Bool
 	cfg := usual()
 	cfg.Backoff.Max = 200 * time.Millisecond
@@ -355,12 +358,12 @@ func TestCleanupInADeletedNamespaceShowsItsBlockerAndNeedsNoCreate(t *testing.T)
 	}}, cfg)
 	w := r.ready(r.widget("a"))
 	namespace := &corev1.Namespace{}
-	namespace.Name = r.namespace
+	namespace.Name = r.Namespace
 	r.remove(namespace)
 	r.wantContains(readiness(r.reaches(w, "DeleteFailed")).Message, `secrets "credentials" not found`)
 	r.waitPasses("a", len(r.passes("a"))+2)
 	waived.Store(true)
-	r.gone(w)
+	r.Gone(w)
 	if slices.ContainsFunc(r.Writes(), func(q kittest.Request) bool { return q.Verb == "create" }) {
 		t.Errorf("finalizing created something: %v", r.Writes())
 	}
@@ -374,7 +377,7 @@ func TestADeleteThatChangesStatusAndIsDoneWritesOnlyTheRelease(t *testing.T) {
 		req.Object.Status.Note = "cleaned"
 		return nil
 	})}, usual())
-	r.gone(w)
+	r.Gone(w)
 	r.settle()
 	r.wantWrites("a", 1)
 	r.wantNoFailure()
@@ -444,42 +447,49 @@ func TestARefusedFinalizerKeepsTheAuthorOutAndSaysWhy(t *testing.T) {
 	r.wantFinalizers(r.ready(w), ours)
 }
 
-func TestReleaseFreesWhatItCanAndNamesTheRest(t *testing.T) {
-	r := newRig(t)
-	for i := range 5 {
-		r.widget(fmt.Sprint("w", i), foreign, ours)
-	}
-	r.widget("not-held", foreign)
-	broken := r.widget("broken", ours)
-	r.patch(broken, `{"spec":{"interval":"1d"}}`)
-	r.remove(broken)
-	r.Inject(kittest.Fault{Match: func(q kittest.Request) bool { return q.Name == "w1" && q.IsWrite() }, Refuse: 403})
-	server := testenv.User(t, r.Cluster, r.namespace, rule(testapi.GroupVersion.Group, "widgets", "get", "list", "patch"))
-	c, err := client.New(server, client.Options{Scheme: testapi.Scheme()})
-	r.must(err)
+func TestAFinalizerThatAWebhookPutsBackIsReportedAndRetried(t *testing.T) {
+	r, cfg := newRig(t), usual()
+	cfg.Name, cfg.Backoff.Max = r.Namespace, 200*time.Millisecond
+	var fixed atomic.Bool
+	testenv.Webhook(t, r.Cluster, r.Namespace, "widgets", func(_ admission.Request, obj *unstructured.Unstructured) error {
+		if !fixed.Load() && !slices.Contains(obj.GetFinalizers(), ours) {
+			obj.SetFinalizers(append(obj.GetFinalizers(), ours))
+		}
+		return nil
+	})
+	start(r, funcs{}, cfg)
+	w := r.ready(r.widget("a"))
+	r.remove(w)
+	r.wantContains(readiness(r.reaches(w, "DeleteFailed")).Message, "mutating webhook")
+	r.warning("a", "DeleteFailed")
+	r.waitSeries(map[string]float64{"ctrlkit_finalizer_waiting_objects": 1})
+	fixed.Store(true)
+	r.Gone(w)
+}
 
-	released, err := ctrlkit.Release(t.Context(), c, &widget{}, ours, client.InNamespace(r.namespace), client.Limit(2))
-	if released != 5 || !apierrors.IsForbidden(err) {
-		t.Fatalf("released %d, with error %v", released, err)
-	}
-	r.wantContains(err.Error(), r.namespace+"/w1")
-	r.gone(broken)
-	r.wantFinalizers(&widget{ObjectMeta: r.meta("w1")}, foreign, ours)
-	r.wantFinalizers(&widget{ObjectMeta: r.meta("w4")}, foreign)
-	r.wantWrites("not-held", 0)
-	if pages := slices.DeleteFunc(r.Requests(), func(q kittest.Request) bool { return q.Verb != "list" }); len(pages) != 4 {
-		t.Errorf("%d pages, want 4", len(pages))
+func TestAServerWithoutApplyGetsTheGuardedPatch(t *testing.T) {
+	r := newRig(t)
+	refusals := r.Inject(kittest.Fault{Match: isApply, Refuse: http.StatusUnsupportedMediaType, Times: -1})
+	start(r, funcs{}, usual())
+	r.wantFinalizers(r.ready(r.widget("a", foreign)), foreign, ours)
+	r.wantFinalizers(r.ready(r.widget("b")), ours)
+	if refusals.Fired() != 1 {
+		t.Errorf("%d applies were tried", refusals.Fired())
 	}
 }
 
-func TestReleaseReachesEveryObjectThroughACachedClient(t *testing.T) {
-	r := newRig(t)
-	for i := range 3 {
-		r.widget(fmt.Sprint("w", i), ours)
-	}
-	var cached client.Client
-	start(r, funcs{}, config{Setup: func(_ context.Context, mgr manager.Manager) error { cached = mgr.GetClient(); return nil }})
-	if released, err := ctrlkit.Release(t.Context(), cached, &widget{}, ours, client.Limit(2)); released != 3 || err != nil {
-		t.Errorf("released %d, with error %v", released, err)
+func TestAFinalizerThatLandsAtTheLastTryCounts(t *testing.T) {
+	for _, conflicts := range []int{9, 10} {
+		t.Run(fmt.Sprint(conflicts), func(t *testing.T) {
+			onFakeClock(t, func(r *rig) {
+				r.Inject(kittest.Fault{Match: isApply, Refuse: 415})
+				r.Inject(kittest.Fault{Match: func(q kittest.Request) bool { return q.PatchType == types.MergePatchType && q.Subresource == "" }, Refuse: 409, Times: conflicts})
+				start(r, funcs{}, usual())
+				r.wantFinalizers(r.ready(r.widget("a")), ours)
+				if failures := r.Logged(`"error"=`); len(failures) != conflicts-9 || len(r.Logged("panic")) > 0 {
+					r.T.Errorf("logged %v", failures)
+				}
+			})
+		})
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit"
+	"github.com/ctrlkit/ctrlkit/internal/testing/testenv"
 )
 
 // aloneAndInAStep runs a test with its function as the whole reconciler, and as a nested step.
@@ -37,11 +38,11 @@ func TestMetadataThatAFunctionLeavesUnsavedFailsThePass(t *testing.T) {
 			return req.SaveStatus(ctx)
 		})}), usual())
 		for says := range changes {
-			w := create(r, &widget{ObjectMeta: metav1.ObjectMeta{Namespace: r.namespace, GenerateName: "w-", Labels: map[string]string{"given": "1"}}, Spec: specOf(says)})
+			w := testenv.Create(r, &widget{ObjectMeta: metav1.ObjectMeta{Namespace: r.Namespace, GenerateName: "w-", Labels: map[string]string{"given": "1"}}, Spec: specOf(says)})
 			w = r.waitFor(w, func(w *widget) bool { return readiness(w).Reason != "" })
 			r.wantContains(readiness(w).Message, says, "req.Client.Patch")
 			if conditionOf(w, "Stalled").Status != "True" || w.Status.ExternalID != "kept" || strings.Contains(readiness(w).Message, "hunter2") {
-				r.t.Errorf("got %+v", w.Status)
+				r.T.Errorf("got %+v", w.Status)
 			}
 		}
 	})
@@ -84,7 +85,7 @@ func TestMetadataThatIsWrittenOrOnlyReadFailsNothing(t *testing.T) {
 		for _, name := range []string{"read", "patched", "through-a-copy", "by-another-client", "told-of-a-conflict", "spec"} {
 			w := r.ready(r.widget(name))
 			r.remove(w)
-			r.gone(w)
+			r.Gone(w)
 		}
 		r.wantNoFailure()
 	})

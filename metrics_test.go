@@ -13,19 +13,22 @@ import (
 	"time"
 	"weak"
 
+	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/ctrlkit/ctrlkit"
 	"github.com/ctrlkit/ctrlkit/internal/link"
+	"github.com/ctrlkit/ctrlkit/internal/object"
+	"github.com/ctrlkit/ctrlkit/internal/testing/testenv"
 )
 
 // series returns the counters and gauges of the controller that is named after
 // the namespace, keyed by name and the values of their other labels.
 func (r *rig) series() map[string]float64 {
 	families, err := metrics.Registry.Gather()
-	r.must(err)
+	r.Must(err)
 	values := map[string]float64{}
 	for _, family := range families {
 		for _, metric := range family.Metric {
@@ -33,8 +36,8 @@ func (r *rig) series() map[string]float64 {
 			for _, label := range metric.Label {
 				parts = append(parts, label.GetValue())
 			}
-			if slices.Contains(parts, r.namespace) {
-				parts = slices.DeleteFunc(parts, func(part string) bool { return part == r.namespace })
+			if slices.Contains(parts, r.Namespace) {
+				parts = slices.DeleteFunc(parts, func(part string) bool { return part == r.Namespace })
 				values[strings.Join(parts, " ")] = metric.GetCounter().GetValue() + metric.GetGauge().GetValue()
 			}
 		}
@@ -43,16 +46,16 @@ func (r *rig) series() map[string]float64 {
 }
 
 func (r *rig) waitSeries(want map[string]float64) {
-	r.t.Helper()
+	r.T.Helper()
 	for name, value := range want {
-		r.eventually(fmt.Sprint(name, " is ", value), func() bool { got, ok := r.series()[name]; return ok && got == value })
+		r.Eventually(fmt.Sprint(name, " is ", value), func() bool { got, ok := r.series()[name]; return ok && got == value })
 	}
 }
 
 func TestMetricsCountPassesAndNotEchoes(t *testing.T) {
 	r := newRig(t)
 	cfg := usual()
-	cfg.Name = r.namespace
+	cfg.Name = r.Namespace
 	start(r, funcs{OnCreateOrUpdate: func(context.Context, *request) (ctrlkit.Action, error) {
 		switch len(r.callsOf("a")) {
 		case 1:
@@ -91,14 +94,14 @@ func TestMetricsShowStuckDeletions(t *testing.T) {
 			return ctrlkit.Done(), nil
 		}
 		return ctrlkit.Pending("stuck", 50*time.Millisecond), nil
-	}}, config{Name: r.namespace, Finalizer: ours})
+	}}, config{Name: r.Namespace, Finalizer: ours})
 	r.widget("live", ours)
 	broken := r.widget("broken", ours)
 	r.patch(broken, `{"spec":{"interval":"1d"}}`)
 	r.remove(broken)
 	r.remove(r.widget("stuck", ours, foreign))
 	r.waitSeries(map[string]float64{"ctrlkit_finalizer_waiting_objects": 2})
-	r.eventually("the wait grows", func() bool { return r.series()["ctrlkit_finalizer_oldest_wait_seconds"] > 1 })
+	r.Eventually("the wait grows", func() bool { return r.series()["ctrlkit_finalizer_oldest_wait_seconds"] > 1 })
 	unstuck.Store(true)
 	r.forceOff(broken)
 	r.waitSeries(map[string]float64{"ctrlkit_finalizer_waiting_objects": 0, "ctrlkit_finalizer_oldest_wait_seconds": 0})
@@ -114,7 +117,7 @@ func TestAThousandObjectsComeAndGoAndLeaveNothing(t *testing.T) {
 	var memories sync.Map
 	c := start(r, funcs{
 		OnCreateOrUpdate: func(ctx context.Context, req *request) (ctrlkit.Action, error) {
-			memories.Store(weak.Make(link.PassOf(req).Memory()), nil)
+			memories.Store(weak.Make(link.PassOf(req).Record()), nil)
 			err := req.Track(ctx, client.ObjectKeyFromObject(req.Object), &configMap{})
 			return ctrlkit.RequeueAfter(time.Hour), client.IgnoreNotFound(err)
 		},
@@ -124,20 +127,20 @@ func TestAThousandObjectsComeAndGoAndLeaveNothing(t *testing.T) {
 			}
 			return nil
 		}),
-	}, config{Name: r.namespace, Finalizer: ours, Backoff: ctrlkit.Backoff{Min: time.Hour}})
+	}, config{Name: r.Namespace, Finalizer: ours, Backoff: ctrlkit.Backoff{Min: time.Hour}})
 	each := func(from, to int, do func(w *widget)) {
 		var wg sync.WaitGroup
 		for maker := range makers {
 			wg.Go(func() {
 				for i := from + maker; i < to; i += makers {
-					do(&widget{ObjectMeta: r.meta(fmt.Sprint("w", i))})
+					do(&widget{ObjectMeta: r.Meta(fmt.Sprint("w", i))})
 				}
 			})
 		}
 		wg.Wait()
 	}
 	round := func(from, to int) {
-		each(from, to, func(w *widget) { create(r, w) })
+		each(from, to, func(w *widget) { testenv.Create(r, w) })
 		r.waitSeries(map[string]float64{"ctrlkit_passes_total done create_or_update": float64(to)})
 		each(from, to, func(w *widget) { r.remove(w) })
 		r.waitSeries(map[string]float64{"ctrlkit_passes_total error delete": float64(to / 10)})
@@ -146,7 +149,7 @@ func TestAThousandObjectsComeAndGoAndLeaveNothing(t *testing.T) {
 				r.forceOff(w)
 			}
 		})
-		r.eventually("every UID is forgotten", func() bool { return len(c.Remembered()) == 0 })
+		r.Eventually("every UID is forgotten", func() bool { return len(c.Remembered()) == 0 })
 	}
 	round(0, 100)
 	baseline := len(r.series())
@@ -156,13 +159,24 @@ func TestAThousandObjectsComeAndGoAndLeaveNothing(t *testing.T) {
 	if now := len(r.series()); now != baseline {
 		t.Errorf("%d series, from %d", now, baseline)
 	}
-	r.eventually("per-object memory is collected", func() bool {
+	r.Eventually("per-object memory is collected", func() bool {
 		runtime.GC()
 		for memory := range memories.Range {
-			if memory.(weak.Pointer[sync.Map]).Value() != nil {
+			if memory.(weak.Pointer[object.Record]).Value() != nil {
 				return false
 			}
 		}
 		return true
 	})
+}
+
+func TestAPodsWaitCountsFromItsDeleteAndNotFromTheEndOfItsGrace(t *testing.T) {
+	r := newRig(t)
+	start(r, ctrlkit.Funcs[*corev1.Pod]{OnDelete: func(context.Context, *ctrlkit.Request[*corev1.Pod]) (ctrlkit.Action, error) {
+		return ctrlkit.Pending("draining", 0), nil
+	}}, ctrlkit.Config[*corev1.Pod]{Name: r.Namespace, Finalizer: ours})
+	r.remove(testenv.Create(r, &corev1.Pod{ObjectMeta: r.Meta("a", ours), Spec: corev1.PodSpec{
+		NodeName: "node", TerminationGracePeriodSeconds: new(int64(3600)), Containers: []corev1.Container{{Name: "c", Image: "none"}},
+	}}))
+	r.Eventually("the wait counts", func() bool { return r.series()["ctrlkit_finalizer_oldest_wait_seconds"] > 0 })
 }

@@ -8,13 +8,10 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/go-logr/logr"
-	"go.opentelemetry.io/otel/trace"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -25,7 +22,7 @@ import (
 	"github.com/ctrlkit/ctrlkit/internal/status"
 	"github.com/ctrlkit/ctrlkit/internal/telemetry"
 	"github.com/ctrlkit/ctrlkit/internal/uses"
-	"github.com/ctrlkit/ctrlkit/internal/watches"
+	"github.com/ctrlkit/ctrlkit/internal/view"
 )
 
 // pass is one run over one object: load, decide, call, judge, save, finish.
@@ -33,6 +30,8 @@ type pass[T client.Object] struct {
 	engine *engine[T]
 	turn   *queue.Turn
 	record *object.Record
+	// history is taken from the record when the pass begins, and put back when it ends.
+	history history
 
 	// object is the copy that the pass works from. It is never modified.
 	object T
@@ -51,18 +50,34 @@ type pass[T client.Object] struct {
 	// used and writer are made on first use, and req and client are filled with the latter.
 	used   *uses.Visit
 	writer *status.Writer
-	req    Request[T]
-	client telemetry.Client
+	// replayed is set if req began with changes that an earlier pass could not save.
+	replayed bool
+	req      Request[T]
+	client   telemetry.Client
 
 	// stepObjects holds the Request.Object of each step of a graph.
 	stepObjects sync.Map
 	// ownWriteFailed is set once the author has been told that a write to the object failed.
 	ownWriteFailed atomic.Bool
 
-	// mu guards the rest, which the steps of a graph share.
+	// lostChanges is set once a save has had to leave out what someone else had changed too.
+	lostChanges atomic.Bool
+
+	others view.Visit
+	// mu guards afterCall, which the steps of a graph share.
 	mu        sync.Mutex
-	tracked   sets.Set[watches.Ref]
 	afterCall []func(client.Object) error
+}
+
+// history is what one pass leaves for the next. It is zero for an object that is at rest.
+type history struct {
+	streak streak
+	// waitsFor is what the log has last said that the object is pending on.
+	waitsFor string
+	// releaseRefused is set if the last try to remove the finalizer has failed.
+	releaseRefused bool
+	// meant is the status as the last pass meant to leave it, if its save came upon changes of others.
+	meant status.Tree
 }
 
 // Reconcile runs the pass whose turn it is. The queue has the timers: the result is
@@ -74,10 +89,12 @@ func (e *engine[T]) Reconcile(ctx context.Context, request reconcile.Request) (r
 		return reconcile.Result{}, nil // the object's first event is under way, and will wake it
 	}
 	newest, stale := record.Newest()
-	p := &pass[T]{engine: e, turn: turn, record: record, object: newest.(T)}
+	p := &pass[T]{engine: e, turn: turn, record: record, history: object.Recall[history](record), object: newest.(T)}
+	p.others.View, p.others.Reader, p.others.Seen = e.view, turn.UID, turn
 	defer p.letGo()
 	if record.Released() || !stale && p.hasNothingToDo() {
 		turn.Finish(queue.Result{})
+		p.leave(history{})
 		return reconcile.Result{}, nil
 	}
 
@@ -150,10 +167,71 @@ func (p *pass[T]) decide(ctx context.Context, obj client.Object) (Action, error)
 	return step(p, ctx)
 }
 
+// step is one thing that a pass can do.
+type step[T client.Object] func(*pass[T], context.Context) (Action, error)
+
+// nextStep is the lifecycle. It picks what to do from the object's state, never from
+// the event, and returns nil if there is nothing.
+func (p *pass[T]) nextStep() step[T] {
+	cfg := &p.engine.cfg
+	p.leaving = p.engine.leaving(p.object)
+	configured := cfg.Finalizer != ""
+	current, former := object.HasFinalizer(p.object, cfg.Finalizer), object.HasFinalizer(p.object, cfg.FormerFinalizers...)
+	ours := !p.leaving || current || former
+
+	switch {
+	case !ours && p.showsPause():
+		return (*pass[T]).endPause
+	case !ours:
+		return nil
+	case p.engine.asks(cfg.PauseIf, p.object):
+		return (*pass[T]).pause
+	case !p.leaving && configured && !current:
+		return (*pass[T]).addFinalizer
+	case !p.leaving && configured && former:
+		return (*pass[T]).dropFormerFinalizers
+	case !p.leaving:
+		return (*pass[T]).createOrUpdate
+	default:
+		return (*pass[T]).deleteAndRelease
+	}
+}
+
+func (p *pass[T]) createOrUpdate(ctx context.Context) (Action, error) {
+	if action, err := p.passGate(ctx); err != nil || action.pending {
+		return action, err
+	}
+	action, err := p.engine.reconciler.CreateOrUpdate(ctx, p.request())
+	return action, p.endCall(ctx, action, err)
+}
+
+func (p *pass[T]) delete(ctx context.Context) (Action, error) {
+	if action, err := p.awaitUsers(ctx); err != nil || action.pending {
+		return action, err
+	}
+	action, err := p.engine.reconciler.Delete(ctx, p.request())
+	action.pending = action.pending || action.timed
+	return action, p.endCall(ctx, action, err)
+}
+
+// endCall follows a call of the reconciler, and returns its error with any that it finds itself.
+func (p *pass[T]) endCall(ctx context.Context, action Action, err error) error {
+	if err == nil && !p.isLastWord(!action.pending) {
+		err = p.checkMetadataSaved(ctx, p.object, p.req.Object)
+	}
+	for _, edit := range p.afterCall {
+		if editErr := edit(p.req.Object); editErr != nil {
+			err = errkit.Join(err, editErr)
+		}
+	}
+	p.writer.EndSteps()
+	return err
+}
+
 // inScope does not trust the cache, whose options the author can edit, or a reply.
 func (e *engine[T]) inScope(obj client.Object) bool {
-	inNamespace := !e.namespaced || len(e.cfg.Namespaces) == 0 || slices.Contains(e.cfg.Namespaces, obj.GetNamespace())
-	return inNamespace && e.cfg.Selector.Matches(labels.Set(obj.GetLabels()))
+	_, listed := slices.BinarySearch(e.cfg.Namespaces, obj.GetNamespace())
+	return (listed || !e.namespaced || len(e.cfg.Namespaces) == 0) && e.cfg.Selector.Matches(labels.Set(obj.GetLabels()))
 }
 
 // judgeAndSave turns what the call returned into an outcome, and saves the status with it.
@@ -173,8 +251,8 @@ func (p *pass[T]) judgeAndSave(ctx context.Context, action Action, err error) ou
 		return p.seemsGone(result.err)
 	}
 	result = p.judgeFailedSave(ctx, result, action, saveErr)
-	if errkit.IsRefusal(saveErr) {
-		p.writer.Salvage(ctx, p.req.Object, p.report(result), saveErr)
+	if !errors.As(saveErr, new(*errkit.Panic)) {
+		p.writer.Salvage(ctx, p.req.Object, p.report(result), saveErr, p.replayed)
 	}
 	return result
 }
@@ -183,8 +261,8 @@ func (p *pass[T]) judgeAndSave(ctx context.Context, action Action, err error) ou
 func (p *pass[T]) save(ctx context.Context, result outcome) (err error) {
 	defer errkit.Recover(ctx, &err) // the author may have left anything in req.Object
 	obj := p.request().Object
-	err = p.writer.SaveWith(ctx, obj, p.report(result))
-	if err != nil && errors.As(err, &status.LostError{}) {
+	if err = p.writer.Save(ctx, obj, p.report(result)); status.IsLost(err) {
+		p.lostChanges.Store(true)
 		logr.FromContextOrDiscard(ctx).V(1).Info("Left part of the status to the next pass", "reason", err.Error())
 		return nil
 	}
@@ -198,24 +276,31 @@ func (p *pass[T]) finish(ctx context.Context, result outcome) {
 		progress = p.writer.Progress()
 		p.turn.MarkSeen(string(p.turn.UID), progress.Covered)
 	}
-	damp, dampReworded := p.damp(ctx, result, progress)
 	version := progress.Last.GetResourceVersion()
-	if p.writer != nil && version != progress.Covered && (progress.Lost || e.asksToWake(p.object, progress.Last)) {
+	disturbed := p.writer != nil && version != progress.Covered
+	if disturbed && (p.lostChanges.Load() || e.asksToWake(p.object, progress.Last)) {
 		// The save came upon changes that this pass has not seen. Their events would ask
 		// for the next pass too, and say how urgent it is, but a watch may lag.
-		cause := queue.Cause{Trigger: queue.Update, Subject: string(p.turn.UID), Version: version, Dampable: true}
-		if version == progress.WrittenAs && e.traced.Load() {
+		cause := queue.Cause{Trigger: queue.Update, Subject: string(p.turn.UID), Version: version, Limited: true}
+		if progress.IsOurs && e.traced.Load() {
 			// The version is the save's own, so a trace must not look for its writer.
 			cause.Origin = &queue.Origin{Kind: e.kind.GVK.Kind, Key: client.ObjectKeyFromObject(p.object)}
 		}
-		e.queue.WakeUID(p.turn.UID, e.standBack(cause, p.object, progress.Last))
+		e.queue.WakeUID(p.turn.UID, cause)
 	}
-	p.turn.Finish(queue.Result{Failed: result.err != nil, Requeue: result.timed, After: result.delay, Rest: result.rest, Damp: damp, DampReworded: dampReworded})
-	p.noteFailure(result)
+	limit := p.chargeOwnWrites(ctx, result.err != nil, progress.Meant)
+	p.turn.Finish(queue.Result{Failed: result.err != nil, Requeue: result.timed, After: result.delay, Rest: result.rest, Limit: limit})
+	next := history{releaseRefused: p.history.releaseRefused, waitsFor: p.logWait(ctx, result)}
+	if disturbed {
+		next.meant = progress.Meant
+	}
+	if result.err != nil {
+		next.streak = p.streakWith(result.err)
+	}
+	p.leave(next)
 	p.record.SetHandled(cmp.Or(p.releasedAs, progress.Last))
 
 	e.metrics.CountPass(p.path(), telemetry.OutcomeOf(result.pending, result.err))
-	p.logWait(ctx, result)
 	if result.err == nil {
 		return
 	}
@@ -225,61 +310,25 @@ func (p *pass[T]) finish(ctx context.Context, result outcome) {
 	}
 }
 
-// waitKey is where an object's memory holds the message with which it was last pending.
-type waitKey struct{}
+// leave stores what the next pass is to know. Most objects have nothing before or after, which must cost nothing.
+func (p *pass[T]) leave(next history) {
+	isZero := func(h history) bool {
+		return h.streak == streak{} && h.waitsFor == "" && !h.releaseRefused && h.meant == nil
+	}
+	if !isZero(next) || !isZero(object.Recall[history](p.record)) {
+		object.Remember(p.record, func(h *history) { *h = next })
+	}
+}
 
-// logWait says what an object waits for, each time that changes.
-func (p *pass[T]) logWait(ctx context.Context, result outcome) {
-	switch last, waited := object.Recall[string](p.record, waitKey{}); {
-	case result.pending && (!waited || last != result.message):
-		p.record.Memory().Store(waitKey{}, result.message)
+// logWait says what an object waits for, each time that changes, and returns it.
+func (p *pass[T]) logWait(ctx context.Context, result outcome) (waitsFor string) {
+	if !result.pending {
+		return ""
+	}
+	if waitsFor = "for " + result.message; waitsFor != p.history.waitsFor {
 		logr.FromContextOrDiscard(ctx).Info("Waiting", "reason", result.reason, "message", result.message)
-	case waited && !result.pending:
-		p.record.Memory().Delete(waitKey{})
 	}
-}
-
-// describeCause tells a recorded span what woke the pass, and returns that change.
-func (p *pass[T]) describeCause(span trace.Span) telemetry.Change {
-	if !span.IsRecording() {
-		return telemetry.Change{}
-	}
-	p.engine.traced.Store(true)
-	own := telemetry.Change{Kind: p.engine.kind.GVK.Kind, Key: client.ObjectKeyFromObject(p.object), Version: p.object.GetResourceVersion()}
-	var cause telemetry.Cause
-	switch origin := p.turn.Origin; {
-	case origin != nil:
-		cause.Change, cause.Manager = telemetry.Change{Kind: origin.Kind, Key: origin.Key, Version: origin.Version}, origin.Manager
-		if origin.IsDelete {
-			cause.Change.Version = telemetry.Deleted
-		}
-	case p.turn.Trigger == queue.Create:
-		cause.Change, cause.Manager = own, object.LastManager(nil, p.object)
-	case p.turn.Trigger == queue.Update:
-		cause.Change = own
-	}
-	if handled := p.record.Handled(); handled != nil && handled.GetResourceVersion() != own.Version {
-		paths := object.ChangedPaths(handled, p.object)
-		cause.Fields = object.Texts(paths)
-		// Times have whole seconds, so who owns what has changed tells better.
-		if owners := object.Managers(p.object, paths); p.turn.Trigger == queue.Update && len(owners) > 0 && !slices.Contains(owners, cause.Manager) {
-			cause.Manager = owners[0]
-		}
-	}
-	telemetry.DescribeCause(span, cause)
-	return cause.Change
-}
-
-func (p *pass[T]) endSpan(span trace.Span, cause telemetry.Change, result outcome) {
-	end := telemetry.PassEnd{
-		Generation: p.object.GetGeneration(), Path: p.path(), Pending: result.pending, Err: result.err,
-		Next: result.delay, HasNext: result.timed, Cause: cause,
-	}
-	if p.used != nil && span.IsRecording() {
-		end.Uses = p.used.Names()
-	}
-	telemetry.DescribeOutcome(span, result.reason, result.message)
-	telemetry.EndPass(span, end)
+	return waitsFor
 }
 
 func (p *pass[T]) path() string {
@@ -287,25 +336,4 @@ func (p *pass[T]) path() string {
 		return telemetry.PathDelete
 	}
 	return telemetry.PathCreateOrUpdate
-}
-
-// overrunMargin leaves a function that heeds its context the time to return, and the
-// kit the time to save its status.
-const overrunMargin = object.ClosingTimeout + 5*time.Second
-
-// watchForOverrun reports a pass that is still running soon after its timeout. Go cannot
-// end a function that ignores its context, and each one takes a worker for good.
-func (e *engine[T]) watchForOverrun(log logr.Logger, obj client.Object) *time.Timer {
-	return time.AfterFunc(e.cfg.Timeout+min(overrunMargin, e.cfg.Timeout), func() {
-		e.metrics.Overdue.Add(1)
-		err := fmt.Errorf("the pass is still running after its timeout of %s: make the function return when its context ends", e.cfg.Timeout)
-		log.Error(err, "Pass is overdue")
-		e.recorder.Eventf(obj, nil, corev1.EventTypeWarning, "PassOverdue", "Reconcile", "%s", err)
-	})
-}
-
-func (e *engine[T]) endOverrun(watch *time.Timer) {
-	if !watch.Stop() {
-		e.metrics.Overdue.Add(-1)
-	}
 }

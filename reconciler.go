@@ -96,8 +96,8 @@ var errNoClient = errors.New("the Request has no Client: set one in the literal"
 // tracked all the same. Tracking lasts until the end of the next pass. It needs
 // get, list and watch access to the kind.
 func (r *Request[T]) Track(ctx context.Context, key client.ObjectKey, obj client.Object) error {
-	if pass := link.PassOf(r); pass != nil {
-		return pass.Track(ctx, key, obj)
+	if running, ok := link.PassOf(r).(*pass[T]); ok {
+		return running.track(ctx, key, obj)
 	}
 	if r.Client == nil {
 		return errNoClient

@@ -5,23 +5,16 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
-	"sync"
-	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 
-	"github.com/ctrlkit/ctrlkit/internal/fights"
 	"github.com/ctrlkit/ctrlkit/internal/link"
 	"github.com/ctrlkit/ctrlkit/internal/object"
 	"github.com/ctrlkit/ctrlkit/internal/status"
 	"github.com/ctrlkit/ctrlkit/internal/telemetry"
-	"github.com/ctrlkit/ctrlkit/internal/watches"
+	"github.com/ctrlkit/ctrlkit/internal/view"
 )
 
 // This file is what stands behind a Request in a running controller.
@@ -41,10 +34,20 @@ func (p *pass[T]) request() *Request[T] {
 		Recorder: e.recorder,
 		Attempt:  p.turn.Attempt,
 	}
-	p.writer.Replay(p.req.Object)
+	p.replayed = p.writer.Replay(p.req.Object)
 	link.SetPass(&p.req, p)
-	link.SetSaver(&p.req, p.writer.SaveInCall)
+	link.SetSaver(&p.req, p.saveInCall)
 	return &p.req
+}
+
+// saveInCall is Request.SaveStatus. It gives up once the lease is lost, or a server that does not answer
+// would keep the function running beside the next leader's. The save that follows the call tries again.
+func (p *pass[T]) saveInCall(ctx context.Context, obj client.Object) error {
+	err := p.writer.Save(status.AbortingWith(ctx, p.engine.deposed), obj, status.Report{})
+	if status.IsLost(err) {
+		p.lostChanges.Store(true)
+	}
+	return err
 }
 
 // passClient is Request.Client. It differs from the manager's in how it treats
@@ -114,8 +117,8 @@ func (p *pass[T]) aroundWrite(write telemetry.Write, send func() error) error {
 	}, recorded)
 }
 
-// Track implements link.Pass.
-func (p *pass[T]) Track(ctx context.Context, key client.ObjectKey, obj client.Object) error {
+// track is Request.Track.
+func (p *pass[T]) track(ctx context.Context, key client.ObjectKey, obj client.Object) error {
 	if object.IsNil(obj) {
 		return errors.New("track: the object to read into is nil: pass an empty one, such as &corev1.Secret{}")
 	}
@@ -123,23 +126,11 @@ func (p *pass[T]) Track(ctx context.Context, key client.ObjectKey, obj client.Ob
 	if err != nil {
 		return fmt.Errorf("track: %w", err)
 	}
-	var seenAtGate map[watches.Ref]string
+	var seenAtGate map[view.Ref]string
 	if p.used != nil {
 		seenAtGate = p.used.Versions
 	}
-	ref, err := p.engine.tracker.Get(ctx, p.turn.UID, watches.Ref{Kind: gvk, Key: key}, seenAtGate, obj)
-	p.mu.Lock()
-	if p.tracked == nil {
-		p.tracked = sets.New[watches.Ref]()
-	}
-	p.tracked.Insert(ref)
-	p.mu.Unlock()
-	if err == nil {
-		p.turn.MarkRead(ref.String(), obj.GetResourceVersion())
-		return nil
-	}
-	p.turn.MarkRead(ref.String(), "")
-	if apierrors.IsNotFound(err) {
+	if err = p.others.Track(ctx, view.Ref{Kind: gvk, Key: key}, seenAtGate, obj); err == nil || apierrors.IsNotFound(err) {
 		return err
 	}
 	return fmt.Errorf("track %s %s: %w", gvk.Kind, object.Name(key), err)
@@ -150,77 +141,17 @@ func (p *pass[T]) letGo() {
 	if p.used != nil {
 		p.used.End()
 	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.engine.tracker.Retain(p.turn.UID, p.tracked)
+	p.others.End()
 }
 
-// Children implements link.Pass.
-func (p *pass[T]) Children(ctx context.Context, spec watches.Spec, parentOf link.ParentOf) (*watches.Families, string, error) {
-	e := p.engine // the informer outlives the pass
-	return watches.Get(ctx, e.pool, string(p.turn.UID), spec, func() (*watches.Families, func(watches.Event)) {
-		store := &watches.Families{ParentOf: parentOf, IsOurs: func(parent types.UID) bool { return e.records.Get(parent) != nil }}
-		return store, func(event watches.Event) { e.onChildEvent(spec.Kind.Kind, parentOf, event) }
-	})
-}
-
-// Saw implements link.Pass.
-func (p *pass[T]) Saw(child types.UID, resourceVersion string) {
-	p.turn.MarkSeen(string(child), resourceVersion)
-}
-
-// Setting implements link.Pass.
+// Setting implements link.Pass, as do the four below.
 func (p *pass[T]) Setting() *link.Setting { return p.engine.setting }
+func (p *pass[T]) Record() *object.Record { return p.record }
+func (p *pass[T]) View() *view.Visit      { return &p.others }
+func (p *pass[T]) Status() *status.Writer { return p.writer }
 
-// AfterCall implements link.Pass.
 func (p *pass[T]) AfterCall(edit func(client.Object) error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.afterCall = append(p.afterCall, edit)
-}
-
-// PreviewStatus implements link.Pass.
-func (p *pass[T]) PreviewStatus(ctx context.Context, obj client.Object) (client.Object, error) {
-	return p.writer.Preview(ctx, obj)
-}
-
-// Stored implements link.Pass.
-func (p *pass[T]) Stored() client.Object { return p.writer.Progress().Last }
-
-// Mapping implements link.Pass.
-func (p *pass[T]) Mapping(ctx context.Context, kind schema.GroupVersionKind) (*meta.RESTMapping, error) {
-	return p.engine.pool.Mapping(ctx, kind)
-}
-
-// ServedAt implements link.Pass.
-func (p *pass[T]) ServedAt(ctx context.Context, kind schema.GroupKind) ([]string, error) {
-	return p.engine.pool.ServedAt(ctx, kind)
-}
-
-// Backoff implements link.Pass.
-func (p *pass[T]) Backoff(earlier int) time.Duration { return p.engine.cfg.Backoff.after(earlier) }
-
-// ReportFight implements link.Pass.
-func (p *pass[T]) ReportFight(ctx context.Context, report fights.Report) {
-	p.reportDamping(ctx, report, "which this controller then writes again")
-}
-
-// Rewinds implements link.Pass.
-func (p *pass[T]) Rewinds() uint32 { return p.engine.childRewinds.Load() }
-
-// Memory implements link.Pass.
-func (p *pass[T]) Memory() *sync.Map { return p.record.Memory() }
-
-// Shared implements link.Pass.
-func (p *pass[T]) Shared() *sync.Map { return &p.engine.shared }
-
-// Namespaces implements link.Pass.
-func (p *pass[T]) Namespaces() []string { return p.engine.cfg.Namespaces }
-
-// HasFinalizer implements link.Pass.
-func (p *pass[T]) HasFinalizer() bool { return p.Holds(p.object) }
-
-// Holds implements link.Pass.
-func (p *pass[T]) Holds(obj client.Object) bool {
-	return object.HasFinalizer(obj, p.engine.ownFinalizers...)
 }

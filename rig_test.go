@@ -3,12 +3,13 @@ package ctrlkit_test
 import (
 	"context"
 	"fmt"
+	"io"
+	"net/http"
 	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -21,11 +22,11 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/ctrlkit/ctrlkit"
+	"github.com/ctrlkit/ctrlkit/dag"
 	"github.com/ctrlkit/ctrlkit/internal/testing/expect"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testapi"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testenv"
@@ -55,10 +56,6 @@ const (
 // rig is one test's namespace on the real server, with what its controllers did.
 type rig struct {
 	*testenv.Rig
-	t         *testing.T
-	namespace string
-	// server is what the next controller connects with.
-	server *rest.Config
 	spans  *tracetest.SpanRecorder
 	traces *sdktrace.TracerProvider
 
@@ -67,41 +64,30 @@ type rig struct {
 	barriers int
 }
 
-func newRig(t *testing.T) *rig {
-	t.Parallel()
-	return newSerialRig(t)
-}
+func newRig(t *testing.T) *rig { return rigOn(testenv.OnServer(t)) }
 
-func newSerialRig(t *testing.T) *rig {
-	c, namespace := testenv.New(t)
-	return rigOn(t, c, namespace)
-}
-
-func rigOn(t *testing.T, c *kittest.Cluster, namespace string) *rig {
-	r := &rig{Rig: testenv.NewRig(t, c), t: t, namespace: namespace, server: c.Config(), spans: tracetest.NewSpanRecorder(), calls: map[string][]string{}}
+func rigOn(base *testenv.Rig) *rig {
+	r := &rig{Rig: base, spans: tracetest.NewSpanRecorder(), calls: map[string][]string{}}
 	r.traces = sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(r.spans))
-	t.Cleanup(func() {
-		if t.Failed() {
-			t.Logf("requests: %.8000s\nlog:\n%.8000s", fmt.Sprint(c.Requests()), strings.Join(r.Logged(""), "\n"))
+	r.T.Cleanup(func() {
+		if r.T.Failed() {
+			r.T.Logf("requests: %.8000s\nlog:\n%.8000s", fmt.Sprint(r.Requests()), strings.Join(r.Logged(""), "\n"))
 		}
 	})
 	return r
 }
 
-var clustersInMemory atomic.Int32
-
-// onFakeClock runs a test in memory, where hours take no time.
 func onFakeClock(t *testing.T, test func(*rig)) {
-	t.Parallel()
-	synctest.Test(t, func(t *testing.T) {
-		c := kittest.InMemory(t, kittest.Options{Scheme: testapi.Scheme(), CRDs: testapi.CRDs()})
+	testenv.OnFakeClock(t, func(base *testenv.Rig) {
+		r := rigOn(base)
 		// The name is for metrics too, which all tests share.
-		r := rigOn(t, c, fmt.Sprint("memory-", clustersInMemory.Add(1)))
-		create(r, &corev1.Namespace{ObjectMeta: metaIn("", r.namespace)})
+		r.Namespace = testenv.Create(r, &corev1.Namespace{ObjectMeta: metaIn("", fmt.Sprint("memory-", clustersInMemory.Add(1)))}).Name
 		r.traces = sdktrace.NewTracerProvider(sdktrace.WithSampler(sdktrace.NeverSample()))
 		test(r)
 	})
 }
+
+var clustersInMemory atomic.Int32
 
 // recorded notes each call under the object's name, and keeps barriers from inner.
 func recorded[T client.Object](r *rig, inner ctrlkit.Reconciler[T]) ctrlkit.Funcs[T] {
@@ -122,14 +108,14 @@ func recorded[T client.Object](r *rig, inner ctrlkit.Reconciler[T]) ctrlkit.Func
 
 func tryStart[T client.Object](r *rig, reconciler ctrlkit.Reconciler[T], cfg ctrlkit.Config[T]) (*ctrlkit.Controller, error) {
 	cfg.Scheme, cfg.TracerProvider = testapi.Scheme(), r.traces
-	cfg.Namespaces = append(cfg.Namespaces, r.namespace)
+	cfg.Namespaces = append(cfg.Namespaces, r.Namespace)
 	calls := recorded(r, reconciler)
 	if cfg.Finalizer == "" && len(cfg.FormerFinalizers) == 0 {
 		calls.OnDelete = nil
 	}
-	c, err := ctrlkit.Start(r.Context(), r.server, calls, cfg)
+	c, err := ctrlkit.Start(r.Context(), r.Server, calls, cfg)
 	if err == nil {
-		r.t.Cleanup(func() {
+		r.T.Cleanup(func() {
 			ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 			defer cancel()
 			_ = c.Stop(ctx) // a test may leave a pass waiting for its context
@@ -140,67 +126,39 @@ func tryStart[T client.Object](r *rig, reconciler ctrlkit.Reconciler[T], cfg ctr
 }
 
 func start[T client.Object](r *rig, reconciler ctrlkit.Reconciler[T], cfg ctrlkit.Config[T]) *ctrlkit.Controller {
-	r.t.Helper()
+	r.T.Helper()
 	c, err := tryStart(r, reconciler, cfg)
-	r.must(err)
+	r.Must(err)
 	return c
 }
 
 func (r *rig) stop(c *ctrlkit.Controller) {
-	r.t.Helper()
-	ctx, cancel := context.WithTimeout(r.t.Context(), patience)
+	r.T.Helper()
+	ctx, cancel := context.WithTimeout(r.T.Context(), patience)
 	defer cancel()
-	r.must(c.Stop(ctx))
+	r.Must(c.Stop(ctx))
 }
 
 // usual has a finalizer and a Ready condition.
 func usual() config { return config{Finalizer: ours, Condition: "Ready"} }
 
-func (r *rig) must(err error) {
-	r.t.Helper()
-	expect.NoError(r.t, err)
-}
-
-// check is must for code that does not run on the test's goroutine.
-func (r *rig) check(err error) {
-	r.t.Helper()
-	if err != nil {
-		r.t.Error(err)
-	}
-}
-
-func (r *rig) meta(name string, finalizers ...string) metav1.ObjectMeta {
-	return metav1.ObjectMeta{Namespace: r.namespace, Name: name, Finalizers: finalizers}
-}
-
 func (r *rig) widget(name string, finalizers ...string) *widget {
-	r.t.Helper()
-	return create(r, &widget{ObjectMeta: r.meta(name, finalizers...)})
-}
-
-func create[T client.Object](r *rig, obj T) T {
-	r.t.Helper()
-	r.check(r.Client().Create(r.t.Context(), obj))
-	return obj
-}
-
-func get[T client.Object](r *rig, obj T) T {
-	r.t.Helper()
-	return kittest.WaitFor(r.t, r.Cluster, obj, nil)
+	r.T.Helper()
+	return testenv.Create(r, &widget{ObjectMeta: r.Meta(name, finalizers...)})
 }
 
 // metadataOf lets the helpers work on an object that does not decode.
 func (r *rig) metadataOf(obj client.Object) client.Object {
 	gvk, err := r.Client().GroupVersionKindFor(obj)
-	r.check(err)
+	r.Check(err)
 	target := &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Namespace: obj.GetNamespace(), Name: obj.GetName()}}
 	target.SetGroupVersionKind(gvk)
 	return target
 }
 
 func (r *rig) remove(obj client.Object) {
-	r.t.Helper()
-	r.check(r.Client().Delete(r.t.Context(), r.metadataOf(obj)))
+	r.T.Helper()
+	r.Check(r.Client().Delete(r.T.Context(), r.metadataOf(obj)))
 }
 
 func mergePatch(format string, args ...any) client.Patch {
@@ -208,28 +166,23 @@ func mergePatch(format string, args ...any) client.Patch {
 }
 
 func (r *rig) patch(obj client.Object, format string, args ...any) {
-	r.t.Helper()
-	r.check(r.Client().Patch(r.t.Context(), r.metadataOf(obj), mergePatch(format, args...)))
+	r.T.Helper()
+	r.Check(r.Client().Patch(r.T.Context(), r.metadataOf(obj), mergePatch(format, args...)))
 }
 
 func (r *rig) setValue(obj client.Object, value string) {
-	r.t.Helper()
+	r.T.Helper()
 	r.patch(obj, `{"spec":{"value":%q}}`, value)
 }
 
 func (r *rig) forceOff(obj client.Object) {
-	r.t.Helper()
+	r.T.Helper()
 	r.patch(obj, `{"metadata":{"finalizers":null}}`)
 }
 
-func (r *rig) gone(obj client.Object) {
-	r.t.Helper()
-	kittest.WaitGone(r.t, r.Cluster, obj)
-}
-
 func (r *rig) waitFor(w *widget, ok func(*widget) bool) *widget {
-	r.t.Helper()
-	return kittest.WaitFor(r.t, r.Cluster, w, ok)
+	r.T.Helper()
+	return kittest.WaitFor(r.T, r.Cluster, w, ok)
 }
 
 func readiness(w *widget) metav1.Condition {
@@ -241,25 +194,20 @@ func readiness(w *widget) metav1.Condition {
 
 // reaches waits until Ready has a reason for the current generation.
 func (r *rig) reaches(w *widget, reason string) *widget {
-	r.t.Helper()
+	r.T.Helper()
 	return r.waitFor(w, func(w *widget) bool {
 		return readiness(w).Reason == reason && w.Status.ObservedGeneration == w.Generation
 	})
 }
 
 func (r *rig) ready(w *widget) *widget {
-	r.t.Helper()
+	r.T.Helper()
 	return r.reaches(w, "Reconciled")
 }
 
-func (r *rig) eventually(what string, holds func() bool) {
-	r.t.Helper()
-	expect.Eventually(r.t, what, holds)
-}
-
 func receive[T any](r *rig, what string, from <-chan T) T {
-	r.t.Helper()
-	return expect.Receive(r.t, what, from)
+	r.T.Helper()
+	return expect.Receive(r.T, what, from)
 }
 
 func attributeOf(span sdktrace.ReadOnlySpan, key attribute.Key) string {
@@ -276,24 +224,24 @@ func (r *rig) passes(name string) []sdktrace.ReadOnlySpan {
 }
 
 func (r *rig) waitPasses(name string, count int) []sdktrace.ReadOnlySpan {
-	r.t.Helper()
-	r.eventually(fmt.Sprintf("%s has had %d passes", name, count), func() bool { return len(r.passes(name)) >= count })
+	r.T.Helper()
+	r.Eventually(fmt.Sprintf("%s has had %d passes", name, count), func() bool { return len(r.passes(name)) >= count })
 	return r.passes(name)
 }
 
 // settle returns once the controller has dealt with every event so far: a new
 // widget comes behind them in the watch and in the queue.
-func (r *rig) settle() { r.t.Helper(); r.settleWith(&widget{}) }
+func (r *rig) settle() { r.T.Helper(); r.settleWith(&widget{}) }
 
 func (r *rig) settleWith(barrier client.Object) {
-	r.t.Helper()
+	r.T.Helper()
 	for range 2 { // the second is for what the passes before the first have caused
 		r.barriers++
 		next := barrier.DeepCopyObject().(client.Object)
-		next.SetNamespace(r.namespace)
-		next.SetName(fmt.Sprintf("%s%s-%d", barrierPrefix, r.namespace, r.barriers))
-		r.waitPasses(create(r, next).GetName(), 1)
-		r.eventually("no pass runs", func() bool { return len(r.spans.Started()) == len(r.spans.Ended()) })
+		next.SetNamespace(r.Namespace)
+		next.SetName(fmt.Sprintf("%s%s-%d", barrierPrefix, r.Namespace, r.barriers))
+		r.waitPasses(testenv.Create(r, next).GetName(), 1)
+		r.Eventually("no pass runs", func() bool { return len(r.spans.Started()) == len(r.spans.Ended()) })
 	}
 }
 
@@ -304,9 +252,9 @@ func (r *rig) callsOf(name string) []string {
 }
 
 func (r *rig) wantCalls(name string, want ...string) {
-	r.t.Helper()
+	r.T.Helper()
 	if got := r.callsOf(name); !slices.Equal(got, want) {
-		r.t.Errorf("calls for %s: %v, want %v", name, got, want)
+		r.T.Errorf("calls for %s: %v, want %v", name, got, want)
 	}
 }
 
@@ -315,9 +263,9 @@ func (r *rig) writesTo(name string) []kittest.Request {
 }
 
 func (r *rig) wantWrites(name string, want int) {
-	r.t.Helper()
+	r.T.Helper()
 	if got := r.writesTo(name); len(got) != want {
-		r.t.Errorf("%d writes to %s, want %d: %v", len(got), name, want, got)
+		r.T.Errorf("%d writes to %s, want %d: %v", len(got), name, want, got)
 	}
 }
 
@@ -326,41 +274,41 @@ func (r *rig) reads(name string) int {
 }
 
 func (r *rig) wantFinalizers(obj client.Object, want ...string) {
-	r.t.Helper()
-	if got := get(r, obj).GetFinalizers(); !slices.Equal(slices.Sorted(slices.Values(got)), slices.Sorted(slices.Values(want))) {
-		r.t.Errorf("finalizers %v, want %v", got, want)
+	r.T.Helper()
+	if got := testenv.Get(r, obj).GetFinalizers(); !slices.Equal(slices.Sorted(slices.Values(got)), slices.Sorted(slices.Values(want))) {
+		r.T.Errorf("finalizers %v, want %v", got, want)
 	}
 }
 
 func (r *rig) wantNoFailure() {
-	r.t.Helper()
+	r.T.Helper()
 	if lines := r.Logged(`"error"=`); len(lines) > 0 {
-		r.t.Errorf("errors were logged: %v", lines)
+		r.T.Errorf("errors were logged: %v", lines)
 	}
 	for _, span := range r.spans.Ended() {
 		if span.Status().Code == codes.Error && attributeOf(span, "request.verb") == "" {
-			r.t.Errorf("span %q failed: %s", span.Name(), span.Status().Description)
+			r.T.Errorf("span %q failed: %s", span.Name(), span.Status().Description)
 		}
 	}
 }
 
 func (r *rig) wantContains(text string, parts ...string) {
-	r.t.Helper()
-	expect.Contains(r.t, text, parts...)
+	r.T.Helper()
+	expect.Contains(r.T, text, parts...)
 }
 
 // warning waits for a Warning event about an object.
 func (r *rig) warning(name, reason string) eventsv1.Event {
-	r.t.Helper()
-	event := r.AwaitEvent(r.namespace, name, reason)
+	r.T.Helper()
+	event := r.AwaitEvent(r.Namespace, name, reason)
 	if event.Type != "Warning" {
-		r.t.Errorf("the event %s is of type %s", reason, event.Type)
+		r.T.Errorf("the event %s is of type %s", reason, event.Type)
 	}
 	return event
 }
 
 func isApply(q kittest.Request) bool   { return q.PatchType == types.ApplyYAMLPatchType }
-func isRelease(q kittest.Request) bool { return q.PatchType == types.JSONPatchType }
+func isRelease(q kittest.Request) bool { return q.PatchType == types.JSONPatchType && !isStatus(q) }
 func isStatus(q kittest.Request) bool  { return q.Subresource == "status" }
 
 // gate holds passes until the test opens it.
@@ -395,4 +343,82 @@ var copyValue = funcs{OnCreateOrUpdate: does(func(_ context.Context, req *reques
 
 func metaIn(namespace, name string) metav1.ObjectMeta {
 	return metav1.ObjectMeta{Namespace: namespace, Name: name}
+}
+
+// managedWidget has a spec, without which the server would keep no managedFields.
+func (r *rig) managedWidget(name string) *widget {
+	return testenv.Create(r, &widget{ObjectMeta: r.Meta(name), Spec: testapi.WidgetSpec{Value: "first"}})
+}
+
+// every calls do at an interval until the result is called.
+func every(interval time.Duration, do func()) (stop func()) {
+	done := make(chan struct{})
+	var running sync.WaitGroup
+	running.Go(func() {
+		for {
+			select {
+			case <-done:
+				return
+			case <-time.After(interval):
+				do()
+			}
+		}
+	})
+	return func() { close(done); running.Wait() }
+}
+
+func (r *rig) patchStatusAs(owner, name, status string) {
+	r.Check(r.Client().Status().Patch(r.T.Context(), &widget{ObjectMeta: r.Meta(name)}, mergePatch(`{"status":%s}`, status), client.FieldOwner(owner)))
+}
+
+// hangOnce leaves the first request that matches without an answer.
+func (r *rig) hangOnce(match func(*http.Request) bool) *atomic.Bool {
+	var struck atomic.Bool
+	r.intercept(func(req *http.Request, next http.RoundTripper) (*http.Response, error) {
+		if match(req) && struck.CompareAndSwap(false, true) {
+			<-req.Context().Done()
+			return nil, req.Context().Err()
+		}
+		return next.RoundTrip(req)
+	})
+	return &struck
+}
+
+func returns(action ctrlkit.Action, err error) func(context.Context, *request) (ctrlkit.Action, error) {
+	return func(context.Context, *request) (ctrlkit.Action, error) { return action, err }
+}
+
+func conditionOf(w *widget, conditionType string) metav1.Condition {
+	if c := meta.FindStatusCondition(w.Status.Conditions, conditionType); c != nil {
+		return *c
+	}
+	return metav1.Condition{}
+}
+
+func (r *rig) graph(steps ...dag.Step[*widget]) ctrlkit.Reconciler[*widget] {
+	g, err := dag.New(steps)
+	r.Must(err)
+	return g
+}
+
+type roundTripper func(*http.Request) (*http.Response, error)
+
+func (f roundTripper) RoundTrip(req *http.Request) (*http.Response, error) { return f(req) }
+
+// intercept puts a proxy between the next controller and the server.
+func (r *rig) intercept(proxy func(*http.Request, http.RoundTripper) (*http.Response, error)) {
+	r.Server.Wrap(func(next http.RoundTripper) http.RoundTripper {
+		return roundTripper(func(req *http.Request) (*http.Response, error) { return proxy(req, next) })
+	})
+}
+
+// silentBody forwards nothing until its request ends.
+type silentBody struct {
+	io.Closer
+	ctx context.Context
+}
+
+func (b silentBody) Read([]byte) (int, error) {
+	<-b.ctx.Done()
+	return 0, b.ctx.Err()
 }

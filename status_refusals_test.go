@@ -2,16 +2,23 @@ package ctrlkit_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"github.com/ctrlkit/ctrlkit"
+	"github.com/ctrlkit/ctrlkit/internal/testing/testenv"
+	"github.com/ctrlkit/ctrlkit/internal/testing/wire"
 	"github.com/ctrlkit/ctrlkit/kittest"
 )
 
@@ -21,7 +28,7 @@ func TestAnUnsavedIDOutlastsPassing403s(t *testing.T) {
 		r.Inject(kittest.Fault{Match: isStatus, Refuse: 403, Times: 2})
 		start(r, createsOnce(&creates, func() {}), usual())
 		if w := r.ready(r.widget("a")); w.Status.ExternalID != "id-1" {
-			r.t.Errorf("%d creates, and the ID is %q", creates.Load(), w.Status.ExternalID)
+			r.T.Errorf("%d creates, and the ID is %q", creates.Load(), w.Status.ExternalID)
 		}
 	})
 }
@@ -39,7 +46,7 @@ func TestAnUnsavedIDOutlastsACleanStop(t *testing.T) {
 		r.stop(c)
 		start(r, createsOnce(&creates, func() {}), cfg)
 		if w = r.ready(w); w.Status.ExternalID != "id-1" {
-			r.t.Errorf("%d creates, and the ID is %q", creates.Load(), w.Status.ExternalID)
+			r.T.Errorf("%d creates, and the ID is %q", creates.Load(), w.Status.ExternalID)
 		}
 	})
 }
@@ -53,8 +60,8 @@ func TestOneRefusalDoesNotEndObservedGenerationForAll(t *testing.T) {
 		time.Sleep(time.Hour)
 		r.setValue(bystander, "next")
 		time.Sleep(time.Hour)
-		if w := get(r, bystander); w.Status.ObservedGeneration != w.Generation {
-			r.t.Errorf("generation %d, observed %d", w.Generation, w.Status.ObservedGeneration)
+		if w := testenv.Get(r, bystander); w.Status.ObservedGeneration != w.Generation {
+			r.T.Errorf("generation %d, observed %d", w.Generation, w.Status.ObservedGeneration)
 		}
 	})
 }
@@ -124,7 +131,7 @@ func TestAnOutageAfterAnUnansweredSaveDoesNotCostTheNextChange(t *testing.T) {
 		})}, usual())
 		w := r.widget("a")
 		if id := r.ready(w).Status.ExternalID; id != "disk,vm" {
-			r.t.Errorf("the stored ID is %q", id)
+			r.T.Errorf("the stored ID is %q", id)
 		}
 	})
 }
@@ -145,7 +152,150 @@ func TestTheRetryOfASaveLeavesAloneWhatAPeerChangedMeanwhile(t *testing.T) {
 		})}, usual())
 		w := r.widget("a")
 		if err, got := receive(r, "the save", saved), r.ready(w).Status; !apierrors.IsConflict(err) || got.Value != "theirs" || got.Note != "saved" {
-			r.t.Errorf("SaveStatus returned %v, and left the value %q and the note %q", err, got.Value, got.Note)
+			r.T.Errorf("SaveStatus returned %v, and left the value %q and the note %q", err, got.Value, got.Note)
 		}
 	})
+}
+
+func TestAReasonThatTheCRDRefusesGivesWay(t *testing.T) {
+	r := newSharedRig(t, func(s *jsonSchema) {
+		s.Items.Schema.Properties["reason"] = jsonSchema{Type: "string", Pattern: "^Reconciled$"}
+	})
+	r.run(ctrlkit.Config[*shared]{Condition: "Ready"}, func(context.Context, *ctrlkit.Request[*shared]) (ctrlkit.Action, error) {
+		return ctrlkit.Done().WithReason("Available"), nil
+	})
+	r.wantContains(r.awaitStatus("Reconciled"), `"status":"True"`, `],"observedGeneration":1`)
+}
+
+// createsOnce makes something outside the cluster unless the status has its ID.
+func createsOnce(creates *atomic.Int32, during func()) funcs {
+	return funcs{OnCreateOrUpdate: does(func(_ context.Context, req *request) error {
+		if req.Object.Status.ExternalID == "" {
+			req.Object.Status.ExternalID = fmt.Sprint("id-", creates.Add(1))
+			during()
+		}
+		return nil
+	})}
+}
+
+func TestAnUnsavedIDOutlastsPassing404s(t *testing.T) {
+	for _, times := range []int{3, 7} {
+		t.Run(fmt.Sprint(times), func(t *testing.T) {
+			r, cfg := newRig(t), usual()
+			cfg.Backoff.Max = 50 * time.Millisecond
+			var creates atomic.Int32
+			start(r, createsOnce(&creates, func() {
+				if creates.Load() == 1 {
+					r.Inject(kittest.Fault{Match: func(q kittest.Request) bool { return q.Name == "a" }, Refuse: 404, Times: times})
+				}
+			}), cfg)
+			if w := r.ready(r.widget("a")); w.Status.ExternalID != "id-1" || creates.Load() != 1 {
+				t.Errorf("%d creates, and the ID is %q", creates.Load(), w.Status.ExternalID)
+			}
+		})
+	}
+}
+
+func TestAnUnsavedIDOutlastsASpecThatDoesNotDecode(t *testing.T) {
+	r, cfg := newRig(t), usual()
+	cfg.Backoff.Min = time.Hour
+	var creates atomic.Int32
+	outage := r.Inject(kittest.Fault{Match: isStatus, Refuse: 500, Times: -1})
+	c := start(r, createsOnce(&creates, func() {}), cfg)
+	w := r.widget("a")
+	r.waitPasses("a", 1)
+	r.patch(w, `{"spec":{"interval":"1d"}}`)
+	r.warning("a", "DecodeFailed")
+	r.settle()
+	outage.Remove()
+	r.patch(w, `{"spec":{"interval":"24h"}}`)
+	if w = r.ready(w); w.Status.ExternalID != "id-1" {
+		t.Errorf("the ID is %q", w.Status.ExternalID)
+	}
+	r.remove(w)
+	r.Eventually("it is forgotten", func() bool { return !slices.Contains(c.Remembered(), w.UID) })
+}
+
+func TestAStatusThatAWebhookDeniesIsNotReplayed(t *testing.T) {
+	for _, condition := range []string{"Ready", ""} {
+		t.Run("Condition="+condition, func(t *testing.T) {
+			r := newRig(t)
+			testenv.Webhook(t, r.Cluster, r.Namespace, "widgets/status", func(_ admission.Request, obj *unstructured.Unstructured) error {
+				if note, _, _ := unstructured.NestedString(obj.Object, "status", "note"); note != "" {
+					return errors.New("notes are not allowed")
+				}
+				return nil
+			})
+			start(r, funcs{OnCreateOrUpdate: does(func(_ context.Context, req *request) error {
+				if req.Object.Status.Value = req.Object.Spec.Value; req.Object.Spec.Value == "bad" {
+					req.Object.Status.Note = "refused"
+				}
+				return nil
+			})}, config{Condition: condition})
+			w := r.widget("a")
+			r.setValue(w, "bad")
+			r.warning("a", "Failed")
+			if condition != "" {
+				r.wantContains(readiness(r.reaches(w, "Failed")).Message, "denied the request")
+			}
+			r.setValue(w, "good")
+			r.waitFor(w, func(w *widget) bool { return w.Status.Value == "good" && readiness(w).Status != "False" })
+		})
+	}
+}
+
+func TestAStatusThatIsTooLargeForEtcdIsReportedAndNotReplayed(t *testing.T) {
+	for name, size := range map[string]int{"for etcd": 1_700 << 10, "for its client": 2_300 << 10} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			start(r, funcs{OnCreateOrUpdate: does(func(_ context.Context, req *request) error {
+				if req.Object.Spec.Value == "large" {
+					req.Object.Status.Note = strings.Repeat("x", size)
+				}
+				return nil
+			})}, usual())
+			w := r.ready(r.widget("a"))
+			r.setValue(w, "large")
+			r.wantContains(readiness(r.reaches(w, "Failed")).Message, "save status", "large")
+			r.setValue(w, "small")
+			r.ready(w)
+		})
+	}
+}
+
+func TestAChangeThatAlwaysGetsA500IsReportedAndKept(t *testing.T) {
+	onFakeClock(t, func(r *rig) {
+		var creates atomic.Int32
+		crashes := r.Inject(kittest.Fault{Refuse: 500, Times: -1, Match: func(q kittest.Request) bool {
+			return isStatus(q) && strings.Contains(wire.Behind(q).Body, "id-")
+		}})
+		start(r, createsOnce(&creates, func() {}), usual())
+		w := r.reaches(r.widget("a"), "Failed")
+		crashes.Remove()
+		if w = r.ready(w); w.Status.ExternalID != "id-1" {
+			r.T.Errorf("%d creates, and the ID is %q", creates.Load(), w.Status.ExternalID)
+		}
+	})
+}
+
+func TestWhatTheSchemaRefusesOfOneObjectCostsNoOtherAnything(t *testing.T) {
+	for name, strict := range map[string]func(*jsonSchema){
+		"maxItems": func(s *jsonSchema) { s.MaxItems = new(int64(2)) },
+		"CEL": func(s *jsonSchema) {
+			s.MaxItems, s.XValidations = new(int64(8)), apiextensionsv1.ValidationRules{{Rule: "size(self) <= 2"}}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newSharedRig(t, strict)
+			r.setStatus(`{"conditions":[` + conditionJSON("Peer", "True", "") + `]}`)
+			var creates atomic.Int32
+			r.run(ctrlkit.Config[*shared]{Condition: "Ready"}, pendingWithID(&creates))
+			r.awaitStatus("generation 1")
+			other := r.object()
+			other.SetName("other")
+			testenv.Create(r, other)
+			r.waitPasses("other", 1)
+			r.wantContains(fmt.Sprint(testenv.Get(r, other).Object["status"]), "type:Reconciling")
+		})
+	}
 }

@@ -35,8 +35,8 @@ import (
 )
 
 func (r *rig) patchStatus(w *widget, status string) {
-	r.t.Helper()
-	r.check(r.Client().Status().Patch(r.t.Context(), w.DeepCopy(), mergePatch(`{"status":%s}`, status)))
+	r.T.Helper()
+	r.Check(r.Client().Status().Patch(r.T.Context(), w.DeepCopy(), mergePatch(`{"status":%s}`, status)))
 }
 
 func TestAnEditDuringAPassGetsAPassOfItsOwn(t *testing.T) {
@@ -147,11 +147,11 @@ func TestWritingTheObjectKeepsItsUnsavedStatusAndWakesIt(t *testing.T) {
 			return nil
 		}
 		w.Status.Count = 1
-		r.check(req.SaveStatus(ctx))
+		r.Check(req.SaveStatus(ctx))
 		w.Status.Count, w.Labels = 2, map[string]string{"a": "b"}
-		r.check(req.Client.Update(ctx, w))
+		r.Check(req.Client.Update(ctx, w))
 		w.Status.ExternalID = "id-1"
-		r.check(req.Client.Status().Patch(ctx, w, mergePatch(`{"status":{"note":"patched"}}`)))
+		r.Check(req.Client.Status().Patch(ctx, w, mergePatch(`{"status":{"note":"patched"}}`)))
 		return nil
 	})}, usual())
 	if s := r.ready(r.widget("a")).Status; s.Count != 2 || s.ExternalID != "id-1" || s.Note != "patched" {
@@ -197,7 +197,7 @@ func TestANewCauseOfFailureGetsAnEventOfItsOwn(t *testing.T) {
 		return fmt.Errorf("cause %d", min(req.Attempt, 1))
 	})}, config{})
 	r.widget("a")
-	r.eventually("the second cause is an event", func() bool {
+	r.Eventually("the second cause is an event", func() bool {
 		return slices.ContainsFunc(r.Requests(), func(q kittest.Request) bool {
 			return q.Resource == "events" && strings.Contains(wire.Behind(q).Body, "cause 1")
 		})
@@ -262,9 +262,9 @@ func TestAStatusThatIsNoSubresourceSettlesOnItsOwnGeneration(t *testing.T) {
 	}}
 	cfg := ctrlkit.Config[*plain]{Finalizer: ours, Condition: "Ready"}
 	first := start(r, reconciler, cfg)
-	w := create(r, &plain{ObjectMeta: r.meta("a")})
+	w := testenv.Create(r, &plain{ObjectMeta: r.Meta("a")})
 	r.waitPasses("a", 1)
-	if w = get(r, w); w.Status.ObservedGeneration != w.Generation || w.Status.Conditions[0].ObservedGeneration != w.Generation {
+	if w = testenv.Get(r, w); w.Status.ObservedGeneration != w.Generation || w.Status.Conditions[0].ObservedGeneration != w.Generation {
 		t.Errorf("generation %d has status %+v", w.Generation, w.Status)
 	}
 	r.stop(first)
@@ -276,18 +276,18 @@ func TestAStatusThatIsNoSubresourceSettlesOnItsOwnGeneration(t *testing.T) {
 
 func TestStatusFollowsACRDThatGainsOrLosesItsSubresource(t *testing.T) {
 	r := newRig(t)
-	crd := testapi.CRD(r.namespace+".example.com", "Gadget")
+	crd := testapi.CRD(r.Namespace+".example.com", "Gadget")
 	testenv.InstallCRD(t, crd)
 	gadget := ofKind(schema.GroupVersionKind{Group: crd.Spec.Group, Version: "v1", Kind: "Gadget"})
 	start(r, ctrlkit.Funcs[*unstructured.Unstructured]{}, ctrlkit.Config[*unstructured.Unstructured]{Object: gadget.DeepCopy(), Condition: "Ready"})
-	gadget.SetNamespace(r.namespace)
+	gadget.SetNamespace(r.Namespace)
 	gadget.SetName("a")
-	create(r, gadget)
+	testenv.Create(r, gadget)
 	version := &crd.Spec.Versions[0]
 	for i, subresources := range []*apiextensionsv1.CustomResourceSubresources{nil, version.Subresources} {
 		version.Subresources = subresources
 		testenv.InstallCRD(t, crd)
-		r.eventually("the change is served", func() bool {
+		r.Eventually("the change is served", func() bool {
 			return (r.Client().SubResource("status").Get(t.Context(), gadget, gadget.DeepCopy()) == nil) == (subresources != nil)
 		})
 		r.setValue(gadget, fmt.Sprint(i))
@@ -304,9 +304,9 @@ func lives[T client.Object](r *rig, cfg ctrlkit.Config[T], obj client.Object, wr
 		edit(req.Object)
 		return ctrlkit.Done(), nil
 	}}, cfg)
-	r.waitPasses(create(r, obj).GetName(), 1)
+	r.waitPasses(testenv.Create(r, obj).GetName(), 1)
 	r.remove(obj)
-	r.gone(obj)
+	r.Gone(obj)
 	r.waitPasses(obj.GetName(), 2)
 	r.wantCalls(obj.GetName(), "create", "delete")
 	r.wantWrites(obj.GetName(), writes)
@@ -317,22 +317,22 @@ func TestEveryFormOfObjectHasTheSameLife(t *testing.T) {
 	kind := testapi.GroupVersion.WithKind("Widget")
 	t.Run("unstructured", func(t *testing.T) {
 		r := newRig(t)
-		lives(r, ctrlkit.Config[*unstructured.Unstructured]{Object: ofKind(kind), Condition: "Ready"}, &widget{ObjectMeta: r.meta("a")}, 3,
+		lives(r, ctrlkit.Config[*unstructured.Unstructured]{Object: ofKind(kind), Condition: "Ready"}, &widget{ObjectMeta: r.Meta("a")}, 3,
 			func(u *unstructured.Unstructured) { u.Object["status"] = map[string]any{"count": 3} })
 	})
 	t.Run("metadata only", func(t *testing.T) {
 		r, example := newRig(t), &metav1.PartialObjectMetadata{}
 		example.SetGroupVersionKind(kind)
-		lives(r, ctrlkit.Config[*metav1.PartialObjectMetadata]{Object: example}, &widget{ObjectMeta: r.meta("a")}, 2, func(*metav1.PartialObjectMetadata) {})
+		lives(r, ctrlkit.Config[*metav1.PartialObjectMetadata]{Object: example}, &widget{ObjectMeta: r.Meta("a")}, 2, func(*metav1.PartialObjectMetadata) {})
 	})
 	t.Run("cluster-scoped", func(t *testing.T) {
 		r, obj := newRig(t), &testapi.ClusterWidget{}
-		obj.Name, obj.Labels = r.namespace, map[string]string{"test": r.namespace}
+		obj.Name, obj.Labels = r.Namespace, map[string]string{"test": r.Namespace}
 		lives(r, ctrlkit.Config[*testapi.ClusterWidget]{Condition: "Ready", Selector: labels.SelectorFromSet(obj.Labels)}, obj, 3, func(*testapi.ClusterWidget) {})
 	})
 	t.Run("built-in with conditions of its own type", func(t *testing.T) {
 		r := newRig(t)
-		pod := &corev1.Pod{ObjectMeta: r.meta("a"), Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: "c", Image: "i"}}}}
+		pod := &corev1.Pod{ObjectMeta: r.Meta("a"), Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: "c", Image: "i"}}}}
 		lives(r, ctrlkit.Config[*corev1.Pod]{Condition: "example.com/Synced"}, pod, 3, func(*corev1.Pod) {})
 	})
 }
@@ -341,9 +341,9 @@ func TestKubectlAndKstatusTellTheTruth(t *testing.T) {
 	r := newRig(t)
 	plane := testenv.Plane(t)
 	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
-	r.must(os.WriteFile(kubeconfig, plane.Kubeconfig(), 0o600))
+	r.Must(os.WriteFile(kubeconfig, plane.Kubeconfig(), 0o600))
 	kubectl := func(args ...string) (string, error) {
-		args = append(args, "--kubeconfig", kubeconfig, "--cache-dir", filepath.Dir(kubeconfig), "-n", r.namespace)
+		args = append(args, "--kubeconfig", kubeconfig, "--cache-dir", filepath.Dir(kubeconfig), "-n", r.Namespace)
 		out, err := exec.CommandContext(t.Context(), plane.Kubectl(), args...).CombinedOutput()
 		return string(out), err
 	}
@@ -372,7 +372,7 @@ func TestKubectlAndKstatusTellTheTruth(t *testing.T) {
 	} {
 		r.setValue(w, tc.value)
 		content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(r.reaches(w, tc.reason))
-		r.must(err)
+		r.Must(err)
 		if result, err := kstatus.Compute(&unstructured.Unstructured{Object: content}); err != nil || result.Status != tc.want {
 			t.Errorf("%s: kstatus says %+v, %v", tc.value, result, err)
 		}
@@ -383,7 +383,7 @@ func TestKubectlAndKstatusTellTheTruth(t *testing.T) {
 			t.Errorf("%s: kubectl wait: %s, %v", tc.value, out, err)
 		}
 		out, err := kubectl("describe", "widgets.test.ctrlkit.dev/a")
-		r.must(err)
+		r.Must(err)
 		r.wantContains(out, tc.described...)
 	}
 }

@@ -21,16 +21,20 @@ type stepRest struct {
 	object client.Object
 }
 
-type stepRestKey struct{ path string }
+// stepRests holds the rests of one object's steps, by their paths.
+type stepRests map[string]stepRest
 
 // RunStep implements link.Pass.
 func (p *pass[T]) RunStep(ctx context.Context, before, obj client.Object, call func() (done bool, err error)) error {
-	key := stepRestKey{link.StepOf(ctx).Path}
-	if rest, resting := object.Recall[stepRest](p.record, key); resting {
+	path := link.StepOf(ctx).Path
+	setRest := func(rest stepRest) {
+		object.Remember(p.record, func(rests *stepRests) { *rests = object.With(*rests, path, rest) })
+	}
+	if rest, resting := object.Recall[stepRests](p.record)[path]; resting {
 		if time.Now().Before(rest.failure.Until) && !endsRest(rest.object, p.object) {
 			return rest.failure
 		}
-		p.record.Memory().Delete(key)
+		setRest(stepRest{})
 	}
 	p.stepObjects.Store(obj, true)
 	done, err := call()
@@ -39,7 +43,7 @@ func (p *pass[T]) RunStep(ctx context.Context, before, obj client.Object, call f
 	}
 	if length := restOf(err); length > 0 {
 		failure := errkit.Resting{Err: err, Until: time.Now().Add(length)}
-		p.record.Memory().Store(key, stepRest{failure: failure, object: p.object})
+		setRest(stepRest{failure: failure, object: p.object})
 		return failure
 	}
 	return err

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/ctrlkit/ctrlkit"
+	"github.com/ctrlkit/ctrlkit/internal/testing/testenv"
 )
 
 func counts(calls *atomic.Int32, action ctrlkit.Action, err error) funcs {
@@ -21,9 +22,9 @@ func counts(calls *atomic.Int32, action ctrlkit.Action, err error) funcs {
 var banned = &ctrlkit.Failure{Err: errors.New("slow down"), Reason: "Throttled", RetryAfter: time.Hour}
 
 func (r *rig) wantCountAfter(d time.Duration, calls *atomic.Int32, want int32) {
-	r.t.Helper()
+	r.T.Helper()
 	if time.Sleep(d); calls.Load() != want {
-		r.t.Fatalf("%d calls, want %d", calls.Load(), want)
+		r.T.Fatalf("%d calls, want %d", calls.Load(), want)
 	}
 }
 
@@ -37,8 +38,8 @@ func TestOnlyTheStepThatAsksForARestRests(t *testing.T) {
 		)}), usual())
 		w := r.widget("a")
 		r.wantCountAfter(62*time.Second, &polls, 13)
-		if w = get(r, w); readiness(w).Reason != "Throttled" || conditionOf(w, "Rests").Reason != "Throttled" {
-			r.t.Errorf("the rest is not reported: %+v", w.Status)
+		if w = testenv.Get(r, w); readiness(w).Reason != "Throttled" || conditionOf(w, "Rests").Reason != "Throttled" {
+			r.T.Errorf("the rest is not reported: %+v", w.Status)
 		}
 		r.wantCountAfter(58*time.Minute, &rests, 1)
 		r.wantCountAfter(time.Minute+5*time.Second, &rests, 2)
@@ -50,12 +51,12 @@ func TestAChildIsRepairedWhileAStepRestsAndOnlyAnEditCutsThatShort(t *testing.T)
 	onFakeClock(t, func(r *rig) {
 		var rests atomic.Int32
 		start(r, r.graph(step{Name: "set", Run: oneChild("set", "child")}, step{Name: "rests", Run: counts(&rests, ctrlkit.Done(), banned)}), usual())
-		w, child := r.widget("a"), &configMap{ObjectMeta: r.meta("child")}
+		w, child := r.widget("a"), &configMap{ObjectMeta: r.Meta("child")}
 		r.wantCountAfter(30*time.Minute, &rests, 1)
 		if passes := len(r.callsOf("a")); passes != 1 {
-			r.t.Errorf("%d passes while the only step that failed rested", passes)
+			r.T.Errorf("%d passes while the only step that failed rested", passes)
 		}
-		r.remove(get(r, child))
+		r.remove(testenv.Get(r, child))
 		r.patch(w, `{"metadata":{"labels":{"a":"b"}}}`)
 		r.wantCountAfter(time.Second, &rests, 1)
 		r.wantWrites("child", 2)

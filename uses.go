@@ -14,7 +14,7 @@ import (
 	"github.com/ctrlkit/ctrlkit/internal/queue"
 	"github.com/ctrlkit/ctrlkit/internal/status"
 	"github.com/ctrlkit/ctrlkit/internal/uses"
-	"github.com/ctrlkit/ctrlkit/internal/watches"
+	"github.com/ctrlkit/ctrlkit/internal/view"
 )
 
 // Use names objects of one kind that an object needs, and that must outlive it.
@@ -61,7 +61,7 @@ func (e *engine[T]) newKeeper(writer client.Writer) *uses.Keeper {
 		return nil
 	}
 	opts := uses.Options{
-		Kind: e.kind, Finalizers: e.ownFinalizers, Records: e.records, Informers: e.informers, Pool: e.pool,
+		Kind: e.kind, Finalizers: e.setting.Finalizers, Records: e.records, Informers: e.informers, View: e.view,
 		Writer: writer, Reader: e.reader, Recorder: e.recorder, Log: e.log, Wake: e.onUsedEvent,
 	}
 	for _, use := range e.cfg.Uses {
@@ -76,12 +76,10 @@ func (e *engine[T]) newKeeper(writer client.Writer) *uses.Keeper {
 }
 
 // usedSubject keeps what the gate has seen apart from what Track has.
-func usedSubject(ref watches.Ref) string { return "used " + ref.String() }
+func usedSubject(ref view.Ref) string { return "used " + ref.String() }
 
-func (e *engine[T]) onUsedEvent(user types.UID, changed watches.Ref, event watches.Event) {
-	e.queue.WakeUID(user, queue.Cause{
-		Trigger: queue.Used, Subject: usedSubject(changed), Version: event.Version(), Rewound: event.Rewound, Origin: e.originOf(changed.Kind.Kind, event),
-	})
+func (e *engine[T]) onUsedEvent(user types.UID, changed view.Ref, event view.Event) {
+	e.wakeFor(user, queue.Used, usedSubject(changed), changed, event)
 }
 
 // passGate returns a pending action until all that the object uses is there and held.

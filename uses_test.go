@@ -23,6 +23,7 @@ import (
 
 	"github.com/ctrlkit/ctrlkit"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testapi"
+	"github.com/ctrlkit/ctrlkit/internal/testing/testenv"
 	"github.com/ctrlkit/ctrlkit/kittest"
 )
 
@@ -49,11 +50,11 @@ func using(kind client.Object, condition string) config {
 func usingSecrets() config { return using(&corev1.Secret{}, "") }
 
 func (r *rig) secret(name string) *corev1.Secret {
-	return create(r, &corev1.Secret{ObjectMeta: r.meta(name)})
+	return testenv.Create(r, &corev1.Secret{ObjectMeta: r.Meta(name)})
 }
 
 func (r *rig) user(name, uses string) *widget {
-	return create(r, &widget{ObjectMeta: r.meta(name), Spec: specOf(uses)})
+	return testenv.Create(r, &widget{ObjectMeta: r.Meta(name), Spec: specOf(uses)})
 }
 
 func TestBadUsesNameTheFieldAndTheFix(t *testing.T) {
@@ -66,7 +67,7 @@ func TestWhatIsUsedIsAwaitedHeldAndReleased(t *testing.T) {
 	start(r, funcs{}, usingSecrets())
 	r.wantContains(strings.Join(r.Logged("held by a finalizer"), ""), hold)
 	first, w := r.secret("first"), r.user("a", "first second")
-	r.wantContains(readiness(r.reaches(w, "DependencyNotReady")).Message, "Secret "+r.namespace+"/second, which does not exist")
+	r.wantContains(readiness(r.reaches(w, "DependencyNotReady")).Message, "Secret "+r.Namespace+"/second, which does not exist")
 	r.wantFinalizers(w)
 	r.wantFinalizers(first)
 	second := r.secret("second")
@@ -74,14 +75,14 @@ func TestWhatIsUsedIsAwaitedHeldAndReleased(t *testing.T) {
 	r.wantFinalizers(first, hold)
 
 	r.remove(second)
-	r.wantContains(r.warning("second", "InUse").Note, "Widget "+r.namespace+"/a")
+	r.wantContains(r.warning("second", "InUse").Note, "Widget "+r.Namespace+"/a")
 	r.wantContains(readiness(r.reaches(r.user("late", "second"), "DependencyNotReady")).Message, "being deleted")
 	r.setValue(w, "second")
 	r.ready(w)
 	waitHolds(r, first)
 
-	r.forceOff(get(r, w)) // it no longer gets in, and the Secret goes
-	r.gone(second)
+	r.forceOff(testenv.Get(r, w)) // it no longer gets in, and the Secret goes
+	r.Gone(second)
 	r.wantCalls("late")
 }
 
@@ -114,7 +115,7 @@ func TestAHoldComesOffAlthoughItsRemovalAndTheCheckOfItFail(t *testing.T) {
 			r.Inject(kittest.Fault{Match: func(q kittest.Request) bool { return q.Name == "s" }, Refuse: 500, Times: 2})
 			r.remove(w)
 			if leaving {
-				r.gone(secret)
+				r.Gone(secret)
 			} else {
 				waitHolds(r, secret)
 			}
@@ -156,8 +157,8 @@ func TestARemovalThatIsStillUnderWayCannotTakeTheNextUsersHold(t *testing.T) {
 		select {
 		case underWay <- func() {
 			reply, err := next.RoundTrip(late)
-			r.must(err)
-			r.must(reply.Body.Close())
+			r.Must(err)
+			r.Must(reply.Body.Close())
 		}:
 		default:
 		}
@@ -180,8 +181,8 @@ func TestARemovalThatIsStillUnderWayCannotTakeTheNextUsersHold(t *testing.T) {
 	release()
 	armed.Store(false)
 	r.remove(next)
-	if waitHolds(r, secret); len(get(r, secret).Annotations) > 0 {
-		t.Errorf("the hold has left %v behind", get(r, secret).Annotations)
+	if waitHolds(r, secret); len(testenv.Get(r, secret).Annotations) > 0 {
+		t.Errorf("the hold has left %v behind", testenv.Get(r, secret).Annotations)
 	}
 }
 
@@ -211,10 +212,10 @@ func TestAHoldStaysWhileItsUsersAreUnknown(t *testing.T) {
 			w := r.ready(r.user("a", "s"))
 			r.patch(w, "%s", spoil)
 			r.remove(secret)
-			r.eventually("the holder says why", func() bool { return len(r.Logged("unknown whether anything uses it")) > 0 })
+			r.Eventually("the holder says why", func() bool { return len(r.Logged("unknown whether anything uses it")) > 0 })
 			r.wantFinalizers(secret, hold)
 			r.patch(w, `{"spec":{"interval":null,"value":""}}`)
-			r.gone(secret)
+			r.Gone(secret)
 		})
 	}
 }
@@ -223,15 +224,15 @@ func TestAnOwnerIsAwaitedButNotHeldAndUsingWhatOneOwnsIsAnError(t *testing.T) {
 	r := newRig(t)
 	start(r, funcs{}, usingSecrets())
 	owner := r.secret("owner")
-	owned := &widget{ObjectMeta: r.meta("owned"), Spec: specOf("owner")}
+	owned := &widget{ObjectMeta: r.Meta("owned"), Spec: specOf("owner")}
 	owned.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(owner, corev1.SchemeGroupVersion.WithKind("Secret"))}
-	r.ready(create(r, owned))
+	r.ready(testenv.Create(r, owned))
 	r.settle()
 	r.wantFinalizers(owner)
 
-	parent, child := r.user("parent", "child"), &corev1.Secret{ObjectMeta: r.meta("child")}
+	parent, child := r.user("parent", "child"), &corev1.Secret{ObjectMeta: r.Meta("child")}
 	child.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(parent, testapi.GroupVersion.WithKind("Widget"))}
-	create(r, child)
+	testenv.Create(r, child)
 	r.wantContains(conditionOf(r.reaches(parent, "Failed"), "Stalled").Message, "which it owns")
 }
 
@@ -240,7 +241,7 @@ func TestAHeldObjectGetsNoDeleteAndItsConditionClosesTheGateFirst(t *testing.T) 
 	cfg.TearDownIf = func(w *widget) bool { return w.Labels["off"] != "" }
 	stored := make(chan metav1.Condition, 10)
 	start(r, funcs{OnDelete: does(func(_ context.Context, req *request) error {
-		stored <- readiness(get(r, req.Object))
+		stored <- readiness(testenv.Get(r, req.Object))
 		return nil
 	})}, cfg)
 	subnet := r.reaches(r.user("subnet", "network"), "DependencyNotReady")
@@ -251,8 +252,8 @@ func TestAHeldObjectGetsNoDeleteAndItsConditionClosesTheGateFirst(t *testing.T) 
 	r.reaches(network, "InUse")
 	r.warning("network", "InUse")
 	r.reaches(r.user("late", "network"), "DependencyNotReady")
-	if r.nudge(subnet); slices.Contains(r.callsOf("network"), "delete") || readiness(get(r, subnet)).Status != "True" {
-		t.Errorf("calls %v, and the user has %+v", r.callsOf("network"), readiness(get(r, subnet)))
+	if r.nudge(subnet); slices.Contains(r.callsOf("network"), "delete") || readiness(testenv.Get(r, subnet)).Status != "True" {
+		t.Errorf("calls %v, and the user has %+v", r.callsOf("network"), readiness(testenv.Get(r, subnet)))
 	}
 
 	r.patch(subnet, `{"metadata":{"labels":{"off":"yes"}}}`)
@@ -276,7 +277,7 @@ func TestTrackIsNeverOlderThanTheGate(t *testing.T) {
 	held := make(chan bool, 10)
 	start(r, funcs{OnCreateOrUpdate: does(func(ctx context.Context, req *request) error {
 		var secret corev1.Secret
-		err := req.Track(ctx, client.ObjectKey{Namespace: r.namespace, Name: "s"}, &secret)
+		err := req.Track(ctx, client.ObjectKey{Namespace: r.Namespace, Name: "s"}, &secret)
 		held <- slices.Contains(secret.Finalizers, hold)
 		return err
 	})}, usingSecrets())
@@ -303,12 +304,12 @@ func TestOneShardNeverReleasesWhatTheOtherUses(t *testing.T) {
 		r.ready(users[shard])
 	}
 	r.remove(users["a"])
-	r.gone(users["a"])
+	r.Gone(users["a"])
 	r.remove(secret)
-	r.eventually("both shards have judged", func() bool { return len(r.Logged("used by Widget "+r.namespace+"/b")) >= 2 })
+	r.Eventually("both shards have judged", func() bool { return len(r.Logged("used by Widget "+r.Namespace+"/b")) >= 2 })
 	r.wantWrites("s", 1)
 	r.remove(users["b"])
-	r.gone(secret)
+	r.Gone(secret)
 }
 
 var manyUsers = flag.Int("users", 100, "how many users share one Secret")
@@ -322,13 +323,13 @@ func TestManyUsersCostOneWriteEachWay(t *testing.T) {
 		r.user(fmt.Sprint("w", i), "s")
 	}
 	for i := range users {
-		r.ready(&widget{ObjectMeta: r.meta(fmt.Sprint("w", i))})
+		r.ready(&widget{ObjectMeta: r.Meta(fmt.Sprint("w", i))})
 	}
 	r.wantWrites("s", 1)
 	from := len(r.Requests())
 	// One request for all of thousands would outlast the server's limit.
 	for i := range users {
-		r.must(r.Client().Delete(t.Context(), &widget{ObjectMeta: r.meta(fmt.Sprint("w", i))}))
+		r.Must(r.Client().Delete(t.Context(), &widget{ObjectMeta: r.Meta(fmt.Sprint("w", i))}))
 	}
 	waitHolds(r, secret)
 	r.wantWrites("s", 2)
@@ -346,7 +347,7 @@ func TestNoFunctionRunsAfterWhatItUsesHasGone(t *testing.T) {
 			var admitted sync.Map
 			check := func(ctx context.Context, w *widget) {
 				for range 2 {
-					if err := r.Client().Get(ctx, client.ObjectKey{Namespace: r.namespace, Name: w.Spec.Value}, &corev1.Secret{}); err != nil && !errors.Is(err, context.Canceled) {
+					if err := r.Client().Get(ctx, client.ObjectKey{Namespace: r.Namespace, Name: w.Spec.Value}, &corev1.Secret{}); err != nil && !errors.Is(err, context.Canceled) {
 						t.Errorf("%s runs without %s: %v", w.Name, w.Spec.Value, err)
 					}
 					time.Sleep(5 * time.Millisecond) // a slow function gives the race room
@@ -368,8 +369,8 @@ func TestNoFunctionRunsAfterWhatItUsesHasGone(t *testing.T) {
 			}, usingSecrets())
 			c := r.Client()
 			for range 300 {
-				w := &widget{ObjectMeta: r.meta(fmt.Sprint("w", random.IntN(5))), Spec: specOf(fmt.Sprint("s", random.IntN(3)))}
-				secret := &corev1.Secret{ObjectMeta: r.meta(w.Spec.Value)}
+				w := &widget{ObjectMeta: r.Meta(fmt.Sprint("w", random.IntN(5))), Spec: specOf(fmt.Sprint("s", random.IntN(3)))}
+				secret := &corev1.Secret{ObjectMeta: r.Meta(w.Spec.Value)}
 				// Many of these fail, since what they name comes and goes.
 				switch random.IntN(7) {
 				case 0, 1:
@@ -390,10 +391,10 @@ func TestNoFunctionRunsAfterWhatItUsesHasGone(t *testing.T) {
 					_ = c.Delete(t.Context(), w)
 				}
 			}
-			r.must(c.DeleteAllOf(t.Context(), &widget{}, client.InNamespace(r.namespace)))
-			r.must(c.DeleteAllOf(t.Context(), &corev1.Secret{}, client.InNamespace(r.namespace)))
+			r.Must(c.DeleteAllOf(t.Context(), &widget{}, client.InNamespace(r.Namespace)))
+			r.Must(c.DeleteAllOf(t.Context(), &corev1.Secret{}, client.InNamespace(r.Namespace)))
 			for i := range 3 {
-				r.gone(&corev1.Secret{ObjectMeta: r.meta(fmt.Sprint("s", i))})
+				r.Gone(&corev1.Secret{ObjectMeta: r.Meta(fmt.Sprint("s", i))})
 			}
 			calls := 0
 			for range admitted.Range {
@@ -438,7 +439,7 @@ func TestWakeIfCannotHideTheEndOfAHold(t *testing.T) {
 		r.remove(subnet)
 		time.Sleep(5 * time.Second)
 		if !slices.Contains(r.callsOf("network"), "delete") {
-			r.t.Errorf("calls: %v", r.callsOf("network"))
+			r.T.Errorf("calls: %v", r.callsOf("network"))
 		}
 	})
 }

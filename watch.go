@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"slices"
 
 	"github.com/go-logr/logr"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -18,12 +17,13 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
+	"github.com/ctrlkit/ctrlkit/internal/decode"
+	"github.com/ctrlkit/ctrlkit/internal/discovery"
 	"github.com/ctrlkit/ctrlkit/internal/errkit"
-	"github.com/ctrlkit/ctrlkit/internal/link"
 	"github.com/ctrlkit/ctrlkit/internal/object"
 	"github.com/ctrlkit/ctrlkit/internal/queue"
 	"github.com/ctrlkit/ctrlkit/internal/uses"
-	"github.com/ctrlkit/ctrlkit/internal/watches"
+	"github.com/ctrlkit/ctrlkit/internal/view"
 )
 
 // Watch is a further source of passes, made by [Owns], [Watches] or [Source].
@@ -80,7 +80,7 @@ func (w Watch) check(scheme *runtime.Scheme) error {
 }
 
 // handle wakes the objects that an event on the watched kind concerns.
-func (w Watch) handle(ctx context.Context, e watches.Event, reader client.Reader, q *queue.Queue, origin *queue.Origin) {
+func (w Watch) handle(ctx context.Context, e view.Event, reader client.Reader, q *queue.Queue, origin *queue.Origin) {
 	if e.Initial {
 		return // every object's first pass is still to come
 	}
@@ -95,9 +95,9 @@ func (w Watch) handle(ctx context.Context, e watches.Event, reader client.Reader
 	}
 }
 
-func (w Watch) wake(ctx context.Context, e watches.Event, reader client.Reader, q *queue.Queue, cause queue.Cause) (err error) {
+func (w Watch) wake(ctx context.Context, e view.Event, reader client.Reader, q *queue.Queue, cause queue.Cause) (err error) {
 	defer errkit.Recover(ctx, &err)
-	if watches.IsPlaceholder(e.Object()) {
+	if decode.IsPlaceholder(e.Object()) {
 		return errors.New("the object does not decode")
 	}
 	if !w.admits(e) {
@@ -109,7 +109,7 @@ func (w Watch) wake(ctx context.Context, e watches.Event, reader client.Reader, 
 	for _, obj := range e.States() {
 		if w.toKeys != nil {
 			more, err := w.toKeys(ctx, reader, obj)
-			if err != nil && (len(more) == 0 || !watches.IsShortList(err)) {
+			if err != nil && (len(more) == 0 || !decode.IsShortList(err)) {
 				return err
 			}
 			keys = append(keys, more...)
@@ -126,7 +126,7 @@ func (w Watch) wake(ctx context.Context, e watches.Event, reader client.Reader, 
 	return nil
 }
 
-func (w Watch) admits(e watches.Event) bool {
+func (w Watch) admits(e view.Event) bool {
 	all := predicate.And(w.only...)
 	switch {
 	case e.Old == nil:
@@ -141,14 +141,14 @@ func (w Watch) admits(e watches.Event) bool {
 // connect leads every event to the queue for as long as ctx lasts. It waits for the
 // caches until startUp ends.
 func (e *engine[T]) connect(ctx, startUp context.Context) error {
-	if err := watches.Insist(startUp, func() error { return e.discover(startUp) }); err != nil {
+	if err := discovery.Insist(startUp, func() error { return e.discover(startUp) }); err != nil {
 		return err
 	}
 	if err := e.listen(startUp, e.kind.New(), e.onOwnEvent); err != nil {
 		return err
 	}
 	if e.keeper != nil {
-		if err := watches.Insist(startUp, func() error { return e.keeper.Watch(startUp, e.cachedNamespaces()) }); err != nil {
+		if err := discovery.Insist(startUp, func() error { return e.keeper.Watch(startUp, e.cachedNamespaces()) }); err != nil {
 			return err
 		}
 	}
@@ -161,11 +161,11 @@ func (e *engine[T]) connect(ctx, startUp context.Context) error {
 }
 
 func (e *engine[T]) discover(ctx context.Context) error {
-	mapping, err := e.pool.Mapping(ctx, e.kind.GVK)
+	mapping, err := e.view.Kinds.Mapping(ctx, e.kind.GVK)
 	if err != nil {
 		return err
 	}
-	e.namespaced = watches.IsNamespaced(mapping)
+	e.namespaced = discovery.IsNamespaced(mapping)
 	if err := e.status.Discover(ctx); err != nil || e.keeper == nil {
 		return err
 	}
@@ -175,7 +175,7 @@ func (e *engine[T]) discover(ctx context.Context) error {
 func (e *engine[T]) startWatch(ctx, startUp context.Context, watch Watch) error {
 	if watch.source == nil {
 		gvk, _ := object.KindOf(watch.kind, e.mgr.GetScheme()) // the config has been checked
-		return e.listen(startUp, watch.kind, func(event watches.Event) {
+		return e.listen(startUp, watch.kind, func(event view.Event) {
 			watch.handle(ctx, event, e.mgr.GetCache(), e.queue, e.originOf(gvk.Kind, event))
 		})
 	}
@@ -188,12 +188,12 @@ func (e *engine[T]) startWatch(ctx, startUp context.Context, watch Watch) error 
 	return nil
 }
 
-func (e *engine[T]) listen(ctx context.Context, kind client.Object, handle func(watches.Event)) error {
+func (e *engine[T]) listen(ctx context.Context, kind client.Object, handle func(view.Event)) error {
 	informer, err := e.mgr.GetCache().GetInformer(ctx, kind, cache.BlockUntilSynced(false))
 	if err != nil {
 		return err
 	}
-	registration, err := informer.AddEventHandler(watches.Handler(handle))
+	registration, err := informer.AddEventHandler(view.Handler(handle))
 	if err != nil {
 		return err
 	}
@@ -206,7 +206,7 @@ func (e *engine[T]) listen(ctx context.Context, kind client.Object, handle func(
 }
 
 // onOwnEvent takes an event on the controller's own kind.
-func (e *engine[T]) onOwnEvent(event watches.Event) {
+func (e *engine[T]) onOwnEvent(event view.Event) {
 	obj := event.Object()
 	if event.New == nil {
 		e.queue.Forget(obj.GetUID())
@@ -215,37 +215,20 @@ func (e *engine[T]) onOwnEvent(event watches.Event) {
 	// In this order, no pass that is ending can forget the record, and none that is
 	// beginning can miss it.
 	e.queue.Add(client.ObjectKeyFromObject(obj), obj.GetUID())
-	e.records.Observe(obj)
+	e.records.Observe(obj, event.Rewound)
 	namesOthers := e.keeper != nil && e.keeper.Sync(obj.GetUID())
 	cause := causeOf(event)
 	if cause.Trigger == queue.Update && !cause.Rewound {
-		lifecycle := namesOthers || e.movesLifecycle(event.Old, obj)
-		if !lifecycle && !e.asksToWake(event.Old, obj) {
+		lifecycle, lostFinalizer := namesOthers || e.movesLifecycle(event.Old, obj), e.lostFinalizer(event.Old, obj)
+		if !lifecycle && !lostFinalizer && !e.asksToWake(event.Old, obj) {
 			return
 		}
-		cause.EndsRest = cause.EndsRest || e.lostFinalizer(event.Old, obj)
-		if cause.Dampable {
-			cause.Dampable = !lifecycle
-			cause = e.standBack(cause, event.Old, obj)
-		}
+		cause.EndsRest, cause.Limited = cause.EndsRest || lostFinalizer, cause.Limited && !lifecycle
 	}
 	if cause.Trigger == queue.Update {
 		cause.Origin = e.originOf(e.kind.GVK.Kind, event)
 	}
 	e.queue.WakeUID(obj.GetUID(), cause)
-}
-
-// originOf describes an event for the trace of the pass that it causes, or returns nil if there are no traces.
-func (e *engine[T]) originOf(kind string, event watches.Event) *queue.Origin {
-	if event.Initial || !e.traced.Load() {
-		return nil
-	}
-	origin := &queue.Origin{Kind: kind, Key: client.ObjectKeyFromObject(event.Object()), Version: event.Version()}
-	origin.IsDelete = event.New == nil || event.Old != nil && !object.Terminating(event.Old) && object.Terminating(event.New)
-	if !origin.IsDelete {
-		origin.Manager = object.LastManager(event.Old, event.New)
-	}
-	return origin
 }
 
 func (e *engine[T]) lostFinalizer(before, after client.Object) bool {
@@ -257,7 +240,7 @@ func (e *engine[T]) movesLifecycle(before, after client.Object) (moves bool) {
 	moves = true // which stands after a panic; the pass then reports it
 	var raisedAgainInThePass error
 	defer errkit.Recover(context.Background(), &raisedAgainInThePass)
-	return object.Terminating(before) != object.Terminating(after) || e.lostFinalizer(before, after) ||
+	return object.Terminating(before) != object.Terminating(after) ||
 		len(uses.HoldsOn(after)) < len(uses.HoldsOn(before)) && e.leaving(after) ||
 		e.asks(e.cfg.TearDownIf, before) != e.asks(e.cfg.TearDownIf, after) ||
 		e.asks(e.cfg.PauseIf, before) != e.asks(e.cfg.PauseIf, after)
@@ -275,7 +258,7 @@ func (e *engine[T]) asksToWake(before, after client.Object) (wake bool) {
 }
 
 // causeOf says how urgent an event on the controller's own kind is.
-func causeOf(event watches.Event) queue.Cause {
+func causeOf(event view.Event) queue.Cause {
 	before, after := event.Old, event.New
 	cause := queue.Cause{Trigger: queue.Update, Subject: string(after.GetUID()), Version: after.GetResourceVersion()}
 	switch {
@@ -292,21 +275,25 @@ func causeOf(event watches.Event) queue.Cause {
 	case !maps.Equal(before.GetLabels(), after.GetLabels()):
 		cause.Priority = queue.High
 	default:
-		cause.Dampable = true
+		cause.Limited = true
 	}
 	return cause
 }
 
-// onTrackedEvent wakes a parent that has read the object with Request.Track.
-func (e *engine[T]) onTrackedEvent(parent types.UID, changed watches.Ref, event watches.Event) {
-	e.queue.WakeUID(parent, queue.Cause{
-		Trigger: queue.Tracked, Subject: changed.String(), Version: event.Version(), Rewound: event.Rewound, Origin: e.originOf(changed.Kind.Kind, event),
-	})
+// Knows implements view.Listener, as do the three below.
+func (e *engine[T]) Knows(uid types.UID) bool { return e.records.Get(uid) != nil }
+
+func (e *engine[T]) TrackedChanged(reader types.UID, changed view.Ref, event view.Event) {
+	e.wakeFor(reader, queue.Tracked, changed.String(), changed, event)
 }
 
-// onKindVanished wakes a parent that may have lost a child with no event. One that is
+func (e *engine[T]) ChildChanged(parent types.UID, changed view.Ref, event view.Event) {
+	e.wakeFor(parent, queue.Child, string(event.Object().GetUID()), changed, event)
+}
+
+// KindVanished wakes a parent that may have lost a child with no event. One that is
 // leaving has a timer, and is not hurried on a 404 that may pass.
-func (e *engine[T]) onKindVanished(parent types.UID) {
+func (e *engine[T]) KindVanished(parent types.UID) {
 	record := e.records.Get(parent)
 	if record == nil {
 		return
@@ -318,21 +305,9 @@ func (e *engine[T]) onKindVanished(parent types.UID) {
 	}
 }
 
-// onChildEvent wakes the parents that a child has and had.
-func (e *engine[T]) onChildEvent(kind string, parentOf link.ParentOf, event watches.Event) {
-	if event.Initial {
-		return // every read of this store comes later
-	}
-	if event.Rewound {
-		e.childRewinds.Add(1)
-	}
-	var parents []types.UID
-	for _, child := range event.States() {
-		if parent, ok := parentOf(child); ok && !slices.Contains(parents, parent) {
-			parents = append(parents, parent)
-			e.queue.WakeUID(parent, queue.Cause{
-				Trigger: queue.Child, Subject: string(child.GetUID()), Version: event.Version(), Rewound: event.Rewound, Origin: e.originOf(kind, event),
-			})
-		}
-	}
+// wakeFor asks for a pass because another object has changed, unless the last pass has seen that version of subject.
+func (e *engine[T]) wakeFor(uid types.UID, trigger queue.Trigger, subject string, changed view.Ref, event view.Event) {
+	e.queue.WakeUID(uid, queue.Cause{
+		Trigger: trigger, Subject: subject, Version: event.Version(), Rewound: event.Rewound, Origin: e.originOf(changed.Kind.Kind, event),
+	})
 }

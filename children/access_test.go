@@ -38,15 +38,15 @@ var (
 )
 
 func (r *rig) register(inner reconciler) {
-	r.Start(r.t, func(ctx context.Context, _ *rest.Config) error {
-		mgr, err := manager.New(r.server, manager.Options{
+	r.Start(r.T, func(ctx context.Context, _ *rest.Config) error {
+		mgr, err := manager.New(r.Server, manager.Options{
 			Scheme: testapi.Scheme(), Logger: logr.FromSlogHandler(slog.DiscardHandler), Metrics: metrics.Options{BindAddress: "0"},
-			Cache: cache.Options{DefaultNamespaces: map[string]cache.Config{r.namespace: {}}},
+			Cache: cache.Options{DefaultNamespaces: map[string]cache.Config{r.Namespace: {}}},
 		})
 		if err != nil {
 			return err
 		}
-		if err := ctrlkit.Register(mgr, r.recorded(inner), config{Name: r.namespace, Finalizer: finalizer, Condition: "Ready"}); err != nil {
+		if err := ctrlkit.Register(mgr, r.recorded(inner), config{Name: r.Namespace, Finalizer: finalizer, Condition: "Ready"}); err != nil {
 			return err
 		}
 		return mgr.Start(ctx)
@@ -55,8 +55,8 @@ func (r *rig) register(inner reconciler) {
 
 func TestTheDocumentedRulesSuffice(t *testing.T) {
 	r := newRig(t)
-	r.server = testenv.User(t, r.Cluster, r.namespace, append(parentRules, childRule)...)
-	create(r, &corev1.ConfigMap{ObjectMeta: r.meta("adopted"), Data: map[string]string{"key": ""}})
+	r.Server = testenv.User(t, r.Cluster, r.Namespace, append(parentRules, childRule)...)
+	testenv.Create(r, &corev1.ConfigMap{ObjectMeta: r.Meta("adopted"), Data: map[string]string{"key": ""}})
 	s := adopting(listed())
 	s.Kinds[0].Update = children.Recreate
 	r.start(s)
@@ -64,9 +64,9 @@ func TestTheDocumentedRulesSuffice(t *testing.T) {
 	r.setValue(p, "adopted replaced=2")
 	r.ready(p)
 	r.delete(p)
-	r.gone(p)
+	r.Gone(p)
 	for _, p := range r.history() {
-		r.must(p.err)
+		r.Must(p.err)
 	}
 }
 
@@ -76,10 +76,10 @@ func TestAMissingVerbIsNamedAndWorksOnceGranted(t *testing.T) {
 			r := newRig(t)
 			rule := *childRule.DeepCopy()
 			rule.Verbs = slices.DeleteFunc(rule.Verbs, func(v string) bool { return v == verb })
-			r.server = testenv.User(t, r.Cluster, r.namespace, append(parentRules, rule)...)
+			r.Server = testenv.User(t, r.Cluster, r.Namespace, append(parentRules, rule)...)
 			r.start(listed())
 			p := r.blocked(r.parent("p", "a"), "cannot "+verb, "configmaps")
-			testenv.Grant(t, r.Cluster, r.server, r.namespace, childRule)
+			testenv.Grant(t, r.Cluster, r.Server, r.Namespace, childRule)
 			r.nudge(p)
 			r.ready(p)
 		})
@@ -89,8 +89,8 @@ func TestAMissingVerbIsNamedAndWorksOnceGranted(t *testing.T) {
 func TestUnderANamespacedRoleASetKeepsToTheParentsNamespace(t *testing.T) {
 	r := newRig(t)
 	other := testenv.Namespace(t, r.Cluster)
-	r.server = testenv.User(t, r.Cluster, r.namespace, append(parentRules, childRule)...)
-	testenv.Grant(t, r.Cluster, r.server, other, childRule)
+	r.Server = testenv.User(t, r.Cluster, r.Namespace, append(parentRules, childRule)...)
+	testenv.Grant(t, r.Cluster, r.Server, other, childRule)
 	refusals := func() int {
 		return len(slices.DeleteFunc(r.Requests(), func(req kittest.Request) bool {
 			return req.Resource != "configmaps" || req.Code != http.StatusForbidden
@@ -111,11 +111,11 @@ func TestUnderANamespacedRoleASetKeepsToTheParentsNamespace(t *testing.T) {
 	if r.exists(far) {
 		t.Fatal("a child was created where it could not be found again")
 	}
-	testenv.Grant(t, r.Cluster, r.server, "", childRule)
+	testenv.Grant(t, r.Cluster, r.Server, "", childRule)
 	r.nudge(p)
 	r.ready(p)
 	r.delete(p)
-	r.gone(p)
+	r.Gone(p)
 	if r.exists(far) {
 		t.Error("the child outlived its parent")
 	}
@@ -123,18 +123,18 @@ func TestUnderANamespacedRoleASetKeepsToTheParentsNamespace(t *testing.T) {
 
 func TestALiteralUnderANamespacedRoleWorks(t *testing.T) {
 	r := newRig(t)
-	c, err := client.New(testenv.User(t, r.Cluster, r.namespace, childRule), client.Options{Scheme: testapi.Scheme()})
-	r.must(err)
+	c, err := client.New(testenv.User(t, r.Cluster, r.Namespace, childRule), client.Options{Scheme: testapi.Scheme()})
+	r.Must(err)
 	req := &request{Object: r.parent("p", "a b"), Client: c}
 	_, err = listed().CreateOrUpdate(t.Context(), req)
-	r.must(err)
+	r.Must(err)
 
 	requests := r.since(false)
 	req.Object.Spec.Value = "a"
 	_, err = listed().CreateOrUpdate(t.Context(), req)
-	r.must(err)
+	r.Must(err)
 	r.expect(requests(), "delete configmaps b")
-	if action, err := listed().Delete(t.Context(), req); action != ctrlkit.Done() || err != nil || r.exists(&corev1.ConfigMap{ObjectMeta: r.meta("a")}) {
+	if action, err := listed().Delete(t.Context(), req); action != ctrlkit.Done() || err != nil || r.exists(&corev1.ConfigMap{ObjectMeta: r.Meta("a")}) {
 		t.Errorf("Delete gave %v, %v", action, err)
 	}
 }

@@ -30,20 +30,20 @@ func TestDriftIsRepairedAndOthersFieldsStay(t *testing.T) {
 		return objects{deployment("app", w.Spec.Value)}
 	}))
 	p := r.ready(r.parent("p", "app:1"))
-	app := await(r, &appsv1.Deployment{ObjectMeta: r.meta("app")}, nil)
+	app := testenv.Await(r, &appsv1.Deployment{ObjectMeta: r.Meta("app")}, nil)
 	runs := func(image string) *appsv1.Deployment {
-		return await(r, app, func(d *appsv1.Deployment) bool { return d.Spec.Template.Spec.Containers[0].Image == image })
+		return testenv.Await(r, app, func(d *appsv1.Deployment) bool { return d.Spec.Template.Spec.Containers[0].Image == image })
 	}
 
 	requests := r.since(false)
-	scale := &autoscalingv1.Scale{ObjectMeta: r.meta("app"), Spec: autoscalingv1.ScaleSpec{Replicas: 7}}
-	r.must(r.Client().SubResource("scale").Update(t.Context(), app, client.WithSubResourceBody(scale)))
+	scale := &autoscalingv1.Scale{ObjectMeta: r.Meta("app"), Spec: autoscalingv1.ScaleSpec{Replicas: 7}}
+	r.Must(r.Client().SubResource("scale").Update(t.Context(), app, client.WithSubResourceBody(scale)))
 	r.patch(app, `{"metadata":{"labels":{"team":"blue"}}}`)
 	r.nudge(p)
 	r.expect(requests())
 
 	app.Spec.Template.Spec.Containers[0].Image = "tampered"
-	r.must(r.Client().Update(t.Context(), app))
+	r.Must(r.Client().Update(t.Context(), app))
 	runs("app:1")
 	r.setValue(p, "app:2")
 	if app = runs("app:2"); *app.Spec.Replicas != 7 || app.Labels["team"] != "blue" {
@@ -51,7 +51,7 @@ func TestDriftIsRepairedAndOthersFieldsStay(t *testing.T) {
 	}
 
 	r.delete(app)
-	await(r, app, func(d *appsv1.Deployment) bool { return d.UID != app.UID })
+	testenv.Await(r, app, func(d *appsv1.Deployment) bool { return d.UID != app.UID })
 }
 
 func TestAPasswordIsGeneratedOnce(t *testing.T) {
@@ -93,7 +93,7 @@ func TestAStaleChildIsNotOverwrittenFromWhatDesiredMadeOfIt(t *testing.T) {
 	}
 	r.start(s)
 	p := r.ready(r.parent("p", "one"))
-	secret := &corev1.Secret{ObjectMeta: r.meta("password")}
+	secret := &corev1.Secret{ObjectMeta: r.Meta("password")}
 	r.Inject(kittest.Fault{Match: writeTo("secrets", "password"), Before: func() {
 		rotation := client.RawPatch("application/merge-patch+json", []byte(`{"stringData":{"password":"rotated"}}`))
 		if err := r.Client().Patch(t.Context(), secret.DeepCopy(), rotation); err != nil {
@@ -101,7 +101,7 @@ func TestAStaleChildIsNotOverwrittenFromWhatDesiredMadeOfIt(t *testing.T) {
 		}
 	}})
 	r.setValue(p, "two")
-	secret = await(r, secret, func(s *corev1.Secret) bool { return s.Labels["release"] == "two" })
+	secret = testenv.Await(r, secret, func(s *corev1.Secret) bool { return s.Labels["release"] == "two" })
 	if got := string(secret.Data["password"]); got != "rotated" {
 		t.Errorf("the password went back to %q", got)
 	}
@@ -111,7 +111,7 @@ func TestAChildKeepsItsUIDWhenItMovesToAnotherVersion(t *testing.T) {
 	for name, listedAfter := range map[string][]string{"Kinds moves too": {"v2"}, "Kinds stays": {"v1"}, "Kinds has both": {"v1", "v2"}} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)
-			crd := testapi.CRD(r.namespace+".example.com", "Gadget")
+			crd := testapi.CRD(r.Namespace+".example.com", "Gadget")
 			second := *crd.Spec.Versions[0].DeepCopy()
 			second.Name, second.Storage = "v2", false
 			crd.Spec.Versions = append(crd.Spec.Versions, second)
@@ -119,7 +119,7 @@ func TestAChildKeepsItsUIDWhenItMovesToAnotherVersion(t *testing.T) {
 			gadget := func(version string) *unstructured.Unstructured {
 				g := &unstructured.Unstructured{Object: map[string]any{"spec": map[string]any{"value": "same"}}}
 				g.SetGroupVersionKind(schema.GroupVersionKind{Group: crd.Spec.Group, Version: version, Kind: "Gadget"})
-				g.SetNamespace(r.namespace)
+				g.SetNamespace(r.Namespace)
 				g.SetName("g")
 				return g
 			}
@@ -132,16 +132,16 @@ func TestAChildKeepsItsUIDWhenItMovesToAnotherVersion(t *testing.T) {
 			}
 			stop := r.start(release("v1", "v1"))
 			p := r.ready(r.parent("p", ""))
-			before := await(r, gadget("v1"), nil)
+			before := testenv.Await(r, gadget("v1"), nil)
 			stop()
 
 			stop = r.start(release("v2", listedAfter...))
-			r.must(r.nudge(p).err)
+			r.Must(r.nudge(p).err)
 			r.survives(before)
 			stop()
 			requests := r.since(false)
 			r.start(release("v2", listedAfter...))
-			r.must(r.nudge(p).err)
+			r.Must(r.nudge(p).err)
 			r.expect(requests())
 		})
 	}
@@ -159,9 +159,9 @@ func TestAnImmutableFieldIsReportedInPlace(t *testing.T) {
 	r := newRig(t)
 	r.start(jobs(children.InPlace))
 	p := r.ready(r.parent("p", "app:1"))
-	first := await(r, &batchv1.Job{ObjectMeta: r.meta("migrate")}, nil)
+	first := testenv.Await(r, &batchv1.Job{ObjectMeta: r.Meta("migrate")}, nil)
 	r.setValue(p, "private-image:2")
-	p = r.blocked(p, "Job "+r.namespace+"/migrate", "spec.template", "immutable", "Recreate")
+	p = r.blocked(p, "Job "+r.Namespace+"/migrate", "spec.template", "immutable", "Recreate")
 	for _, c := range p.Status.Conditions {
 		if strings.Contains(c.Message, "private-image") {
 			t.Errorf("the condition repeats the child's contents: %s", c.Message)
@@ -174,7 +174,7 @@ func TestRecreateReplacesOnlyWithWhatTheServerAccepts(t *testing.T) {
 	r := newRig(t)
 	r.start(jobs(children.Recreate))
 	p := r.ready(r.parent("p", "app:1"))
-	first := await(r, &batchv1.Job{ObjectMeta: r.meta("migrate")}, nil)
+	first := testenv.Await(r, &batchv1.Job{ObjectMeta: r.Meta("migrate")}, nil)
 
 	r.setValue(p, "")
 	r.blocked(p, "is kept", "image", "Required")
@@ -184,11 +184,11 @@ func TestRecreateReplacesOnlyWithWhatTheServerAccepts(t *testing.T) {
 	r.setValue(p, "app:2")
 	r.blocked(p, "being deleted", hold)
 	r.patch(first, `{"metadata":{"finalizers":null}}`)
-	second := await(r, first, func(j *batchv1.Job) bool { return j.Spec.Template.Spec.Containers[0].Image == "app:2" })
+	second := testenv.Await(r, first, func(j *batchv1.Job) bool { return j.Spec.Template.Spec.Containers[0].Image == "app:2" })
 	r.ready(p)
 
 	r.patch(second, `{"metadata":{"labels":null,"annotations":null}}`)
-	await(r, second, func(j *batchv1.Job) bool { return j.Labels["ctrlkit.dev/parent-uid"] != "" })
+	testenv.Await(r, second, func(j *batchv1.Job) bool { return j.Labels["ctrlkit.dev/parent-uid"] != "" })
 	r.survives(second)
 }
 
@@ -222,11 +222,11 @@ func TestOnDeleteChangesNothingButTheMarks(t *testing.T) {
 	r.untouched(a)
 
 	r.patch(a, `{"metadata":{"labels":null,"annotations":null},"data":{"key":"edited"}}`)
-	if a = await(r, a, func(cm *corev1.ConfigMap) bool { return len(cm.Labels) == 2 }); a.Data["key"] != "edited" {
+	if a = testenv.Await(r, a, func(cm *corev1.ConfigMap) bool { return len(cm.Labels) == 2 }); a.Data["key"] != "edited" {
 		t.Errorf("the edit became %q", a.Data["key"])
 	}
 	r.delete(a)
-	await(r, a, func(cm *corev1.ConfigMap) bool { return cm.Data["key"] == "2" })
+	testenv.Await(r, a, func(cm *corev1.ConfigMap) bool { return cm.Data["key"] == "2" })
 }
 
 func TestAJobIsReadyOnlyWhenCompleteAndAnErrorWhenFailed(t *testing.T) {
@@ -234,11 +234,11 @@ func TestAJobIsReadyOnlyWhenCompleteAndAnErrorWhenFailed(t *testing.T) {
 	r.start(setOf(kinds(&batchv1.Job{}), func(w *widget) objects { return objects{job(w.Name, "app:1")} }))
 	const at = "2026-01-01T00:00:00Z"
 	good, bad := r.parent("good", ""), r.parent("bad", "")
-	goodJob, badJob := await(r, &batchv1.Job{ObjectMeta: r.meta("good")}, nil), await(r, &batchv1.Job{ObjectMeta: r.meta("bad")}, nil)
+	goodJob, badJob := testenv.Await(r, &batchv1.Job{ObjectMeta: r.Meta("good")}, nil), testenv.Await(r, &batchv1.Job{ObjectMeta: r.Meta("bad")}, nil)
 
 	passes := len(r.history())
 	r.setStatus(goodJob, `{"startTime":%q,"active":1}`, at)
-	r.eventually("the started Job to cause a pass", func() bool { return len(r.history()) > passes })
+	r.Eventually("the started Job to cause a pass", func() bool { return len(r.history()) > passes })
 	if message, pending := r.nudge(good).action.Pending(); !pending || !strings.Contains(message, "is not ready: waiting for it to complete") {
 		t.Fatalf("a started Job gives pending=%t, %q", pending, message)
 	}
@@ -260,7 +260,7 @@ func TestStatusSeesWhatWasJustApplied(t *testing.T) {
 	}
 	r.start(s)
 	r.blocked(r.parent("p", ""), "create ConfigMap", "metadata.name")
-	svc := await(r, &corev1.Service{ObjectMeta: r.meta("a")}, nil)
+	svc := testenv.Await(r, &corev1.Service{ObjectMeta: r.Meta("a")}, nil)
 	if got := r.history()[0].parent.Status.Value; got == "" || got != svc.Spec.ClusterIP {
 		t.Errorf("the first pass stored %q, want %q", got, svc.Spec.ClusterIP)
 	}
@@ -276,7 +276,7 @@ func TestBadChildrenFailThePassBeforeAnyWrite(t *testing.T) {
 	}{
 		"unlisted":  {&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "s"}}, []string{"Secret", "add it to Kinds"}},
 		"nameless":  {&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{GenerateName: "x-"}}, []string{"no name"}},
-		"twice":     {&corev1.ConfigMap{ObjectMeta: r.meta("new")}, []string{"new is listed twice"}},
+		"twice":     {&corev1.ConfigMap{ObjectMeta: r.Meta("new")}, []string{"new is listed twice"}},
 		"nil":       {(*corev1.ConfigMap)(nil), []string{"child 1", "nil"}},
 		"kindless":  {&unstructured.Unstructured{}, []string{"no apiVersion or no kind"}},
 		"slash":     {configMap("a/b"), []string{"may not contain '/'"}},
@@ -296,19 +296,19 @@ func TestBadChildrenFailThePassBeforeAnyWrite(t *testing.T) {
 	}
 	r.expect(requests())
 	r.delete(p)
-	r.gone(p)
+	r.Gone(p)
 }
 
 func TestANamespaceIsCreatedBeforeWhatGoesIntoIt(t *testing.T) {
 	r := newRig(t)
-	tenant := r.namespace + "-tenant"
+	tenant := r.Namespace + "-tenant"
 	r.start(setOf(kinds(&corev1.ConfigMap{}, &corev1.Namespace{}), func(*widget) objects {
 		return objects{&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: tenant, Name: "a"}}, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: tenant}}}
 	}), alsoIn(tenant))
 	p := r.ready(r.parent("p", ""))
-	r.must(r.history()[0].err)
+	r.Must(r.history()[0].err)
 	r.delete(p)
-	r.gone(p)
+	r.Gone(p)
 	if r.exists(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: tenant}}) {
 		t.Error("the parent went before its Namespace")
 	}
@@ -317,7 +317,7 @@ func TestANamespaceIsCreatedBeforeWhatGoesIntoIt(t *testing.T) {
 func TestAValueThatAdmissionRewritesCausesNoWriteLoop(t *testing.T) {
 	r := newRig(t)
 	// In place of a mutating webhook: the server stores another value than was sent.
-	r.server.Wrap(func(next http.RoundTripper) http.RoundTripper {
+	r.Server.Wrap(func(next http.RoundTripper) http.RoundTripper {
 		return roundTripper(func(req *http.Request) (*http.Response, error) {
 			if req.Method == http.MethodPatch {
 				body, err := io.ReadAll(req.Body)
@@ -334,7 +334,7 @@ func TestAValueThatAdmissionRewritesCausesNoWriteLoop(t *testing.T) {
 		return objects{&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "a"}, StringData: map[string]string{"pin": w.Spec.Value}}}
 	}))
 	stores := func(pin string) {
-		await(r, &corev1.Secret{ObjectMeta: r.meta("a")}, func(s *corev1.Secret) bool { return string(s.Data["pin"]) == pin })
+		testenv.Await(r, &corev1.Secret{ObjectMeta: r.Meta("a")}, func(s *corev1.Secret) bool { return string(s.Data["pin"]) == pin })
 	}
 	requests := r.since(false)
 	p := r.ready(r.parent("p", "123"))

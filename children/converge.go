@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -40,7 +41,7 @@ type run struct {
 	waiting map[childKey]string
 	// asked is the action that Desired last returned with no error.
 	asked ctrlkit.Action
-	// retry is the end of the first of the fights' delays.
+	// retry is the end of the first of the limiter's waits.
 	retry ctrlkit.Action
 	// applied is set once Desired was acted on.
 	applied bool
@@ -78,7 +79,7 @@ func (r *run) converge(ctx context.Context, desired func(Observed) ([]client.Obj
 		}
 		again = again || slices.ContainsFunc(wants, r.unpinned)
 		if !again && !incomplete && r.allApplied(wants) {
-			again = r.remove(ctx, func(key childKey) bool { return !wanted[key] && !r.isDamped(key, nil) })
+			again = r.remove(ctx, func(key childKey) bool { return !wanted[key] && !r.isLimited(key, nil) }, true)
 		}
 		if in.postponed > 0 {
 			return r.outOfTime()
@@ -147,7 +148,11 @@ func (r *run) situations(wants []want) []situation {
 		if s.exists && w.kind.MaxUnavailable > 0 {
 			s.ready, _, _ = isReady(w, live) // one that has failed is not ready
 		}
-		s.damped = !s.upToDate && r.isDamped(w.key, w.body)
+		if s.upToDate || s.exists && w.kind.Update == OnDelete {
+			in.noteAsDesired(w)
+		} else {
+			s.limited = r.isLimited(w.key, w.body)
+		}
 		situations[i] = s
 	}
 	return situations
@@ -191,13 +196,11 @@ func (r *run) carryOut(ctx context.Context, wants []want, p plan) (surprised, mo
 // write makes the moves of some children, and reports whether any met a surprise.
 func (r *run) write(ctx context.Context, wants []want, moves map[childKey]move) (surprised bool) {
 	in := r.inventory
-	tasks, writes := make([]task, len(wants)), make([]write, len(wants))
+	tasks, charges := make([]task, len(wants)), make([]func(*unstructured.Unstructured), len(wants))
 	for i, w := range wants {
 		live := in.live[w.key]
 		tasks[i] = task{w.key, func(ctx context.Context) outcome { return r.executor.make(ctx, moves[w.key], w, live) }}
-		if live != nil || in.memory.records[w.key].uid != "" || in.memory.contests[w.key] != nil {
-			writes[i] = write{key: w.key, body: w.body, before: live}
-		}
+		charges[i] = in.charging(ctx, w.key, w.body)
 	}
 	for i, o := range in.perform(ctx, tasks) {
 		switch key := tasks[i].key; {
@@ -209,7 +212,8 @@ func (r *run) write(ctx context.Context, wants []want, moves map[childKey]move) 
 			r.refusedInPlace[key] = true
 		default:
 			r.written[key] = true
-			r.noteWrite(ctx, writes[i], o)
+			charges[i](o.live)
+			in.noteAsDesired(wants[i])
 		}
 	}
 	return surprised

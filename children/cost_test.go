@@ -2,9 +2,11 @@ package children_test
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -16,6 +18,8 @@ import (
 
 	"github.com/ctrlkit/ctrlkit"
 	"github.com/ctrlkit/ctrlkit/children"
+	"github.com/ctrlkit/ctrlkit/internal/testing/testapi"
+	"github.com/ctrlkit/ctrlkit/internal/testing/testenv"
 	"github.com/ctrlkit/ctrlkit/internal/testing/wire"
 	"github.com/ctrlkit/ctrlkit/kittest"
 )
@@ -23,9 +27,9 @@ import (
 // drain returns once the controller, which must have one worker, has dealt with
 // every ConfigMap event so far: a watch is ordered, and so is the queue.
 func (r *rig) drain(barrier *corev1.ConfigMap) {
-	r.t.Helper()
+	r.T.Helper()
 	r.patch(barrier, `{"data":{"key":"drifted"}}`)
-	await(r, barrier, func(cm *corev1.ConfigMap) bool { return cm.Data["key"] == "" })
+	testenv.Await(r, barrier, func(cm *corev1.ConfigMap) bool { return cm.Data["key"] == "" })
 }
 
 func TestEachChildCostsOneRequestAndOwnWritesCauseNoPass(t *testing.T) {
@@ -52,7 +56,7 @@ func TestEachChildCostsOneRequestAndOwnWritesCauseNoPass(t *testing.T) {
 	costs(func() { r.nudge(p) })
 	costs(func() { r.setValue(p, "a b=2 c"); r.ready(p) }, "apply configmaps b", "patch widgets p status")
 	costs(func() { r.setValue(p, "a b=2"); r.ready(p) }, "delete configmaps c", "patch widgets p status")
-	costs(func() { r.delete(p); r.gone(p) }, "delete configmaps a", "delete configmaps b", "patch widgets p")
+	costs(func() { r.delete(p); r.Gone(p) }, "delete configmaps a", "delete configmaps b", "patch widgets p")
 }
 
 func TestARestartCostsNoRequest(t *testing.T) {
@@ -89,10 +93,10 @@ func TestARestartCostsNoRequest(t *testing.T) {
 	p := r.ready(r.parent("p", ""))
 	r.expect(requests(), "apply configmaps configured", "apply deployments idle", "apply deployments respelled",
 		"apply secrets secret", "apply services service", "apply statefulsets store")
-	if idle := await(r, &appsv1.Deployment{ObjectMeta: r.meta("idle")}, nil); *idle.Spec.Replicas != 0 {
+	if idle := testenv.Await(r, &appsv1.Deployment{ObjectMeta: r.Meta("idle")}, nil); *idle.Spec.Replicas != 0 {
 		t.Errorf("the deliberate zero became %d replicas", *idle.Spec.Replicas)
 	}
-	if port := await(r, &corev1.Service{ObjectMeta: r.meta("service")}, nil).Spec.Ports[0]; port.TargetPort.IntValue() != 80 {
+	if port := testenv.Await(r, &corev1.Service{ObjectMeta: r.Meta("service")}, nil).Spec.Ports[0]; port.TargetPort.IntValue() != 80 {
 		t.Errorf("the target port is %v, not the default", port.TargetPort)
 	}
 	stop()
@@ -109,27 +113,27 @@ func TestClaimTemplatesSettleAndRealDriftIsStillRepaired(t *testing.T) {
 	s := setOf([]children.Kind{{Object: &appsv1.StatefulSet{}, Ready: alwaysReady}}, func(*widget) objects { return objects{statefulSet("store", "app:1")} })
 	stop := r.start(s)
 	p := r.ready(r.parent("p", ""))
-	store := await(r, &appsv1.StatefulSet{ObjectMeta: r.meta("store")}, nil)
+	store := testenv.Await(r, &appsv1.StatefulSet{ObjectMeta: r.Meta("store")}, nil)
 	stop()
 
 	// In a later second, a repeated apply would change the time in managedFields.
 	applied := time.Now()
-	r.eventually("the clock to move on", func() bool { return time.Since(applied) > 1100*time.Millisecond })
+	r.Eventually("the clock to move on", func() bool { return time.Since(applied) > 1100*time.Millisecond })
 	r.start(s)
 	r.nudge(p)
 	r.untouched(store)
 
 	requests := r.since(false)
 	store.Spec.Template.Spec.Containers[0].Image = "tampered"
-	r.must(r.Client().Update(t.Context(), store))
-	await(r, store, func(s *appsv1.StatefulSet) bool { return s.Spec.Template.Spec.Containers[0].Image == "app:1" })
+	r.Must(r.Client().Update(t.Context(), store))
+	testenv.Await(r, store, func(s *appsv1.StatefulSet) bool { return s.Spec.Template.Spec.Containers[0].Image == "app:1" })
 	r.nudge(p)
 	r.expect(only("apply", requests()), "apply statefulsets store")
 }
 
 func TestOnlyMarkedChildrenAreWatchedAndClientSeesTheRest(t *testing.T) {
 	r := newRig(t)
-	unrelated := create(r, &corev1.ConfigMap{ObjectMeta: r.meta("unrelated")})
+	unrelated := testenv.Create(r, &corev1.ConfigMap{ObjectMeta: r.Meta("unrelated")})
 	s := listed()
 	desired := s.Desired
 	s.Desired = func(ctx context.Context, req *request, have children.Observed) (objects, ctrlkit.Action, error) {
@@ -168,4 +172,29 @@ func TestChildrenAreAppliedConcurrently(t *testing.T) {
 	}
 	r.start(listed())
 	r.ready(r.parent("p", "a b"))
+}
+
+// Allocations stand in for time, which no test measures.
+func TestAnIdlePassCostsTheSameHoweverManyNamespacesThereAre(t *testing.T) {
+	allocations := func(namespaces int) (count float64) {
+		synctest.Test(t, func(t *testing.T) {
+			r := &rig{Rig: testenv.NewRig(t, kittest.InMemory(t, kittest.Options{Scheme: testapi.Scheme(), CRDs: testapi.CRDs()[:1]}))}
+			s := listed()
+			r.start(ctrlkit.Funcs[*widget]{OnCreateOrUpdate: func(ctx context.Context, req *request) (ctrlkit.Action, error) {
+				action, err := s.CreateOrUpdate(ctx, req)
+				synctest.Wait()
+				count = testing.AllocsPerRun(20, func() { _, _ = s.CreateOrUpdate(ctx, req) })
+				return action, err
+			}}, func(cfg *config) {
+				for i := range namespaces {
+					cfg.Namespaces = append(cfg.Namespaces, fmt.Sprint("tenant-", i))
+				}
+			})
+			r.ready(r.parent("p", "a b c"))
+		})
+		return count
+	}
+	if few, many := allocations(5), allocations(50); many > few+5 {
+		t.Errorf("%.0f allocations with 5 namespaces, and %.0f with 50", few, many)
+	}
 }

@@ -44,21 +44,21 @@ func TestNothingIsPrunedUnlessDesiredIsCompleteAndApplied(t *testing.T) {
 		r.blocked(p, says)
 		r.untouched(old)
 	}
-	if !r.exists(&corev1.ConfigMap{ObjectMeta: r.meta("pending")}) || r.exists(&corev1.ConfigMap{ObjectMeta: r.meta("failing")}) {
+	if !r.exists(&corev1.ConfigMap{ObjectMeta: r.Meta("pending")}) || r.exists(&corev1.ConfigMap{ObjectMeta: r.Meta("failing")}) {
 		t.Error("a pending list must be applied, and a failed one must not")
 	}
 	r.setValue(p, "new")
-	r.gone(old)
+	r.Gone(old)
 }
 
 func TestAChildThatChangesHandsJustBeforeItsDeleteSurvives(t *testing.T) {
 	for name, change := range map[string]func(*rig, *corev1.ConfigMap) error{
 		"it loses the owner reference": func(r *rig, cm *corev1.ConfigMap) error {
 			cm.OwnerReferences = nil
-			return r.Client().Update(r.t.Context(), cm)
+			return r.Client().Update(r.T.Context(), cm)
 		},
 		"it is replaced": func(r *rig, cm *corev1.ConfigMap) error {
-			return errors.Join(r.Client().Delete(r.t.Context(), cm), r.Client().Create(r.t.Context(), &corev1.ConfigMap{ObjectMeta: r.meta("a")}))
+			return errors.Join(r.Client().Delete(r.T.Context(), cm), r.Client().Create(r.T.Context(), &corev1.ConfigMap{ObjectMeta: r.Meta("a")}))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -93,7 +93,7 @@ func TestDeleteIsDoneOnlyWhenTheChildrenAreGone(t *testing.T) {
 	r.nudge(p)
 	r.expect(only("delete", requests()))
 	r.patch(a, `{"metadata":{"finalizers":null}}`)
-	r.gone(p)
+	r.Gone(p)
 }
 
 func TestDeleteFindsChildrenThatTheCacheLacks(t *testing.T) {
@@ -105,13 +105,13 @@ func TestDeleteFindsChildrenThatTheCacheLacks(t *testing.T) {
 			p := r.ready(r.parent("p", ""))
 			defer r.HoldWatches("configmaps")()
 			created := r.Inject(kittest.Fault{Match: writeTo("configmaps", "far"), LoseReply: lost, After: func() {
-				if err := r.Client().Delete(t.Context(), &widget{ObjectMeta: r.meta("p")}); err != nil {
+				if err := r.Client().Delete(t.Context(), &widget{ObjectMeta: r.Meta("p")}); err != nil {
 					t.Error(err)
 				}
 			}})
 			r.setValue(p, other+"/far")
 			created.Wait(t)
-			r.gone(p)
+			r.Gone(p)
 			if r.exists(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: other, Name: "far"}}) {
 				t.Error("the child was leaked")
 			}
@@ -132,7 +132,7 @@ func TestAPrunedChildThatTheCacheStillShowsIsCreatedAgain(t *testing.T) {
 	r.nudge(p)
 	r.setValue(p, "a")
 	r.ready(p)
-	if !r.exists(&corev1.ConfigMap{ObjectMeta: r.meta("a")}) {
+	if !r.exists(&corev1.ConfigMap{ObjectMeta: r.Meta("a")}) {
 		t.Error("the parent is ready without its child")
 	}
 }
@@ -140,7 +140,7 @@ func TestAPrunedChildThatTheCacheStillShowsIsCreatedAgain(t *testing.T) {
 func TestOrphanDeletionKeepsTheChildren(t *testing.T) {
 	stripped := func(r *rig, p *widget) {
 		// The collector takes the references and then its own mark, so nothing on the parent tells.
-		await(r, p, func(w *widget) bool { return slices.Equal(w.Finalizers, []string{finalizer}) })
+		testenv.Await(r, p, func(w *widget) bool { return slices.Equal(w.Finalizers, []string{finalizer}) })
 	}
 	for name, deleteParent := range map[string]func(r *rig, p *widget, stop func()){
 		"while running": func(r *rig, p *widget, _ func()) { r.delete(p, orphan) },
@@ -151,7 +151,7 @@ func TestOrphanDeletionKeepsTheChildren(t *testing.T) {
 			r.start(adopting(listed()))
 		},
 		"the children's cache lags": func(r *rig, p *widget, _ func()) {
-			r.t.Cleanup(r.HoldWatches("configmaps"))
+			r.T.Cleanup(r.HoldWatches("configmaps"))
 			r.Inject(kittest.Fault{Match: writeTo("widgets", "p"), Refuse: http.StatusServiceUnavailable})
 			r.delete(p, orphan)
 		},
@@ -168,7 +168,7 @@ func TestOrphanDeletionKeepsTheChildren(t *testing.T) {
 			p := r.ready(r.parent("p", "a"))
 			a := r.configMap("a")
 			deleteParent(r, p, stop)
-			r.gone(p)
+			r.Gone(p)
 			r.survives(a)
 			if refs := r.configMap("a").OwnerReferences; len(refs) > 0 {
 				t.Errorf("the orphan has the owners %v", refs)
@@ -198,11 +198,11 @@ func TestForegroundDeletionRecreatesNothing(t *testing.T) {
 	release := r.HoldWatches("widgets")
 	r.delete(p, foreground)
 	// The collector deletes all children while the parent still has our finalizer.
-	r.gone(a)
-	r.gone(b)
+	r.Gone(a)
+	r.Gone(b)
 	r.awaitPass("a pass on the stale parent", func(p pass) bool { return !p.deleting && p.action != ctrlkit.Done() })
 	release()
-	r.gone(p)
+	r.Gone(p)
 	r.expect(only("apply", requests()))
 }
 
@@ -223,16 +223,16 @@ func TestAPassForAPredecessorLeavesTheNamesakesChildren(t *testing.T) {
 		}
 	}})
 	r.delete(old)
-	r.eventually("both deletes", func() bool { return len(arrived) == 2 })
-	theirs := objects{&corev1.ConfigMap{ObjectMeta: r.meta("a")}, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: other, Name: "far"}}}
+	r.Eventually("both deletes", func() bool { return len(arrived) == 2 })
+	theirs := objects{&corev1.ConfigMap{ObjectMeta: r.Meta("a")}, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: other, Name: "far"}}}
 	r.delete(theirs[0])
 	r.delete(theirs[1])
 	r.patch(old.DeepCopy(), `{"metadata":{"finalizers":null}}`)
 	r.literal(listed().CreateOrUpdate, r.parent("p", value))
-	theirs = objects{await(r, theirs[0], nil), await(r, theirs[1], nil)}
+	theirs = objects{testenv.Await(r, theirs[0], nil), testenv.Await(r, theirs[1], nil)}
 
 	close(proceed)
-	r.must(r.awaitPass("the old parent's Delete", func(p pass) bool { return p.deleting }).err)
+	r.Must(r.awaitPass("the old parent's Delete", func(p pass) bool { return p.deleting }).err)
 	r.literal(listed().Delete, old)
 	r.untouched(theirs[0])
 	r.untouched(theirs[1])
@@ -248,5 +248,5 @@ func TestPrunedChildrenAreForgotten(t *testing.T) {
 	p := r.ready(r.parent("p", "a b c d"))
 	r.setValue(p, "e")
 	r.ready(p)
-	r.eventually("one record to be left", func() bool { return r.nudge(p).parent.Status.Count == 1 })
+	r.Eventually("one record to be left", func() bool { return r.nudge(p).parent.Status.Count == 1 })
 }

@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit/internal/apply"
+	"github.com/ctrlkit/ctrlkit/internal/object"
 )
 
 // want is a desired child, ready to be applied.
@@ -68,7 +69,7 @@ func (r *run) prepareOne(ctx context.Context, obj client.Object) (want, error) {
 		return want{}, fmt.Errorf("%s: %w", w.key, err)
 	}
 	// The controller would take it off, and the set would put it back, without end.
-	if w.key.kind == in.family.parent.kind && in.source.Holds(body) {
+	if w.key.kind == in.family.parent.kind && object.HasFinalizer(body, in.setting.Finalizers...) {
 		return want{}, fmt.Errorf("%s has this controller's finalizer, as a copy of the parent would: build the child from its name, labels and data", w.key)
 	}
 	if r.retain != nil {
@@ -81,7 +82,7 @@ func (r *run) prepareOne(ctx context.Context, obj client.Object) (want, error) {
 			w.retained, w.pinned = true, true
 		}
 	}
-	if !w.retained && !in.family.canOwn(w.key) && !in.source.HasFinalizer() {
+	if !w.retained && !in.family.canOwn(w.key) && !in.setting.Holds(r.parent) {
 		return want{}, fmt.Errorf("%s can have no owner reference, and would outlive its parent: set Config.Finalizer", w.key)
 	}
 	in.family.mark(body, w.key, w.retained)

@@ -91,7 +91,7 @@ func TestRandomDesiredStatesAreReachedFromRandomEdits(t *testing.T) {
 		t.Run(kind, func(t *testing.T) {
 			r, random := newRig(t), shapes{rand.New(rand.NewPCG(14, uint64(seed)))}
 			operator, err := client.New(r.Config(), client.Options{Scheme: testapi.Scheme()})
-			r.must(err)
+			r.Must(err)
 			p, desired := r.parent("p", ""), random.object(kind)
 			s := single(children.Kind{}, func(string) client.Object { return desired })
 			if kind == "Job" {
@@ -106,9 +106,9 @@ func TestRandomDesiredStatesAreReachedFromRandomEdits(t *testing.T) {
 				converge(round)
 				got := live(r, desired.DeepCopyObject().(client.Object))
 				want, err := apply.Body(desired, testapi.Scheme())
-				r.must(err)
+				r.Must(err)
 				have, err := apply.Body(got, testapi.Scheme())
-				r.must(err)
+				r.Must(err)
 				if !equality.Semantic.DeepDerivative(withoutOrder(want.Object["spec"]), withoutOrder(have.Object["spec"])) {
 					t.Fatalf("round %d: desired %v, and got %v", round, want, have)
 				}
@@ -118,7 +118,7 @@ func TestRandomDesiredStatesAreReachedFromRandomEdits(t *testing.T) {
 
 				if random.IntN(3) > 0 {
 					random.edit(kind, got)
-					r.must(r.Client().Update(t.Context(), got, client.FieldOwner("somebody")))
+					r.Must(r.Client().Update(t.Context(), got, client.FieldOwner("somebody")))
 				}
 				if random.IntN(3) > 0 {
 					desired = random.object(kind)

@@ -30,24 +30,24 @@ func single[T client.Object](k children.Kind, desired func(value string) T) set 
 }
 
 func live[T client.Object](r *rig, like T) T {
-	r.t.Helper()
-	like.SetNamespace(r.namespace)
-	return await(r, like, nil)
+	r.T.Helper()
+	like.SetNamespace(r.Namespace)
+	return testenv.Await(r, like, nil)
 }
 
 func (r *rig) roll(p *widget, value string) {
-	r.t.Helper()
+	r.T.Helper()
 	r.setValue(p, value)
 	r.ready(p)
 }
 
 // costsNothing fails the test if a restart writes to any child.
 func (r *rig) costsNothing(stop func(), s set, p *widget) {
-	r.t.Helper()
+	r.T.Helper()
 	stop()
 	requests := r.since(false)
 	r.start(s)
-	r.must(r.nudge(p).err)
+	r.Must(r.nudge(p).err)
 	r.expect(requests())
 }
 
@@ -65,7 +65,7 @@ func TestADefaultThatExcludesADesiredFieldGivesWay(t *testing.T) {
 	if d := live(r, deployment("a", "")); d.Spec.Strategy.Type != "Recreate" || *d.Spec.Replicas != 7 {
 		t.Errorf("got %+v with %d replicas", d.Spec.Strategy, *d.Spec.Replicas)
 	}
-	expect.Contains(t, r.AwaitEvent(r.namespace, "p", "FieldsRemoved").Note, "Removed spec.strategy.rollingUpdate from Deployment")
+	expect.Contains(t, r.AwaitEvent(r.Namespace, "p", "FieldsRemoved").Note, "Removed spec.strategy.rollingUpdate from Deployment")
 	r.costsNothing(stop, s, p)
 }
 
@@ -79,7 +79,7 @@ func TestAnEditedPortIsRepairedAndAnAddedOneStays(t *testing.T) {
 	r.ready(r.parent("p", ""))
 	svc := live(r, service("a"))
 	r.patch(svc, `{"spec":{"ports":[{"name":"http","port":81},{"name":"debug","port":9}]}}`)
-	await(r, svc, func(s *corev1.Service) bool {
+	testenv.Await(r, svc, func(s *corev1.Service) bool {
 		ports := map[string]int32{}
 		for _, port := range s.Spec.Ports {
 			ports[port.Name] = port.Port
@@ -90,7 +90,7 @@ func TestAnEditedPortIsRepairedAndAnAddedOneStays(t *testing.T) {
 
 func TestOfACustomKindOnlyWhatIsInTheWayGoes(t *testing.T) {
 	r := newRig(t)
-	crd := testapi.CRD(r.namespace+".example.com", "Gadget")
+	crd := testapi.CRD(r.Namespace+".example.com", "Gadget")
 	schema := crd.Spec.Versions[0].Schema.OpenAPIV3Schema
 	spec := schema.Properties["spec"]
 	spec.XValidations = append(spec.XValidations, apiextensionsv1.ValidationRule{Rule: "!(has(self.value) && has(self.size))", Message: "give one of value and size"})
@@ -105,7 +105,7 @@ func TestOfACustomKindOnlyWhatIsInTheWayGoes(t *testing.T) {
 	r.ready(r.parent("p", "ours"))
 	g := live(r, gadget(""))
 	r.patch(g, `{"spec":{"value":null,"size":3,"interval":"1h"}}`)
-	await(r, g, func(g *unstructured.Unstructured) bool {
+	testenv.Await(r, g, func(g *unstructured.Unstructured) bool {
 		return fmt.Sprint(g.Object["spec"]) == "map[interval:1h value:ours]"
 	})
 }
@@ -150,10 +150,10 @@ func withVariables(value string) *appsv1.StatefulSet {
 }
 
 func (r *rig) wantVariables(want string) {
-	r.t.Helper()
+	r.T.Helper()
 	got := live(r, withVariables("")).Spec.Template.Spec.Containers[0].Env
 	if !slices.Equal(got, withVariables(want).Spec.Template.Spec.Containers[0].Env) {
-		r.t.Errorf("got %v, want %s", got, want)
+		r.T.Errorf("got %v, want %s", got, want)
 	}
 }
 
@@ -171,8 +171,8 @@ func TestOfAVariableThatIsListedTwiceTheLastWins(t *testing.T) {
 func TestWhatTheSetNeverSetStaysInAnAdoptedChild(t *testing.T) {
 	r := newRig(t)
 	existing := withVariables("A=1 B=2")
-	existing.Namespace = r.namespace
-	create(r, existing)
+	existing.Namespace = r.Namespace
+	testenv.Create(r, existing)
 	r.start(single(children.Kind{Adopt: true}, withVariables))
 	r.roll(r.ready(r.parent("p", "A=1")), "")
 	r.wantVariables("B=2")
@@ -192,7 +192,7 @@ func TestAPodThatHasFailedFailsItsParent(t *testing.T) {
 
 func TestAKindWhoseCRDIsAbsentHoldsUpNothingUntilItIsDesired(t *testing.T) {
 	r := newRig(t)
-	crd := testapi.CRD(r.namespace+".example.com", "Monitor")
+	crd := testapi.CRD(r.Namespace+".example.com", "Monitor")
 	monitor := func() *unstructured.Unstructured {
 		return &unstructured.Unstructured{Object: map[string]any{"apiVersion": crd.Spec.Group + "/v1", "kind": "Monitor", "metadata": map[string]any{"name": "a"}}}
 	}
@@ -210,15 +210,15 @@ func TestAKindWhoseCRDIsAbsentHoldsUpNothingUntilItIsDesired(t *testing.T) {
 	r.ready(p)
 	r.roll(p, "")
 	gone := monitor()
-	gone.SetNamespace(r.namespace)
-	r.gone(gone)
+	gone.SetNamespace(r.Namespace)
+	r.Gone(gone)
 }
 
 func TestWhatAWebhookDoesOnCreateCausesNoReplacement(t *testing.T) {
 	for name, strategy := range map[string]children.Strategy{"InPlace": children.InPlace, "Recreate": children.Recreate, "RecreateIfImmutable": children.RecreateIfImmutable} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)
-			testenv.Webhook(t, r.Cluster, r.namespace, "pods", func(req admission.Request, obj *unstructured.Unstructured) error {
+			testenv.Webhook(t, r.Cluster, r.Namespace, "pods", func(req admission.Request, obj *unstructured.Unstructured) error {
 				if spec := obj.Object["spec"].(map[string]any); req.Operation == "CREATE" {
 					spec["nodeSelector"], spec["schedulerName"] = map[string]any{"pool": "theirs"}, "theirs"
 					spec["containers"] = append(spec["containers"].([]any), map[string]any{"name": "sidecar", "image": "sidecar"})
@@ -239,7 +239,7 @@ func TestWhatAWebhookDoesOnCreateCausesNoReplacement(t *testing.T) {
 			r.costsNothing(stop, s, p)
 
 			r.patch(first.DeepCopy(), `{"metadata":{"labels":{"kept":null}}}`)
-			await(r, first, func(p *corev1.Pod) bool { return p.Labels["kept"] == "yes" })
+			testenv.Await(r, first, func(p *corev1.Pod) bool { return p.Labels["kept"] == "yes" })
 			if strategy != children.Recreate {
 				r.roll(p, "2")
 			}
@@ -253,10 +253,10 @@ func TestAnAdministratorsOwnWordsArrive(t *testing.T) {
 		t.Skip("this server has no stable ValidatingAdmissionPolicy")
 	}
 	r := newRig(t)
-	name := metav1.ObjectMeta{Name: r.namespace}
-	create(r, &admissionv1.ValidatingAdmissionPolicy{ObjectMeta: name, Spec: admissionv1.ValidatingAdmissionPolicySpec{
+	name := metav1.ObjectMeta{Name: r.Namespace}
+	testenv.Create(r, &admissionv1.ValidatingAdmissionPolicy{ObjectMeta: name, Spec: admissionv1.ValidatingAdmissionPolicySpec{
 		MatchConstraints: &admissionv1.MatchResources{
-			NamespaceSelector: &metav1.LabelSelector{MatchLabels: map[string]string{corev1.LabelMetadataName: r.namespace}},
+			NamespaceSelector: &metav1.LabelSelector{MatchLabels: map[string]string{corev1.LabelMetadataName: r.Namespace}},
 			ResourceRules: []admissionv1.NamedRuleWithOperations{{RuleWithOperations: admissionv1.RuleWithOperations{
 				Operations: []admissionv1.OperationType{admissionv1.Create},
 				Rule:       admissionv1.Rule{APIGroups: []string{""}, APIVersions: []string{"v1"}, Resources: []string{"configmaps"}},
@@ -264,11 +264,11 @@ func TestAnAdministratorsOwnWordsArrive(t *testing.T) {
 		},
 		Validations: []admissionv1.Validation{{Expression: "false", Message: `the label "team" is required`}},
 	}})
-	create(r, &admissionv1.ValidatingAdmissionPolicyBinding{ObjectMeta: name, Spec: admissionv1.ValidatingAdmissionPolicyBindingSpec{
-		PolicyName: r.namespace, ValidationActions: []admissionv1.ValidationAction{admissionv1.Deny},
+	testenv.Create(r, &admissionv1.ValidatingAdmissionPolicyBinding{ObjectMeta: name, Spec: admissionv1.ValidatingAdmissionPolicyBindingSpec{
+		PolicyName: r.Namespace, ValidationActions: []admissionv1.ValidationAction{admissionv1.Deny},
 	}})
-	r.eventually("the policy to hold", func() bool {
-		return r.Client().Create(t.Context(), &corev1.ConfigMap{ObjectMeta: r.meta("probe")}, client.DryRunAll) != nil
+	r.Eventually("the policy to hold", func() bool {
+		return r.Client().Create(t.Context(), &corev1.ConfigMap{ObjectMeta: r.Meta("probe")}, client.DryRunAll) != nil
 	})
 	r.start(listed())
 	r.blocked(r.parent("p", "a"), `the label "team" is required`)
@@ -282,11 +282,11 @@ func TestASidecarStaysWhenOnlyItsMountIsInTheWay(t *testing.T) {
 		return d
 	}))
 	p := r.ready(r.parent("p", "1"))
-	r.must(r.Client().Patch(t.Context(), live(r, deployment("a", "")), client.RawPatch(types.StrategicMergePatchType,
+	r.Must(r.Client().Patch(t.Context(), live(r, deployment("a", "")), client.RawPatch(types.StrategicMergePatchType,
 		[]byte(`{"spec":{"template":{"spec":{"containers":[{"name":"sidecar","image":"x","volumeMounts":[{"name":"v1","mountPath":"/v"}]}]}}}}`)), client.FieldOwner("somebody")))
 	r.roll(p, "2")
 	if got := live(r, deployment("a", "")).Spec.Template.Spec.Containers; len(got) != 2 {
-		t.Errorf("%d containers are left: %s", len(got), r.AwaitEvent(r.namespace, "p", "FieldsRemoved").Note)
+		t.Errorf("%d containers are left: %s", len(got), r.AwaitEvent(r.Namespace, "p", "FieldsRemoved").Note)
 	}
 }
 
@@ -301,10 +301,10 @@ func TestAKeyThatOnlyLooksLikeAnAliasStays(t *testing.T) {
 		return q
 	}))
 	p := r.ready(r.parent("p", "both"))
-	q := live(r, &corev1.ResourceQuota{ObjectMeta: r.meta("a")})
+	q := live(r, &corev1.ResourceQuota{ObjectMeta: r.Meta("a")})
 	r.patch(q, `{"spec":{"hard":{"example.com/disk":"1"}}}`)
 	r.roll(p, "one")
-	if _, stays := live(r, &corev1.ResourceQuota{ObjectMeta: r.meta("a")}).Spec.Hard["example.com/disk"]; !stays {
+	if _, stays := live(r, &corev1.ResourceQuota{ObjectMeta: r.Meta("a")}).Spec.Hard["example.com/disk"]; !stays {
 		t.Error("somebody's key was removed, though nothing was refused")
 	}
 }
@@ -318,6 +318,6 @@ func TestAnEditedPortIsRepairedThoughItsNodePortIsFixed(t *testing.T) {
 	}))
 	r.ready(r.parent("p", ""))
 	s := live(r, service("a"))
-	r.must(r.Client().Patch(t.Context(), s, client.RawPatch(types.JSONPatchType, []byte(`[{"op":"replace","path":"/spec/ports/0/port","value":81}]`))))
-	await(r, s, func(s *corev1.Service) bool { return len(s.Spec.Ports) == 1 && s.Spec.Ports[0].Port == 80 })
+	r.Must(r.Client().Patch(t.Context(), s, client.RawPatch(types.JSONPatchType, []byte(`[{"op":"replace","path":"/spec/ports/0/port","value":81}]`))))
+	testenv.Await(r, s, func(s *corev1.Service) bool { return len(s.Spec.Ports) == 1 && s.Spec.Ports[0].Port == 80 })
 }

@@ -20,12 +20,12 @@ func TestChildrenOfFormat1AreTakenUpWithNoWrite(t *testing.T) {
 	r := newRig(t)
 	p := r.parent("p", "")
 	fixture, err := os.ReadFile("testdata/format1.yaml")
-	r.must(err)
-	for document := range strings.SplitSeq(strings.NewReplacer("$UID", string(p.UID), "$NAMESPACE", r.namespace).Replace(string(fixture)), "\n---\n") {
+	r.Must(err)
+	for document := range strings.SplitSeq(strings.NewReplacer("$UID", string(p.UID), "$NAMESPACE", r.Namespace).Replace(string(fixture)), "\n---\n") {
 		child := &unstructured.Unstructured{}
-		r.must(yaml.Unmarshal([]byte(document), child))
+		r.Must(yaml.Unmarshal([]byte(document), child))
 		apply.Seal(child) // it covers the UID; internal/apply pins how it is computed
-		r.must(r.Client().Apply(t.Context(), client.ApplyConfigurationFromUnstructured(child), client.FieldOwner("ctrlkit.dev/children/"+string(p.UID)+"/main")))
+		r.Must(r.Client().Apply(t.Context(), client.ApplyConfigurationFromUnstructured(child), client.FieldOwner("ctrlkit.dev/children/"+string(p.UID)+"/main")))
 	}
 	s := setOf(kinds(&corev1.Service{}, &corev1.Secret{}), func(*widget) objects {
 		return objects{service("owned"), &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "retained"}, StringData: map[string]string{"key": "value"}}}
@@ -37,6 +37,6 @@ func TestChildrenOfFormat1AreTakenUpWithNoWrite(t *testing.T) {
 	r.ready(p)
 	r.expect(requests())
 	r.delete(p)
-	r.gone(p)
+	r.Gone(p)
 	r.expect(requests(), "delete services owned")
 }

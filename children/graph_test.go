@@ -11,14 +11,15 @@ import (
 
 	"github.com/ctrlkit/ctrlkit"
 	"github.com/ctrlkit/ctrlkit/dag"
+	"github.com/ctrlkit/ctrlkit/internal/testing/testenv"
 )
 
 type step = dag.Step[*widget]
 
 func (r *rig) graph(steps ...step) reconciler {
-	r.t.Helper()
+	r.T.Helper()
 	g, err := dag.New(steps)
-	r.must(err)
+	r.Must(err)
 	return g
 }
 
@@ -40,7 +41,7 @@ func TestAParentGoesThoughItsFirstStepAlwaysFails(t *testing.T) {
 			r.start(r.graph(one("first", child), one("second", configMap("b"), "first"), one("third", service("c"), "second")))
 			p := r.blocked(r.parent("p", ""), "first", says)
 			r.delete(p)
-			r.gone(p)
+			r.Gone(p)
 			if writes := r.Writes(); slices.ContainsFunc(writes, writeTo("configmaps", "b")) || slices.ContainsFunc(writes, writeTo("services", "c")) {
 				t.Errorf("later steps wrote: %v", writes)
 			}
@@ -54,11 +55,11 @@ func TestDependentsWaitWhileAChangedChildsStatusLags(t *testing.T) {
 	workload.Name = "workload"
 	r.start(r.graph(step{Name: "workload", Run: workload}, step{Name: "after", After: []string{"workload"}, Run: listed()}))
 	rollOut := func(generation int64) {
-		app := await(r, &appsv1.Deployment{ObjectMeta: r.meta("app")}, func(d *appsv1.Deployment) bool { return d.Generation == generation })
+		app := testenv.Await(r, &appsv1.Deployment{ObjectMeta: r.Meta("app")}, func(d *appsv1.Deployment) bool { return d.Generation == generation })
 		r.setStatus(app, `{"observedGeneration":%d,"replicas":1,"updatedReplicas":1,"readyReplicas":1,"availableReplicas":1,"conditions":[`+
 			`{"type":"Available","status":"True"},{"type":"Progressing","status":"True","reason":"NewReplicaSetAvailable"}]}`, generation)
 	}
-	p := r.blocked(r.parent("p", "one"), "Deployment "+r.namespace+"/app is not ready")
+	p := r.blocked(r.parent("p", "one"), "Deployment "+r.Namespace+"/app is not ready")
 	rollOut(1)
 	r.ready(p)
 	old := r.configMap("one")
@@ -68,13 +69,13 @@ func TestDependentsWaitWhileAChangedChildsStatusLags(t *testing.T) {
 	r.blocked(p, "earlier generation")
 	r.nudge(p)
 	r.untouched(old)
-	if r.exists(&corev1.ConfigMap{ObjectMeta: r.meta("two")}) {
+	if r.exists(&corev1.ConfigMap{ObjectMeta: r.Meta("two")}) {
 		t.Error("the dependent step ran")
 	}
 	release()
 	rollOut(2)
 	r.ready(p)
-	r.gone(old)
+	r.Gone(old)
 }
 
 func TestConcurrentSetsOfOneKindKeepToTheirOwnAndGoInReverse(t *testing.T) {
@@ -89,7 +90,7 @@ func TestConcurrentSetsOfOneKindKeepToTheirOwnAndGoInReverse(t *testing.T) {
 	base, left, right := r.configMap("base"), r.configMap("left"), r.configMap("right")
 
 	r.setValue(p, "left only")
-	r.gone(right)
+	r.Gone(right)
 	r.untouched(left)
 
 	r.patch(left, `{"metadata":{"finalizers":[%q]}}`, hold)
@@ -97,7 +98,7 @@ func TestConcurrentSetsOfOneKindKeepToTheirOwnAndGoInReverse(t *testing.T) {
 	r.blocked(p, hold)
 	r.untouched(base)
 	r.patch(left, `{"metadata":{"finalizers":null}}`)
-	r.gone(p)
+	r.Gone(p)
 	r.expect(only("delete", requests()), "delete configmaps base", "delete configmaps left", "delete configmaps right")
 }
 
@@ -125,5 +126,5 @@ func TestTwoSetsOfOneNameAreStoppedBeforeTheyPruneEachOther(t *testing.T) {
 	r.nudge(p)
 	r.expect(requests(), "apply configmaps a")
 	r.delete(p)
-	r.gone(p)
+	r.Gone(p)
 }

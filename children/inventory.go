@@ -11,8 +11,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/ctrlkit/ctrlkit"
 	"github.com/ctrlkit/ctrlkit/internal/apply"
 	"github.com/ctrlkit/ctrlkit/internal/errkit"
+	"github.com/ctrlkit/ctrlkit/internal/link"
 	"github.com/ctrlkit/ctrlkit/internal/object"
 )
 
@@ -21,6 +23,9 @@ import (
 type inventory struct {
 	family family
 	source source
+	// pass is nil for a Request literal.
+	pass    link.Pass
+	setting *link.Setting
 	// server is only read from.
 	server apply.Writer
 	client client.Client
@@ -37,26 +42,26 @@ type inventory struct {
 	failed map[childKey]error
 	// completed counts the tasks that have ended well, and postponed those for which time ran out.
 	completed, postponed int
-	// parentStays is set once the source has said so.
+	// parentStays is set once the server has said so.
 	parentStays bool
 }
 
-// memory is what a set knows of one parent's children beyond the cache. It holds
-// versions and no objects: what the cache lacks is read from the server.
+// memory is what a set knows of one parent's children beyond the view. It holds no objects.
 type memory struct {
 	sync.Mutex
-	records  map[childKey]record
-	contests contests
-	lastUse  use
+	records map[childKey]record
+	lastUse use
 	// nameShared stays set once two sets were found to go by this name.
 	nameShared bool
 	// ranOutOfTime is set if the last call did.
 	ranOutOfTime bool
-	// rewinds is the source's count of that name when the records were last trusted.
-	rewinds uint32
 }
 
-type memoryKey struct{ set string }
+// memories holds those of one parent, by the names of its sets.
+type memories map[string]*memory
+
+// state is one version of a child, and the digest of what was desired of it then.
+type state struct{ digest, version string }
 
 type record struct {
 	// uid and version are those of the set's own child when it was last seen.
@@ -66,6 +71,8 @@ type record struct {
 	// unsure means that only the server can tell: a reply was lost, or the name is
 	// taken by an object that the cache does not show.
 	unsure bool
+	// asDesired is the child when it last needed no write.
+	asDesired state
 	// wantedIn is the last pass that desired the child.
 	wantedIn types.UID
 	// settled is the sum of a body that gave this version and yet does not match it,
@@ -74,26 +81,27 @@ type record struct {
 }
 
 // openInventory takes the set's memory of the parent until close.
-func openInventory(f family, from source, server apply.Writer, c client.Client) *inventory {
-	stored, _ := from.Memory().LoadOrStore(memoryKey{f.set}, &memory{records: map[childKey]record{}})
+func openInventory[T client.Object](f family, req *ctrlkit.Request[T], server apply.Writer) *inventory {
 	in := &inventory{
-		family: f, source: from, server: server, client: c, memory: stored.(*memory),
+		family: f, pass: link.PassOf(req), setting: link.SettingOf(req, req.Object, req.Client), server: server, client: req.Client,
 		kinds:   map[schema.GroupKind]*kind{},
 		absent:  map[schema.GroupKind]*kind{},
 		live:    map[childKey]*unstructured.Unstructured{},
 		claimed: map[childKey]bool{},
 		failed:  map[childKey]error{},
 	}
-	in.memory.Lock()
-	in.memory.contests.dropFinished()
-	if rewinds := from.Rewinds(); rewinds != in.memory.rewinds {
-		in.memory.rewinds = rewinds
-		for key, known := range in.memory.records {
-			if known.gone {
-				in.doubt(key) // a restore may have brought it back
-			}
-		}
+	if in.pass == nil {
+		in.source = serverSource{mapper: req.Client.RESTMapper(), reader: server.Reader, family: f}
+	} else {
+		in.source = viewSource{Visit: in.pass.View(), family: f}
 	}
+	object.Remember(link.RecordOf(req), func(all *memories) {
+		if (*all)[f.set] == nil {
+			*all = object.With(*all, f.set, &memory{records: map[childKey]record{}})
+		}
+		in.memory = (*all)[f.set]
+	})
+	in.memory.Lock()
 	return in
 }
 
@@ -102,11 +110,28 @@ func (in *inventory) close() {
 	in.memory.Unlock()
 }
 
-// learn takes live, or nil for none, as the present state of a name.
+// saw says that the pass has dealt with a child up to a version, so that events up to there wake nobody.
+func (in *inventory) saw(child types.UID, version string) {
+	if in.pass != nil {
+		in.pass.View().Seen.MarkSeen(string(child), version)
+	}
+}
+
+// learn takes a reply of the server, which is nil for no object, and lays it on top of the view.
 func (in *inventory) learn(key childKey, live *unstructured.Unstructured) {
+	if k := in.kinds[key.kind]; live == nil || metadataMap(live, "labels")[parentKindLabel] != in.family.kindLabel() {
+		k.window.Learn(key.objectKey(), nil)
+	} else if live.GetAPIVersion() == k.gvk.GroupVersion().String() {
+		k.window.Learn(key.objectKey(), live)
+	}
+	in.note(key, live)
+}
+
+// note takes live, or nil for none, as the present state of a name.
+func (in *inventory) note(key childKey, live *unstructured.Unstructured) {
 	known := in.memory.records[key]
 	if known.uid != "" && !known.gone && (live == nil || live.GetUID() != known.uid) {
-		in.source.Saw(known.uid, object.Gone)
+		in.saw(known.uid, object.Gone)
 		known.gone = true
 	}
 	known.unsure = false
@@ -121,7 +146,7 @@ func (in *inventory) learn(key childKey, live *unstructured.Unstructured) {
 		}
 		known.uid, known.version, known.gone = live.GetUID(), live.GetResourceVersion(), false
 		// Never for another set's child: that set may have run on an older version.
-		in.source.Saw(known.uid, known.version)
+		in.saw(known.uid, known.version)
 	}
 	in.memory.records[key] = known
 	if known == (record{}) {

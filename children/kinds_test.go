@@ -24,23 +24,23 @@ import (
 
 func TestAKindWorksOnceInstalledAndHoldsNoParentOnceRemoved(t *testing.T) {
 	r := newRig(t)
-	crd := testapi.CRD(r.namespace+".example.com", "Gadget")
+	crd := testapi.CRD(r.Namespace+".example.com", "Gadget")
 	r.start(one("main", gadgetOf(crd.Spec.Group)).Run)
 	p := r.blocked(r.parent("p", ""), "cannot list gadgets", "CustomResourceDefinition")
 	testenv.InstallCRD(t, crd)
 	r.nudge(p)
 	r.ready(p)
 	r.delete(crd)
-	r.gone(crd)
+	r.Gone(crd)
 	r.blocked(p)
 	r.delete(p)
-	r.gone(p)
+	r.Gone(p)
 }
 
 // No event tells of such a child, nor of one that was made while its CRD was being deleted.
 func TestAParentLearnsThatItsChildsKindIsNoLongerServed(t *testing.T) {
 	r := newRig(t)
-	crd := testapi.CRD(r.namespace+".example.com", "Gadget")
+	crd := testapi.CRD(r.Namespace+".example.com", "Gadget")
 	p := r.parentOfGadget(crd)
 	r.serve(crd, false)
 	r.blocked(p, "gadgets", "CustomResourceDefinition")
@@ -55,13 +55,13 @@ func TestAShortGapInAKindsServiceReleasesNoLeavingParent(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			onFakeClock(t, func(r *rig) {
-				crd := create(r, testapi.CRD("gap.example.com", "Gadget"))
+				crd := testenv.Create(r, testapi.CRD("gap.example.com", "Gadget"))
 				r.start(one("main", gadgetOf(crd.Spec.Group)).Run, func(cfg *config) {
 					cfg.TearDownIf = func(w *widget) bool { return w.Spec.Value == "off" }
 				})
 				p := r.ready(r.parent("p", ""))
 				child := gadgetOf(crd.Spec.Group)
-				child.SetNamespace(r.namespace)
+				child.SetNamespace(r.Namespace)
 				r.patch(child, `{"metadata":{"finalizers":[%q]}}`, hold)
 				leave(r, p)
 				r.blocked(p, "Gadget")
@@ -70,8 +70,8 @@ func TestAShortGapInAKindsServiceReleasesNoLeavingParent(t *testing.T) {
 				time.Sleep(10 * time.Second)
 				r.serve(crd, true)
 				time.Sleep(time.Minute)
-				if !r.exists(p) || len(await(r, p, nil).Finalizers) == 0 {
-					r.t.Fatal("the parent was released before its child had gone")
+				if !r.exists(p) || len(testenv.Await(r, p, nil).Finalizers) == 0 {
+					r.T.Fatal("the parent was released before its child had gone")
 				}
 			})
 		})
@@ -80,14 +80,14 @@ func TestAShortGapInAKindsServiceReleasesNoLeavingParent(t *testing.T) {
 
 func TestAParentWaitsForChildrenThatOnlyANewerVersionServes(t *testing.T) {
 	r := newRig(t)
-	crd := testapi.CRD(r.namespace+".example.com", "Gadget")
+	crd := testapi.CRD(r.Namespace+".example.com", "Gadget")
 	p := r.parentOfGadget(crd)
 
-	r.must(retry.RetryOnConflict(retry.DefaultRetry, func() error {
-		return r.Client().Update(t.Context(), withNewerVersion(await(r, crd.DeepCopy(), nil)))
+	r.Must(retry.RetryOnConflict(retry.DefaultRetry, func() error {
+		return r.Client().Update(t.Context(), withNewerVersion(testenv.Await(r, crd.DeepCopy(), nil)))
 	}))
-	server := discovery.NewDiscoveryClientForConfigOrDie(r.server)
-	r.eventually("the newer version in discovery", func() bool {
+	server := discovery.NewDiscoveryClientForConfigOrDie(r.Server)
+	r.Eventually("the newer version in discovery", func() bool {
 		group, _ := server.RESTClient().Get().AbsPath("/apis", crd.Spec.Group).DoRaw(t.Context())
 		_, err := server.ServerResourcesForGroupVersion(crd.Spec.Group + "/v2")
 		return err == nil && strings.Contains(string(group), "/v2")
@@ -96,36 +96,36 @@ func TestAParentWaitsForChildrenThatOnlyANewerVersionServes(t *testing.T) {
 	r.blocked(p, "Gadget is served at v2", "Kinds")
 	r.deleteInVain(p)
 	r.serve(crd, true)
-	r.gone(p)
+	r.Gone(p)
 }
 
 func TestAChildIsNotTakenForGoneBecauseItsVersionIs(t *testing.T) {
 	r := newRig(t)
-	crd := withNewerVersion(testapi.CRD(r.namespace+".example.com", "Gadget"))
+	crd := withNewerVersion(testapi.CRD(r.Namespace+".example.com", "Gadget"))
 	p := r.parentOfGadget(crd)
 	child := gadgetOf(crd.Spec.Group)
-	child.SetNamespace(r.namespace)
-	await(r, child, nil)
+	child.SetNamespace(r.Namespace)
+	testenv.Await(r, child, nil)
 
 	release := r.HoldWatches("gadgets") // the cache learns of it late
 	r.serve(crd, false)
-	r.eventually("the version to go", func() bool { return !r.exists(child) })
+	r.Eventually("the version to go", func() bool { return !r.exists(child) })
 	r.deleteInVain(p)
 	r.serve(crd, true)
 	release()
-	r.gone(p)
+	r.Gone(p)
 }
 
 func TestAVersionThatIsBackIsNotCalledRetired(t *testing.T) {
 	onFakeClock(t, func(r *rig) {
-		crd := create(r, withNewerVersion(testapi.CRD("back.example.com", "Gadget")))
+		crd := testenv.Create(r, withNewerVersion(testapi.CRD("back.example.com", "Gadget")))
 		r.start(one("main", gadgetOf(crd.Spec.Group)).Run)
 		p := r.ready(r.parent("p", ""))
 		r.serve(crd, false)
 		time.Sleep(3 * time.Minute)
 		r.serve(crd, true)
 		if last := r.nudge(p); strings.Contains(last.String(), "not at v1") {
-			r.t.Error(last)
+			r.T.Error(last)
 		}
 		r.ready(p)
 	})
@@ -133,11 +133,11 @@ func TestAVersionThatIsBackIsNotCalledRetired(t *testing.T) {
 
 func TestTheChildOfAParentWhoseKindHasGoneCanBeAdopted(t *testing.T) {
 	onFakeClock(t, func(r *rig) {
-		crd := create(r, testapi.CRD("former.example.com", "Gadget"))
+		crd := testenv.Create(r, testapi.CRD("former.example.com", "Gadget"))
 		former := gadgetOf(crd.Spec.Group)
-		former.SetNamespace(r.namespace)
-		create(r, former)
-		create(r, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "other"}})
+		former.SetNamespace(r.Namespace)
+		testenv.Create(r, former)
+		testenv.Create(r, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "other"}})
 		child := configMap("shared")
 		child.Namespace = "other" // where it gets no owner reference
 		_, err := children.Set[*unstructured.Unstructured]{
@@ -145,15 +145,15 @@ func TestTheChildOfAParentWhoseKindHasGoneCanBeAdopted(t *testing.T) {
 			Desired: func(context.Context, *ctrlkit.Request[*unstructured.Unstructured], children.Observed) (objects, ctrlkit.Action, error) {
 				return objects{child.DeepCopy()}, ctrlkit.Done(), nil
 			},
-		}.CreateOrUpdate(r.t.Context(), &ctrlkit.Request[*unstructured.Unstructured]{Object: former, Client: r.Client()})
-		r.must(err)
+		}.CreateOrUpdate(r.T.Context(), &ctrlkit.Request[*unstructured.Unstructured]{Object: former, Client: r.Client()})
+		r.Must(err)
 
 		heir := setOf(kinds(child), func(*widget) objects { return objects{child.DeepCopy()} })
 		heir.Kinds[0].Adopt = true
 		r.start(heir, alsoIn("other"))
 		p := r.blocked(r.parent("p", ""), "belongs to Gadget")
 		r.delete(crd)
-		r.gone(crd)
+		r.Gone(crd)
 		r.nudge(p)
 		r.ready(p)
 	})
@@ -164,33 +164,33 @@ func TestAKindThatCameAndWentUnusedHoldsNoParent(t *testing.T) {
 		crd := testapi.CRD("unused.example.com", "Gadget")
 		r.start(setOf(kinds(gadgetOf(crd.Spec.Group)), func(*widget) objects { return nil }))
 		p := r.ready(r.parent("p", ""))
-		create(r, crd)
+		testenv.Create(r, crd)
 		time.Sleep(2 * time.Minute) // until the set looks for the kind again
 		r.nudge(p)
 		r.delete(crd)
 		time.Sleep(2 * time.Minute)
 		if last := r.nudge(p); last.err != nil {
-			r.t.Error(last)
+			r.T.Error(last)
 		}
 		r.delete(p)
-		r.gone(p)
+		r.Gone(p)
 	})
 }
 
 // parentOfGadget installs crd on the real server, and returns a ready parent with one child of that kind.
 func (r *rig) parentOfGadget(crd *apiextensionsv1.CustomResourceDefinition) *widget {
-	r.t.Helper()
-	testenv.InstallCRD(r.t, crd)
+	r.T.Helper()
+	testenv.InstallCRD(r.T, crd)
 	r.start(one("main", gadgetOf(crd.Spec.Group)).Run)
 	return r.ready(r.parent("p", ""))
 }
 
 // deleteInVain deletes a parent, whose first Delete must fail and leave it in place.
 func (r *rig) deleteInVain(p *widget) {
-	r.t.Helper()
+	r.T.Helper()
 	r.delete(p)
 	if last := r.awaitPass("a deletion", func(p pass) bool { return p.deleting }); last.err == nil || !r.exists(p) {
-		r.t.Fatalf("the parent did not wait for its child: %v", last)
+		r.T.Fatalf("the parent did not wait for its child: %v", last)
 	}
 }
 
@@ -203,7 +203,7 @@ func withNewerVersion(crd *apiextensionsv1.CustomResourceDefinition) *apiextensi
 
 // serve turns the first version of crd on or off.
 func (r *rig) serve(crd client.Object, served bool) {
-	r.t.Helper()
+	r.T.Helper()
 	patch := fmt.Appendf(nil, `[{"op":"replace","path":"/spec/versions/0/served","value":%t}]`, served)
-	r.must(r.Client().Patch(r.t.Context(), crd, client.RawPatch(types.JSONPatchType, patch)))
+	r.Must(r.Client().Patch(r.T.Context(), crd, client.RawPatch(types.JSONPatchType, patch)))
 }

@@ -42,7 +42,7 @@ type family struct {
 // manager includes the UID so that managedFields still name the parent once
 // every other mark is stripped.
 func (f family) manager() string {
-	return apply.Manager(managerPrefix + string(f.uid) + "/" + f.set)
+	return object.FieldManager(managerPrefix + string(f.uid) + "/" + f.set)
 }
 
 func (f family) kindLabel() string {
@@ -174,12 +174,12 @@ func parentOn(live *unstructured.Unstructured) (childKey, bool) {
 }
 
 // parentUIDOf names the parent that child is filed under, and that it wakes.
-func parentUIDOf(child client.Object) (types.UID, bool) {
+func parentUIDOf(child client.Object) types.UID {
 	uid := child.GetLabels()[parentUIDLabel]
 	if uid == "" {
 		uid, _, _ = strings.Cut(child.GetAnnotations()[childAnnotation], "/")
 	}
-	return types.UID(uid), uid != ""
+	return types.UID(uid)
 }
 
 // metadataMap is GetLabels or GetAnnotations without the copy.

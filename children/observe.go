@@ -4,33 +4,25 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/ctrlkit/ctrlkit/internal/apply"
 	"github.com/ctrlkit/ctrlkit/internal/object"
-	"github.com/ctrlkit/ctrlkit/internal/watches"
 )
 
-// observe fills live: from the cache where it has caught up with the set's
-// memory, and from the server where it has not.
+// observe fills live: from the source, and from the server where that cannot tell.
 func (in *inventory) observe(ctx context.Context, listed []Kind, deleting bool) error {
-	cached := map[childKey]*unstructured.Unstructured{}
-	unread := map[childKey]*watches.Families{}
+	shown := map[childKey]*unstructured.Unstructured{}
 	var errs []error
 	for _, k := range in.resolve(listed) {
 		errs = append(errs, in.lookIfInstalled(ctx, k, deleting))
-		for _, v := range k.views {
-			for _, obj := range v.objects {
-				cached[keyOf(k.gvk.GroupKind(), obj)] = obj
-			}
-			for _, name := range v.unread {
-				key := childKey{k.gvk.GroupKind(), name.Namespace, name.Name}
-				unread[key] = v.store
-				in.doubt(key)
-			}
+		for _, obj := range k.objects {
+			shown[keyOf(k.gvk.GroupKind(), obj)] = obj
+		}
+		for _, name := range k.unread {
+			in.doubt(childKey{k.gvk.GroupKind(), name.Namespace, name.Name})
 		}
 	}
 	if err := errors.Join(errs...); err != nil {
@@ -39,33 +31,28 @@ func (in *inventory) observe(ctx context.Context, listed []Kind, deleting bool) 
 
 	var reads []task
 	for key, known := range in.memory.records {
-		obj := cached[key]
+		obj := shown[key]
 		switch {
 		case in.kinds[key.kind] == nil:
 			continue
 		case known.unsure:
-		case known.gone && (obj == nil || obj.GetUID() == known.uid || object.Covers(known.version, obj.GetResourceVersion())):
-			in.source.Saw(known.uid, object.Gone)
-			delete(cached, key)
+		case known.gone && obj == nil:
+			in.saw(known.uid, object.Gone)
 			continue
-		case obj != nil && object.Covers(obj.GetResourceVersion(), known.version):
+		case obj != nil && object.Covers(obj.GetResourceVersion(), known.version) && (!known.gone || obj.GetUID() != known.uid):
 			continue
 		}
-		// The cache is behind, or the child has lost its label, or it is gone.
-		delete(cached, key)
+		// The child has lost its label, or it is gone; or the view disagrees with a reply, as after a restore of etcd.
+		delete(shown, key)
 		reads = append(reads, task{key, func(ctx context.Context) outcome { return read(ctx, in.server, in.kinds[key.kind], key) }})
 	}
-	for key, obj := range cached {
-		in.learn(key, obj)
+	for key, obj := range shown {
+		in.note(key, obj)
 	}
 	in.perform(ctx, reads)
-	for key, store := range unread {
-		if live := in.live[key]; live != nil {
-			store.Fill(live)
-		}
-	}
 	if in.postponed == 0 {
-		// So many may only make up for the writes that the last pass had to cut off.
+		// The last pass may have cut off as many writes as it had in flight, and each then needs a read.
+		// Those reads are no progress: a set whose writes always hang must fail, and not spin.
 		in.completed = max(0, in.completed-maxRequests)
 	}
 	return in.failures()
@@ -79,36 +66,9 @@ func read(ctx context.Context, server apply.Writer, k *kind, key childKey) outco
 	return outcome{live: live}
 }
 
-// forget drops the records that no later run needs: those of names that are not
-// wanted, unless the child is still there or the cache may yet show it.
+// forget drops the records that no later run needs: those of names that are not wanted, unless the child may still be there.
 func (in *inventory) forget(wanted map[childKey]bool) {
-	var cached sets.Set[types.UID]
-	for key, known := range in.memory.records {
-		k := in.kinds[key.kind]
-		if known.gone && cached == nil {
-			cached = in.cachedUIDs()
-		}
-		needed := k == nil || wanted[key] || known.unsure || in.owns(key) || known.gone && (cached.Has(known.uid) || k.isBehind(key, known))
-		if !needed {
-			delete(in.memory.records, key)
-		}
-	}
-}
-
-// isBehind reports whether the cache may yet come to hold a child that is gone.
-func (k *kind) isBehind(key childKey, known record) bool {
-	v, _ := k.viewOf(key.namespace)
-	return !object.Covers(v.version, known.version)
-}
-
-func (in *inventory) cachedUIDs() sets.Set[types.UID] {
-	uids := sets.New[types.UID]()
-	for _, k := range in.kinds {
-		for _, v := range k.views {
-			for _, obj := range v.objects {
-				uids.Insert(obj.GetUID())
-			}
-		}
-	}
-	return uids
+	maps.DeleteFunc(in.memory.records, func(key childKey, known record) bool {
+		return in.kinds[key.kind] != nil && !wanted[key] && !known.unsure && !in.owns(key)
+	})
 }

@@ -81,7 +81,7 @@ func (in *inventory) checkAbandoned(ctx context.Context, live *unstructured.Unst
 	}
 	gvk := in.family.parentKind
 	if parent.kind != in.family.parent.kind {
-		versions, err := in.source.ServedAt(ctx, parent.kind)
+		versions, err := in.source.servedAt(ctx, parent.kind)
 		if err != nil {
 			return fmt.Errorf("was made for %s, whose kind cannot be discovered: %w", parent, err)
 		}
@@ -100,13 +100,18 @@ func (in *inventory) checkAbandoned(ctx context.Context, live *unstructured.Unst
 	return nil
 }
 
-// checkParent makes sure, once in a call, that the parent is still there.
-func (in *inventory) checkParent(ctx context.Context) (err error) {
-	if !in.parentStays {
-		in.parentStays, err = in.source.parentStays(ctx)
+// checkParent makes sure, once in a call, that the parent is neither gone nor terminating. It asks the
+// server, since the collector's work on the children can reach their watch before its cause reaches the parent's.
+func (in *inventory) checkParent(ctx context.Context) error {
+	if in.parentStays || in.pass == nil {
+		return nil
 	}
-	if err == nil && !in.parentStays {
+	parent, err := in.server.Get(ctx, apply.Named(in.family.parentKind, in.family.parent.objectKey()))
+	if err != nil {
+		return fmt.Errorf("read %s: %w", in.family.parent, err)
+	}
+	if in.parentStays = parent != nil && parent.GetUID() == in.family.uid && parent.GetDeletionTimestamp() == nil; !in.parentStays {
 		return errParentLeaving
 	}
-	return err
+	return nil
 }

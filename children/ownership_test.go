@@ -37,7 +37,7 @@ func TestAStrangerThatAppearsJustBeforeTheApplyIsNeverTouched(t *testing.T) {
 	r := newRig(t)
 	made := make(chan *corev1.ConfigMap, 1)
 	r.Inject(kittest.Fault{Match: writeTo("configmaps", "a"), Before: func() {
-		stranger := &corev1.ConfigMap{ObjectMeta: r.meta("a"), Data: map[string]string{"theirs": "1"}}
+		stranger := &corev1.ConfigMap{ObjectMeta: r.Meta("a"), Data: map[string]string{"theirs": "1"}}
 		if err := r.Client().Create(t.Context(), stranger); err != nil {
 			t.Error(err)
 		}
@@ -45,11 +45,11 @@ func TestAStrangerThatAppearsJustBeforeTheApplyIsNeverTouched(t *testing.T) {
 	}})
 	requests := r.since(false)
 	r.start(listed())
-	p := r.blocked(r.parent("p", "a b"), "ConfigMap "+r.namespace+"/a already exists", "Adopt")
+	p := r.blocked(r.parent("p", "a b"), "ConfigMap "+r.Namespace+"/a already exists", "Adopt")
 	stranger := <-made
 	r.nudge(p)
 	r.delete(p)
-	r.gone(p)
+	r.Gone(p)
 	r.untouched(stranger)
 	r.expect(only("apply", requests()), "apply configmaps a", "apply configmaps b")
 }
@@ -58,22 +58,22 @@ func TestTwoParentsThatWantOneNameDoNotFight(t *testing.T) {
 	for _, place := range []string{"beside the parents", "in another namespace"} {
 		t.Run(place, func(t *testing.T) {
 			r := newRig(t)
-			where := r.namespace
+			where := r.Namespace
 			if place == "in another namespace" {
 				where = testenv.Namespace(t, r.Cluster)
 			}
 			r.start(adopting(listed()), alsoIn(where))
 			first := r.ready(r.parent("first", where+"/shared=1"))
-			shared := await(r, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: where, Name: "shared"}}, nil)
+			shared := testenv.Await(r, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: where, Name: "shared"}}, nil)
 			second := r.blocked(r.parent("second", where+"/shared=2"), "belongs to Widget", "first")
 			r.nudge(second)
-			r.must(r.nudge(first).err)
+			r.Must(r.nudge(first).err)
 			r.untouched(shared)
 
 			r.delete(first)
-			r.gone(first)
+			r.Gone(first)
 			r.nudge(second)
-			await(r, shared, func(cm *corev1.ConfigMap) bool { return cm.Data["key"] == "2" })
+			testenv.Await(r, shared, func(cm *corev1.ConfigMap) bool { return cm.Data["key"] == "2" })
 		})
 	}
 }
@@ -88,8 +88,8 @@ func TestCopiedMarksAreNoProof(t *testing.T) {
 	a := r.configMap("a")
 	stop()
 	copies := objects{
-		create(r, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: r.namespace, Name: "copy", Labels: a.Labels, Annotations: a.Annotations, OwnerReferences: a.OwnerReferences}}),
-		create(r, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: other, Name: "a", Labels: a.Labels, Annotations: a.Annotations}}),
+		testenv.Create(r, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: r.Namespace, Name: "copy", Labels: a.Labels, Annotations: a.Annotations, OwnerReferences: a.OwnerReferences}}),
+		testenv.Create(r, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: other, Name: "a", Labels: a.Labels, Annotations: a.Annotations}}),
 	}
 	requests := r.since(false)
 	r.start(s, alsoIn(other))
@@ -97,14 +97,14 @@ func TestCopiedMarksAreNoProof(t *testing.T) {
 		t.Errorf("%d children are observed", count)
 	}
 	r.delete(p)
-	r.gone(p)
+	r.Gone(p)
 	r.expect(requests(), "delete configmaps a")
 	r.untouched(copies[1])
 }
 
 func TestAnAdoptedChildLosesAKeyThatIsDropped(t *testing.T) {
 	r := newRig(t)
-	existing := create(r, &corev1.ConfigMap{ObjectMeta: r.meta("a"), Data: map[string]string{"kept": "1", "dropped": "1", "theirs": "1"}})
+	existing := testenv.Create(r, &corev1.ConfigMap{ObjectMeta: r.Meta("a"), Data: map[string]string{"kept": "1", "dropped": "1", "theirs": "1"}})
 	r.start(adopting(setOf(kinds(&corev1.ConfigMap{}), func(w *widget) objects {
 		if w.Spec.Value == "" {
 			return objects{configMap("a", "kept", "1", "dropped", "1")}
@@ -128,12 +128,12 @@ func TestAHandWrittenOperatorsChildrenAreTakenOverAsTheyAre(t *testing.T) {
 		d.Spec.Template.Spec.Containers[0].LivenessProbe = &corev1.Probe{ProbeHandler: corev1.ProbeHandler{Exec: &corev1.ExecAction{Command: []string{"true"}}}}
 		return d
 	}
-	app, secret := probed(), &corev1.Secret{ObjectMeta: r.meta("password"), StringData: map[string]string{"password": "in use"}}
+	app, secret := probed(), &corev1.Secret{ObjectMeta: r.Meta("password"), StringData: map[string]string{"password": "in use"}}
 	old := objects{app, secret, job("migrate", "app:1"), service("app")}
 	for _, child := range old {
-		child.SetNamespace(r.namespace)
-		r.must(controllerutil.SetControllerReference(p, child, r.Client().Scheme()))
-		create(r, child)
+		child.SetNamespace(r.Namespace)
+		r.Must(controllerutil.SetControllerReference(p, child, r.Client().Scheme()))
+		testenv.Create(r, child)
 	}
 
 	s := passwords(func() {})
@@ -150,14 +150,14 @@ func TestAHandWrittenOperatorsChildrenAreTakenOverAsTheyAre(t *testing.T) {
 	}
 	stop := r.start(s)
 	r.ready(p)
-	r.must(r.history()[0].err)
+	r.Must(r.history()[0].err)
 	for _, child := range old {
 		r.survives(child)
 	}
-	if got := await(r, secret, nil); string(got.Data["password"]) != "in use" || len(got.OwnerReferences) != 1 {
+	if got := testenv.Await(r, secret, nil); string(got.Data["password"]) != "in use" || len(got.OwnerReferences) != 1 {
 		t.Errorf("the Secret became %+v", got)
 	}
-	if got := await(r, app, nil); got.Spec.Template.String() != app.Spec.Template.String() {
+	if got := testenv.Await(r, app, nil); got.Spec.Template.String() != app.Spec.Template.String() {
 		t.Errorf("the pods would be replaced: %v", got.Spec.Template)
 	}
 	stop()
@@ -167,7 +167,7 @@ func TestAHandWrittenOperatorsChildrenAreTakenOverAsTheyAre(t *testing.T) {
 	r.nudge(p)
 	r.expect(requests())
 	r.setValue(p, "no probe")
-	await(r, app, func(d *appsv1.Deployment) bool { return d.Spec.Template.Spec.Containers[0].LivenessProbe == nil })
+	testenv.Await(r, app, func(d *appsv1.Deployment) bool { return d.Spec.Template.Spec.Containers[0].LivenessProbe == nil })
 }
 
 func TestAChildWhoseMarksAreStrippedIsRepaired(t *testing.T) {
@@ -176,7 +176,7 @@ func TestAChildWhoseMarksAreStrippedIsRepaired(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)
-			where := r.namespace
+			where := r.Namespace
 			if c.far {
 				where = testenv.Namespace(t, r.Cluster)
 			}
@@ -189,7 +189,7 @@ func TestAChildWhoseMarksAreStrippedIsRepaired(t *testing.T) {
 			}
 			stop := r.start(s, alsoIn(where))
 			p := r.ready(r.parent("p", ""))
-			want := await(r, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: where, Name: "password"}}, nil)
+			want := testenv.Await(r, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: where, Name: "password"}}, nil)
 			for _, stripped := range []string{`"labels":null`, `"annotations":null`, `"labels":null,"annotations":null`} {
 				if c.down {
 					stop()
@@ -198,7 +198,7 @@ func TestAChildWhoseMarksAreStrippedIsRepaired(t *testing.T) {
 				if c.down {
 					stop = r.start(s, alsoIn(where))
 				}
-				got := await(r, want, func(s *corev1.Secret) bool {
+				got := testenv.Await(r, want, func(s *corev1.Secret) bool {
 					return maps.Equal(s.Labels, want.Labels) && maps.Equal(s.Annotations, want.Annotations)
 				})
 				if got.UID != want.UID || string(got.Data["password"]) != string(want.Data["password"]) {
@@ -206,7 +206,7 @@ func TestAChildWhoseMarksAreStrippedIsRepaired(t *testing.T) {
 				}
 			}
 			r.delete(p)
-			r.gone(p)
+			r.Gone(p)
 			if r.exists(want) {
 				t.Error("the child outlived its parent")
 			}
@@ -219,7 +219,7 @@ func TestChildrenInAnotherNamespaceAndAtClusterScopeGoWithTheParent(t *testing.T
 	other := testenv.Namespace(t, r.Cluster)
 	far := objects{
 		&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: other, Name: "far"}},
-		&testapi.ClusterWidget{ObjectMeta: metav1.ObjectMeta{Name: r.namespace}},
+		&testapi.ClusterWidget{ObjectMeta: metav1.ObjectMeta{Name: r.Namespace}},
 	}
 	s := setOf(kinds(&corev1.ConfigMap{}, &testapi.ClusterWidget{}), func(*widget) objects { return far })
 
@@ -233,12 +233,12 @@ func TestChildrenInAnotherNamespaceAndAtClusterScopeGoWithTheParent(t *testing.T
 	r.start(s, alsoIn(other))
 	r.ready(p)
 	for _, child := range far {
-		if refs := await(r, child, nil).GetOwnerReferences(); len(refs) > 0 {
+		if refs := testenv.Await(r, child, nil).GetOwnerReferences(); len(refs) > 0 {
 			t.Errorf("%s has the invalid owner references %v", child.GetName(), refs)
 		}
 	}
 	r.delete(p)
-	r.gone(p)
+	r.Gone(p)
 	if r.exists(far[0]) || r.exists(far[1]) {
 		t.Error("a child outlived its parent")
 	}
@@ -251,18 +251,18 @@ func TestAClusterScopedParentOwnsChildrenAnywhere(t *testing.T) {
 		Desired: func(_ context.Context, req *ctrlkit.Request[parent], _ children.Observed) (objects, ctrlkit.Action, error) {
 			return objects{&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: req.Object.Spec.Value, Name: "a"}}}, ctrlkit.Done(), nil
 		},
-	}, ctrlkit.Config[parent]{Scheme: testapi.Scheme(), Namespaces: []string{r.namespace}, Selector: r.selector(), Condition: "Ready"})
-	p := create(r, &testapi.ClusterWidget{ObjectMeta: metav1.ObjectMeta{Name: r.namespace, Labels: r.labels()}})
-	await(r, p, func(w parent) bool {
+	}, ctrlkit.Config[parent]{Scheme: testapi.Scheme(), Namespaces: []string{r.Namespace}, Selector: r.selector(), Condition: "Ready"})
+	p := testenv.Create(r, &testapi.ClusterWidget{ObjectMeta: metav1.ObjectMeta{Name: r.Namespace, Labels: r.labels()}})
+	testenv.Await(r, p, func(w parent) bool {
 		return len(w.Status.Conditions) > 0 && containsAll(w.Status.Conditions[0].Message, "has no namespace")
 	})
-	r.patch(p, `{"spec":{"value":%q}}`, r.namespace)
+	r.patch(p, `{"spec":{"value":%q}}`, r.Namespace)
 	a := r.configMap("a")
 	if !metav1.IsControlledBy(a, p) {
 		t.Errorf("owner references: %v", a.OwnerReferences)
 	}
 	r.delete(p)
-	r.gone(a)
+	r.Gone(a)
 }
 
 func TestARetainedChildOutlivesItsParentAndANamesakeMayAdoptIt(t *testing.T) {
@@ -276,7 +276,7 @@ func TestARetainedChildOutlivesItsParentAndANamesakeMayAdoptIt(t *testing.T) {
 	r.setValue(p, "a=1")
 	r.ready(p)
 	r.delete(p)
-	r.gone(p)
+	r.Gone(p)
 	p = r.blocked(r.parent("p", "a=2"), "already exists", "Adopt")
 	r.untouched(a)
 	r.untouched(b)
@@ -294,9 +294,9 @@ func TestRetainMayChangeAtAnyTime(t *testing.T) {
 	r := newRig(t)
 	s := retaining(listed(), func(w *widget) bool { return w.Spec.Size > 0 })
 	p := r.parent("p", "a handmade")
-	handmade := &corev1.ConfigMap{ObjectMeta: r.meta("handmade")}
-	r.must(controllerutil.SetControllerReference(p, handmade, r.Client().Scheme()))
-	create(r, handmade)
+	handmade := &corev1.ConfigMap{ObjectMeta: r.Meta("handmade")}
+	r.Must(controllerutil.SetControllerReference(p, handmade, r.Client().Scheme()))
+	testenv.Create(r, handmade)
 	owners := func(want int) {
 		t.Helper()
 		for _, name := range []string{"a", "handmade"} {
@@ -317,6 +317,6 @@ func TestRetainMayChangeAtAnyTime(t *testing.T) {
 	r.patch(p, `{"spec":{"size":1}}`)
 	r.delete(p)
 	r.start(s)
-	r.gone(p)
+	r.Gone(p)
 	owners(0)
 }

@@ -20,8 +20,8 @@ type situation struct {
 	failed bool
 	// refusedInPlace means that the server has refused to update it in this run.
 	refusedInPlace bool
-	// damped means that writing it again has to wait, because of a fight.
-	damped bool
+	// limited means that writing it has to wait for the limiter.
+	limited bool
 }
 
 // move is what to do about one child.
@@ -29,8 +29,8 @@ type move int
 
 const (
 	leave move = iota
-	// awaitTurn leaves a child until more of its kind are ready, and awaitPeace until a
-	// fight's delay has passed.
+	// awaitTurn leaves a child until more of its kind are ready, and awaitPeace until the
+	// limiter lets it be written.
 	awaitTurn
 	awaitPeace
 	create
@@ -68,7 +68,7 @@ func makePlan(situations []situation) plan {
 			}
 			unavailable[s.kind]++
 		}
-		if s.damped && (m == create || m.changesChild()) {
+		if s.limited && (m == create || m.changesChild()) {
 			m = awaitPeace
 		}
 		p.moves[i] = m

@@ -26,7 +26,7 @@ func TestThePlan(t *testing.T) {
 		"on delete":        {Kind{Update: OnDelete}, []situation{old, with(old, func(s *situation) { s.needsMarks = true })}, []move{leave, repairMarks}, false},
 		"recreate":         {Kind{Update: Recreate}, []situation{old, with(old, func(s *situation) { s.retained = true })}, []move{replaceIfDifferent, update}, true},
 		"if immutable":     {Kind{Update: RecreateIfImmutable}, []situation{old, with(old, func(s *situation) { s.refusedInPlace = true })}, []move{update, replace}, true},
-		"in a fight":       {Kind{}, []situation{{damped: true, existedBefore: true}, with(old, func(s *situation) { s.damped = true })}, []move{awaitPeace, awaitPeace}, false},
+		"in a fight":       {Kind{}, []situation{{limited: true, existedBefore: true}, with(old, func(s *situation) { s.limited = true })}, []move{awaitPeace, awaitPeace}, false},
 
 		"a rollout goes in order":    {Kind{MaxUnavailable: 2}, []situation{current, old, old, old}, []move{leave, update, update, awaitTurn}, false},
 		"it waits for a later child": {Kind{MaxUnavailable: 1}, []situation{old, starting}, []move{awaitTurn, leave}, false},

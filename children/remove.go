@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/ctrlkit/ctrlkit"
 )
@@ -17,7 +18,7 @@ func (r *run) removeAll(ctx context.Context) (ctrlkit.Action, error) {
 	doomed := func(key childKey) bool { return !orphaning || !in.family.referencedBy(in.live[key]) }
 
 	for range maxRounds {
-		surprised := r.remove(ctx, doomed)
+		surprised := r.remove(ctx, doomed, false)
 		if in.postponed > 0 {
 			return r.outOfTime()
 		}
@@ -25,7 +26,6 @@ func (r *run) removeAll(ctx context.Context) (ctrlkit.Action, error) {
 			continue
 		}
 		in.forget(nil)
-		in.memory.contests = nil // these deletes were not undone by anyone
 		var waits []string
 		for _, key := range sortedKeys(in.live) {
 			if in.owns(key) && doomed(key) && in.failed[key] == nil && !r.retains(key) {
@@ -39,10 +39,10 @@ func (r *run) removeAll(ctx context.Context) (ctrlkit.Action, error) {
 
 // remove deletes the set's children that doomed picks, or frees them of the owner
 // reference if they are retained. It reports whether it met a surprise.
-func (r *run) remove(ctx context.Context, doomed func(childKey) bool) (surprised bool) {
+func (r *run) remove(ctx context.Context, doomed func(childKey) bool, pruning bool) (surprised bool) {
 	in := r.inventory
 	var tasks []task
-	deletes := map[childKey]write{}
+	charges := map[childKey]func(*unstructured.Unstructured){}
 	for key, live := range in.live {
 		switch {
 		case !in.owns(key) || live.GetDeletionTimestamp() != nil || !doomed(key):
@@ -51,14 +51,16 @@ func (r *run) remove(ctx context.Context, doomed func(childKey) bool) (surprised
 				tasks = append(tasks, task{key, func(ctx context.Context) outcome { return r.executor.repair(ctx, in.kinds[key.kind], key, live, true) }})
 			}
 		case in.failed[key] == nil:
-			deletes[key] = write{key: key, before: live}
+			if pruning {
+				charges[key] = in.charging(ctx, key, nil)
+			}
 			tasks = append(tasks, task{key, func(ctx context.Context) outcome { return r.executor.delete(ctx, in.kinds[key.kind], key, live, "") }})
 		}
 	}
 	for i, o := range in.perform(ctx, tasks) {
 		surprised = surprised || o.surprise && o.err == nil
-		if o.err == nil && !o.surprise {
-			r.noteWrite(ctx, deletes[tasks[i].key], o)
+		if charge := charges[tasks[i].key]; charge != nil && o.err == nil && !o.surprise {
+			charge(o.live)
 		}
 	}
 	return surprised

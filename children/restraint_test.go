@@ -34,7 +34,7 @@ func TestOthersDataIsNotRemovedToMakeRoom(t *testing.T) {
 
 func TestALabelThatLocksAChildStays(t *testing.T) {
 	r := newRig(t)
-	testenv.Webhook(t, r.Cluster, r.namespace, "configmaps", func(_ admission.Request, obj *unstructured.Unstructured) error {
+	testenv.Webhook(t, r.Cluster, r.Namespace, "configmaps", func(_ admission.Request, obj *unstructured.Unstructured) error {
 		if value, _, _ := unstructured.NestedString(obj.Object, "data", "key"); value != "1" && obj.GetLabels()["frozen"] != "" {
 			return errors.New("it is frozen")
 		}
@@ -77,7 +77,7 @@ func TestARefusalDoesNotCondemnANamesake(t *testing.T) {
 		r.Inject(kittest.Fault{Match: func(q kittest.Request) bool { return q.Verb == "delete" }, Before: func() {
 			r.delete(namesake)
 			namesake.Immutable, namesake.UID, namesake.ResourceVersion = nil, "", ""
-			create(r, namesake)
+			testenv.Create(r, namesake)
 		}})
 		r.setValue(p, "2")
 		r.ready(p)
@@ -89,7 +89,7 @@ func TestAChildWithNoOwnerReferenceDoesNotHoldItsParent(t *testing.T) {
 	onFakeClock(t, func(r *rig) {
 		type child = *testapi.ClusterWidget
 		start(r, ctrlkit.Funcs[child]{}, ctrlkit.Config[child]{Scheme: testapi.Scheme(), Finalizer: finalizer, Condition: "Ready", Uses: []ctrlkit.Use[child]{{
-			Kind: &widget{}, Keys: func(child) []client.ObjectKey { return []client.ObjectKey{{Namespace: r.namespace, Name: "p"}} },
+			Kind: &widget{}, Keys: func(child) []client.ObjectKey { return []client.ObjectKey{{Namespace: r.Namespace, Name: "p"}} },
 		}}})
 		r.start(single(children.Kind{}, func(string) child {
 			c := &testapi.ClusterWidget{}
@@ -99,6 +99,6 @@ func TestAChildWithNoOwnerReferenceDoesNotHoldItsParent(t *testing.T) {
 		p := r.ready(r.parent("p", ""))
 		time.Sleep(time.Minute)
 		r.delete(p)
-		r.gone(p)
+		r.Gone(p)
 	})
 }

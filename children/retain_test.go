@@ -7,6 +7,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit/children"
+	"github.com/ctrlkit/ctrlkit/internal/testing/testenv"
 )
 
 func labelledKeep(_ *widget, child client.Object) bool { return child.GetLabels()["keep"] == "true" }
@@ -27,7 +28,7 @@ func TestAChildRetainedByHandIsNeitherRecreatedNorLeftToTheCollector(t *testing.
 	p.Spec.Value = "a=2"
 	r.literal(s.CreateOrUpdate, p)
 	r.survives(a)
-	a = await(r, a, func(cm *corev1.ConfigMap) bool { return cm.Data["key"] == "2" })
+	a = testenv.Await(r, a, func(cm *corev1.ConfigMap) bool { return cm.Data["key"] == "2" })
 	r.literal(s.CreateOrUpdate, p)
 	r.untouched(a)
 }

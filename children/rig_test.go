@@ -9,7 +9,6 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
@@ -17,8 +16,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit"
@@ -48,9 +45,6 @@ const (
 // rig is one test's namespace on the real server, and the passes of its controller.
 type rig struct {
 	*testenv.Rig
-	t         *testing.T
-	namespace string
-	server    *rest.Config
 
 	mu     sync.Mutex
 	passes []pass
@@ -70,15 +64,17 @@ func (p pass) String() string {
 }
 
 func newRig(t *testing.T) *rig {
-	t.Parallel()
-	c, namespace := testenv.New(t)
-	r := &rig{Rig: testenv.NewRig(t, c), t: t, namespace: namespace, server: c.Config()}
+	r := &rig{Rig: testenv.OnServer(t)}
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Logf("passes:\n%v", r.history())
 		}
 	})
 	return r
+}
+
+func onFakeClock(t *testing.T, test func(*rig)) {
+	testenv.OnFakeClock(t, func(r *testenv.Rig) { test(&rig{Rig: r}) })
 }
 
 func (r *rig) history() []pass {
@@ -103,8 +99,8 @@ func (r *rig) recorded(inner reconciler) ctrlkit.Funcs[*widget] {
 
 // start runs a controller in the rig's namespace until stop is called or the test ends.
 func (r *rig) start(inner reconciler, edits ...func(*config)) (stop func()) {
-	r.t.Helper()
-	cfg := config{Scheme: testapi.Scheme(), Namespaces: []string{r.namespace}, Finalizer: finalizer, Condition: "Ready"}
+	r.T.Helper()
+	cfg := config{Scheme: testapi.Scheme(), Namespaces: []string{r.Namespace}, Finalizer: finalizer, Condition: "Ready"}
 	for _, edit := range edits {
 		edit(&cfg)
 	}
@@ -116,15 +112,15 @@ func (r *rig) start(inner reconciler, edits ...func(*config)) (stop func()) {
 }
 
 func start[T client.Object](r *rig, inner ctrlkit.Reconciler[T], cfg ctrlkit.Config[T]) (stop func()) {
-	r.t.Helper()
-	c, err := ctrlkit.Start(quiet(r.t.Context()), r.server, inner, cfg)
-	r.must(err)
+	r.T.Helper()
+	c, err := ctrlkit.Start(quiet(r.T.Context()), r.Server, inner, cfg)
+	r.Must(err)
 	stop = func() {
 		if err := c.Stop(context.Background()); err != nil {
-			r.t.Error(err)
+			r.T.Error(err)
 		}
 	}
-	r.t.Cleanup(stop)
+	r.T.Cleanup(stop)
 	return stop
 }
 
@@ -136,106 +132,78 @@ func alsoIn(namespace string) func(*config) {
 	return func(cfg *config) { cfg.Namespaces = append(cfg.Namespaces, namespace) }
 }
 
-func (r *rig) must(err error) {
-	r.t.Helper()
-	if err != nil {
-		r.t.Fatal(err)
-	}
-}
-
-func (r *rig) meta(name string) metav1.ObjectMeta {
-	return metav1.ObjectMeta{Namespace: r.namespace, Name: name}
-}
-
 func (r *rig) parent(name, value string) *widget {
-	r.t.Helper()
-	return create(r, &widget{ObjectMeta: r.meta(name), Spec: testapi.WidgetSpec{Value: value}})
-}
-
-func create[T client.Object](r *rig, obj T) T {
-	r.t.Helper()
-	r.must(r.Client().Create(r.t.Context(), obj))
-	return obj
+	r.T.Helper()
+	return testenv.Create(r, &widget{ObjectMeta: r.Meta(name), Spec: testapi.WidgetSpec{Value: value}})
 }
 
 func (r *rig) delete(obj client.Object, opts ...client.DeleteOption) {
-	r.t.Helper()
-	r.must(r.Client().Delete(r.t.Context(), obj, opts...))
+	r.T.Helper()
+	r.Must(r.Client().Delete(r.T.Context(), obj, opts...))
 }
 
 // patch sends a merge patch, as somebody other than the controller.
 func (r *rig) patch(obj client.Object, format string, args ...any) {
-	r.t.Helper()
+	r.T.Helper()
 	patch := client.RawPatch(types.MergePatchType, fmt.Appendf(nil, format, args...))
-	r.must(r.Client().Patch(r.t.Context(), obj, patch, client.FieldOwner("somebody")))
+	r.Must(r.Client().Patch(r.T.Context(), obj, patch, client.FieldOwner("somebody")))
 }
 
 func (r *rig) setValue(parent *widget, value string) {
-	r.t.Helper()
+	r.T.Helper()
 	r.patch(parent, `{"spec":{"value":%q}}`, value)
 }
 
 func (r *rig) setStatus(obj client.Object, format string, args ...any) {
-	r.t.Helper()
-	r.must(r.Client().Status().Patch(r.t.Context(), obj, client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"status":`+format+`}`, args...))))
-}
-
-// await waits for an object to exist and satisfy ok.
-func await[T client.Object](r *rig, obj T, ok func(T) bool) T {
-	r.t.Helper()
-	return kittest.WaitFor(r.t, r.Cluster, obj, ok)
+	r.T.Helper()
+	r.Must(r.Client().Status().Patch(r.T.Context(), obj, client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"status":`+format+`}`, args...))))
 }
 
 func (r *rig) configMap(name string) *corev1.ConfigMap {
-	r.t.Helper()
-	return await(r, &corev1.ConfigMap{ObjectMeta: r.meta(name)}, nil)
-}
-
-func (r *rig) gone(obj client.Object) {
-	r.t.Helper()
-	kittest.WaitGone(r.t, r.Cluster, obj)
+	r.T.Helper()
+	return testenv.Await(r, &corev1.ConfigMap{ObjectMeta: r.Meta(name)}, nil)
 }
 
 func (r *rig) exists(obj client.Object) bool {
-	r.t.Helper()
-	err := r.Client().Get(r.t.Context(), client.ObjectKeyFromObject(obj), obj.DeepCopyObject().(client.Object))
-	r.must(client.IgnoreNotFound(err))
+	r.T.Helper()
+	err := r.Client().Get(r.T.Context(), client.ObjectKeyFromObject(obj), obj.DeepCopyObject().(client.Object))
+	r.Must(client.IgnoreNotFound(err))
 	return err == nil
 }
 
 // survives fails unless that very object still exists, and is not being deleted.
 func (r *rig) survives(obj client.Object) {
-	r.t.Helper()
+	r.T.Helper()
 	live := obj.DeepCopyObject().(client.Object)
-	if err := r.Client().Get(r.t.Context(), client.ObjectKeyFromObject(obj), live); err != nil || live.GetUID() != obj.GetUID() || live.GetDeletionTimestamp() != nil {
-		r.t.Fatalf("%s did not survive: error %v, UID %s then %s", obj.GetName(), err, obj.GetUID(), live.GetUID())
+	if err := r.Client().Get(r.T.Context(), client.ObjectKeyFromObject(obj), live); err != nil || live.GetUID() != obj.GetUID() || live.GetDeletionTimestamp() != nil {
+		r.T.Fatalf("%s did not survive: error %v, UID %s then %s", obj.GetName(), err, obj.GetUID(), live.GetUID())
 	}
 }
 
 func (r *rig) untouched(obj client.Object) {
-	r.t.Helper()
+	r.T.Helper()
 	live := obj.DeepCopyObject().(client.Object)
-	r.must(r.Client().Get(r.t.Context(), client.ObjectKeyFromObject(obj), live))
+	r.Must(r.Client().Get(r.T.Context(), client.ObjectKeyFromObject(obj), live))
 	if live.GetResourceVersion() != obj.GetResourceVersion() {
-		r.t.Fatalf("%s was written to:\n%+v", obj.GetName(), live)
+		r.T.Fatalf("%s was written to:\n%+v", obj.GetName(), live)
 	}
 }
 
 func (r *rig) reports(parent *widget, status metav1.ConditionStatus, parts ...string) *widget {
-	r.t.Helper()
-	return await(r, parent, func(w *widget) bool {
+	r.T.Helper()
+	return testenv.Await(r, parent, func(w *widget) bool {
 		c := meta.FindStatusCondition(w.Status.Conditions, "Ready")
 		return c != nil && c.Status == status && c.ObservedGeneration == w.Generation && containsAll(c.Message, parts...)
 	})
 }
 
 func (r *rig) ready(parent *widget) *widget {
-	r.t.Helper()
+	r.T.Helper()
 	return r.reports(parent, metav1.ConditionTrue)
 }
 
 func (r *rig) blocked(parent *widget, parts ...string) *widget {
-	r.t.Helper()
+	r.T.Helper()
 	return r.reports(parent, metav1.ConditionFalse, parts...)
 }
 
@@ -243,23 +211,16 @@ func containsAll(text string, parts ...string) bool {
 	return !slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(text, part) })
 }
 
-func (r *rig) eventually(what string, ok func() bool) {
-	r.t.Helper()
-	if wait.PollUntilContextTimeout(r.t.Context(), 5*time.Millisecond, time.Minute, true, func(context.Context) (bool, error) { return ok(), nil }) != nil {
-		r.t.Fatalf("waited in vain for %s", what)
-	}
-}
-
 func (r *rig) awaitPass(what string, ok func(pass) bool) pass {
-	r.t.Helper()
-	r.eventually(what, func() bool { return slices.ContainsFunc(r.history(), ok) })
+	r.T.Helper()
+	r.Eventually(what, func() bool { return slices.ContainsFunc(r.history(), ok) })
 	passes := r.history()
 	return passes[slices.IndexFunc(passes, ok)]
 }
 
 // nudge causes a pass, and returns it once it has run.
 func (r *rig) nudge(parent *widget) pass {
-	r.t.Helper()
+	r.T.Helper()
 	r.nudges++
 	stamp := strconv.Itoa(r.nudges)
 	r.patch(parent, `{"metadata":{"annotations":{%q:%q}}}`, nudged, stamp)
@@ -294,7 +255,7 @@ func (r *rig) since(parents bool) func() []string {
 // expect allows further reads, since a pass that comes before the cache has caught
 // up reads the child. The tests of cost wait for the cache, and use expectExactly.
 func (r *rig) expect(got []string, want ...string) {
-	r.t.Helper()
+	r.T.Helper()
 	owed := slices.Clone(want)
 	r.expectExactly(slices.DeleteFunc(got, func(line string) bool {
 		if i := slices.Index(owed, line); i >= 0 {
@@ -306,9 +267,9 @@ func (r *rig) expect(got []string, want ...string) {
 }
 
 func (r *rig) expectExactly(got []string, want ...string) {
-	r.t.Helper()
+	r.T.Helper()
 	if !slices.Equal(got, want) {
-		r.t.Fatalf("got %q, want %q", got, want)
+		r.T.Fatalf("got %q, want %q", got, want)
 	}
 }
 
@@ -321,13 +282,13 @@ func writeTo(resource, name string) func(kittest.Request) bool {
 }
 
 // labels and selector keep a controller that is not confined to a namespace from other tests' parents.
-func (r *rig) labels() map[string]string { return map[string]string{"test": r.namespace} }
+func (r *rig) labels() map[string]string { return map[string]string{"test": r.Namespace} }
 func (r *rig) selector() labels.Selector { return labels.SelectorFromSet(r.labels()) }
 
 // literal calls a method of a set outside any controller, with the test's own client.
 func (r *rig) literal(method func(context.Context, *request) (ctrlkit.Action, error), parent *widget) ctrlkit.Action {
-	r.t.Helper()
-	action, err := method(r.t.Context(), &request{Object: parent, Client: r.Client()})
-	r.must(err)
+	r.T.Helper()
+	action, err := method(r.T.Context(), &request{Object: parent, Client: r.Client()})
+	r.Must(err)
 	return action
 }

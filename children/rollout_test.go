@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -65,10 +64,10 @@ func TestPodsRollOneAtATimeStopAtABadVersionAndRollBack(t *testing.T) {
 	p := r.parent("p", "v1")
 	comeUp := func(i int, image, all string) {
 		t.Helper()
-		next := &corev1.Pod{ObjectMeta: r.meta(fmt.Sprint("pod-", i))}
-		await(r, next, func(p *corev1.Pod) bool { return p.Spec.Containers[0].Image == image })
+		next := &corev1.Pod{ObjectMeta: r.Meta(fmt.Sprint("pod-", i))}
+		testenv.Await(r, next, func(p *corev1.Pod) bool { return p.Spec.Containers[0].Image == image })
 		r.nudge(p)
-		if images, _, err := podsOf(t.Context(), r.Client(), r.namespace); err != nil || images != all {
+		if images, _, err := podsOf(t.Context(), r.Client(), r.Namespace); err != nil || images != all {
 			t.Fatalf("got %s, %v; want %s", images, err, all)
 		}
 		r.setStatus(next, `{"phase":"Running"}`)
@@ -159,8 +158,8 @@ func TestAStatefulSetIsReplacedOnlyForAnImmutableFieldAndKeepsItsPods(t *testing
 	}))
 	p := r.ready(r.parent("p", "1 1Gi"))
 	first, member := live(r, statefulSet("a", "")), pod("a-0", "image")
-	member.Namespace, member.OwnerReferences = r.namespace, []metav1.OwnerReference{*metav1.NewControllerRef(first, appsv1.SchemeGroupVersion.WithKind("StatefulSet"))}
-	create(r, member)
+	member.Namespace, member.OwnerReferences = r.Namespace, []metav1.OwnerReference{*metav1.NewControllerRef(first, appsv1.SchemeGroupVersion.WithKind("StatefulSet"))}
+	testenv.Create(r, member)
 
 	r.roll(p, "3 1Gi")
 	r.survives(first)
@@ -172,14 +171,6 @@ func TestAStatefulSetIsReplacedOnlyForAnImmutableFieldAndKeepsItsPods(t *testing
 	if owners := live(r, member).OwnerReferences; len(owners) > 0 {
 		t.Errorf("the Pod still belongs to %v, and will be collected", owners)
 	}
-}
-
-func onFakeClock(t *testing.T, test func(*rig)) {
-	t.Parallel()
-	synctest.Test(t, func(t *testing.T) {
-		c := kittest.InMemory(t, kittest.Options{Scheme: testapi.Scheme(), CRDs: testapi.CRDs()[:2]})
-		test(&rig{Rig: testenv.NewRig(t, c), t: t, namespace: "default", server: c.Config()})
-	})
 }
 
 func TestAFightOverChildrenIsDampedNamedAndWon(t *testing.T) {
@@ -209,17 +200,17 @@ func TestAFightOverChildrenIsDampedNamedAndWon(t *testing.T) {
 				r.start(version(c.newer))
 				time.Sleep(10 * time.Second)
 				if writes := slices.DeleteFunc(r.Writes(), func(q kittest.Request) bool { return q.DryRun || q.Resource == "widgets" }); len(writes) >= 100 {
-					r.t.Fatalf("%d writes", len(writes))
+					r.T.Fatalf("%d writes", len(writes))
 				}
 				var notes string
-				for _, event := range r.Events(r.namespace, "Contested") {
+				for _, event := range r.Events(r.Namespace, "Contested") {
 					notes += event.Note
 				}
-				expect.Contains(r.t, notes, c.says, `field manager "ctrlkit.dev/children/`)
+				expect.Contains(r.T, notes, c.says, `field manager "ctrlkit.dev/children/`)
 				stopOlder()
 				time.Sleep(time.Minute)
-				if r.ready(p); r.configMap("a").Data["key"] != "new" || r.exists(&corev1.ConfigMap{ObjectMeta: r.meta("b")}) {
-					r.t.Error("the fight was not won")
+				if r.ready(p); r.configMap("a").Data["key"] != "new" || r.exists(&corev1.ConfigMap{ObjectMeta: r.Meta("b")}) {
+					r.T.Error("the fight was not won")
 				}
 			})
 		})
@@ -234,12 +225,12 @@ func TestALargeSetMakesProgressInEveryPass(t *testing.T) {
 				var names []string
 				for i := range count {
 					if names = append(names, fmt.Sprint("child-", i)); adopted {
-						create(r, &corev1.ConfigMap{ObjectMeta: r.meta(names[i])})
+						testenv.Create(r, &corev1.ConfigMap{ObjectMeta: r.Meta(names[i])})
 					}
 				}
 				s := listed()
 				s.Kinds[0].Adopt = adopted
-				r.server.RateLimiter = flowcontrol.NewTokenBucketRateLimiter(20, 5)
+				r.Server.RateLimiter = flowcontrol.NewTokenBucketRateLimiter(20, 5)
 				r.start(s, func(cfg *config) {
 					cfg.Timeout = 1500 * time.Millisecond
 					// Discovery runs under a mutex, where waiting for the limiter would stop the fake clock.
@@ -250,15 +241,15 @@ func TestALargeSetMakesProgressInEveryPass(t *testing.T) {
 				p := r.parent("p", strings.Join(names, " "))
 				time.Sleep(time.Minute)
 				if got := r.history(); slices.ContainsFunc(got, func(p pass) bool { return errors.Is(p.err, context.DeadlineExceeded) }) || len(got) < 3 {
-					r.t.Fatalf("passes: %v", got)
+					r.T.Fatalf("passes: %v", got)
 				}
 				var ours corev1.ConfigMapList
-				if r.must(r.Client().List(r.t.Context(), &ours, client.HasLabels{"ctrlkit.dev/parent-uid"})); len(ours.Items) != count {
-					r.t.Fatalf("%d children after a minute", len(ours.Items))
+				if r.Must(r.Client().List(r.T.Context(), &ours, client.HasLabels{"ctrlkit.dev/parent-uid"})); len(ours.Items) != count {
+					r.T.Fatalf("%d children after a minute", len(ours.Items))
 				}
 				r.delete(r.ready(p))
 				if time.Sleep(time.Minute); r.exists(p) {
-					r.t.Error("the parent is still there")
+					r.T.Error("the parent is still there")
 				}
 			})
 		})
@@ -276,8 +267,8 @@ func TestTogglingAChildIsNoFight(t *testing.T) {
 			time.Sleep(time.Second)
 			r.nudge(p)
 			time.Sleep(time.Second)
-			if events := r.Events(r.namespace, "Contested"); len(events) > 0 {
-				r.t.Fatalf("after %d toggles by the user, with no other writer: %s", i+1, events[0].Note)
+			if events := r.Events(r.Namespace, "Contested"); len(events) > 0 {
+				r.T.Fatalf("after %d toggles by the user, with no other writer: %s", i+1, events[0].Note)
 			}
 		}
 	})
@@ -285,7 +276,7 @@ func TestTogglingAChildIsNoFight(t *testing.T) {
 
 func TestAChildWhoseWriteAlwaysHangsKeepsFailing(t *testing.T) {
 	onFakeClock(t, func(r *rig) {
-		r.server.Wrap(func(next http.RoundTripper) http.RoundTripper {
+		r.Server.Wrap(func(next http.RoundTripper) http.RoundTripper {
 			return roundTripper(func(req *http.Request) (*http.Response, error) {
 				if req.Method == http.MethodPatch && strings.HasSuffix(req.URL.Path, "/configmaps/a") {
 					<-req.Context().Done()
@@ -298,7 +289,7 @@ func TestAChildWhoseWriteAlwaysHangsKeepsFailing(t *testing.T) {
 		r.parent("p", "a")
 		time.Sleep(time.Minute)
 		if passes := r.history(); passes[len(passes)-1].err == nil {
-			r.t.Errorf("no progress in %d passes, and no error: %v", len(passes), passes[len(passes)-1])
+			r.T.Errorf("no progress in %d passes, and no error: %v", len(passes), passes[len(passes)-1])
 		}
 	})
 }
@@ -319,4 +310,27 @@ func TestARefusalThatIsNotAboutImmutabilityReplacesNothing(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAnEditOfTheParentNeverWaitsForAFightOverItsChild(t *testing.T) {
+	onFakeClock(t, func(r *rig) {
+		r.start(listed())
+		p := r.ready(r.parent("p", "a=1"))
+		drift := func() string {
+			r.patch(r.configMap("a"), `{"data":{"key":"theirs"}}`)
+			time.Sleep(10 * time.Millisecond)
+			return r.configMap("a").Data["key"]
+		}
+		for round := range 10 {
+			if drift() != "1" {
+				r.T.Fatalf("round %d had to wait", round+1)
+			}
+		}
+		if drift() != "theirs" {
+			r.T.Fatal("the eleventh round did not wait")
+		}
+		if r.nudge(p); r.configMap("a").Data["key"] != "1" {
+			r.T.Error("an edit had to wait")
+		}
+	})
 }

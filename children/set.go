@@ -168,12 +168,8 @@ func (s Set[T]) begin(ctx context.Context, req *ctrlkit.Request[T]) (*run, error
 				strings.Join(fields, ", "), keyOf(child.GroupVersionKind().GroupKind(), child))
 		}
 	}
-	var from source = serverSource{mapper: req.Client.RESTMapper(), reader: writer.Reader, parent: f.uid, namespace: f.parent.namespace}
-	if pass := link.PassOf(req); pass != nil {
-		from = cacheSource{Pass: pass, family: f, server: writer}
-	}
 	r := &run{
-		inventory: openInventory(f, from, writer, req.Client), executor: executor{family: f, writer: writer},
+		inventory: openInventory(f, req, writer), executor: executor{family: f, writer: writer},
 		parent: req.Object, refusedInPlace: map[childKey]bool{},
 	}
 	if err := r.inventory.checkSoleStep(ctx); err != nil && !allGo {

@@ -159,8 +159,8 @@ func TestASetSurvivesEveryFault(t *testing.T) {
 func TestARefusedChildDoesNotCostDesiredItsTimer(t *testing.T) {
 	r := newRig(t)
 	r.start(set{Name: "s", Kinds: []children.Kind{{Object: &corev1.ConfigMap{}}}, Desired: func(context.Context, *request, children.Observed) ([]client.Object, ctrlkit.Action, error) {
-		return objects{&corev1.ConfigMap{ObjectMeta: r.meta("Refused")}}, ctrlkit.RequeueAfter(50 * time.Millisecond), nil
+		return objects{&corev1.ConfigMap{ObjectMeta: r.Meta("Refused")}}, ctrlkit.RequeueAfter(50 * time.Millisecond), nil
 	}}, func(cfg *config) { cfg.Backoff = ctrlkit.Backoff{Min: time.Hour} })
 	r.blocked(r.parent("p", ""), "Refused")
-	r.eventually("four passes", func() bool { return len(r.history()) >= 4 })
+	r.Eventually("four passes", func() bool { return len(r.history()) >= 4 })
 }

@@ -5,13 +5,15 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/ctrlkit/ctrlkit/internal/testing/testenv"
 )
 
 func TestAParentThatMovesBetweenShardsFindsItsChildren(t *testing.T) {
 	r := newRig(t)
 	for _, shard := range []string{"shard!=b", "shard=b"} {
 		selector, err := labels.Parse(shard)
-		r.must(err)
+		r.Must(err)
 		r.start(listed(), func(cfg *config) { cfg.Selector = selector })
 	}
 	moveTo := func(p *widget, shard string) {
@@ -26,7 +28,7 @@ func TestAParentThatMovesBetweenShardsFindsItsChildren(t *testing.T) {
 		sent := r.since(false)
 		moveTo(p, shard)
 		r.expect(sent(), "get configmaps a", "get configmaps b")
-		r.eventually("they are cached", func() bool {
+		r.Eventually("they are cached", func() bool {
 			sent = r.since(false)
 			r.nudge(p)
 			return len(sent()) == 0
@@ -35,8 +37,8 @@ func TestAParentThatMovesBetweenShardsFindsItsChildren(t *testing.T) {
 
 	// It loses a child on the way, which the new shard has to find in order to prune it.
 	r.patch(p, `{"metadata":{"labels":{"shard":"b"}},"spec":{"value":"a"}}`)
-	r.gone(b)
+	r.Gone(b)
 	r.untouched(a)
 	r.patch(a, `{"data":{"key":"drift"}}`)
-	await(r, a, func(m *corev1.ConfigMap) bool { return m.Data["key"] == "" })
+	testenv.Await(r, a, func(m *corev1.ConfigMap) bool { return m.Data["key"] == "" })
 }

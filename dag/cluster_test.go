@@ -22,23 +22,17 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/ctrlkit/ctrlkit"
+	"github.com/ctrlkit/ctrlkit/internal/testing/expect"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testapi"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testenv"
 	"github.com/ctrlkit/ctrlkit/kittest"
 	"github.com/ctrlkit/ctrlkit/memcluster"
 )
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func create(t *testing.T, c client.Client, namespace string) *widget {
 	t.Helper()
 	w := &widget{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "w"}}
-	must(t, c.Create(t.Context(), w))
+	expect.NoError(t, c.Create(t.Context(), w))
 	return w
 }
 
@@ -48,8 +42,8 @@ func start(t *testing.T, cluster *rest.Config, namespace string, r ctrlkit.Recon
 	cfg.Scheme, cfg.Namespaces, cfg.Condition = testapi.Scheme(), []string{namespace}, "Ready"
 	cfg.FormerFinalizers = []string{"example.com/former"} // which allows an OnDelete, and costs no write
 	controller, err := ctrlkit.Start(logr.NewContext(t.Context(), logr.Discard()), cluster, r, cfg)
-	must(t, err)
-	stop = func() { must(t, controller.Stop(context.Background())) }
+	expect.NoError(t, err)
+	stop = func() { expect.NoError(t, controller.Stop(context.Background())) }
 	t.Cleanup(stop)
 	return stop
 }
@@ -156,7 +150,7 @@ func TestStepsSaveAndWriteTheObjectWithoutConflictOrLoss(t *testing.T) {
 			if mode == "literal" {
 				req := &request{Object: w.DeepCopy(), Client: c.Client(), Reader: c.Client()}
 				mustFinish(t, graph, req)
-				must(t, req.SaveStatus(t.Context()))
+				expect.NoError(t, req.SaveStatus(t.Context()))
 			} else {
 				start(t, c.Config(), namespace, graph, ctrlkit.Config[*widget]{})
 			}
@@ -203,7 +197,7 @@ func TestAnObjectGoesThoughItsFirstStepNeverSucceeded(t *testing.T) {
 		step{Name: "a", Run: fails("a")}, step{Name: "b", After: after("a"), Run: fails("b")}, step{Name: "c", After: after("b"), Run: fails("c")},
 	), ctrlkit.Config[*widget]{Finalizer: "example.com/steps"})
 	w := kittest.WaitFor(t, c, create(t, c.Client(), namespace), func(w *widget) bool { return len(w.Status.Conditions) > 0 && !ready(w) })
-	must(t, c.Client().Delete(t.Context(), w))
+	expect.NoError(t, c.Client().Delete(t.Context(), w))
 	kittest.WaitGone(t, c, w)
 	stop()
 	if !slices.Equal(deleted, []string{"c", "b", "a"}) {
@@ -216,10 +210,10 @@ func TestAFailingStepCostsNoOtherItsTimer(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				cluster, err := memcluster.New(memcluster.Options{CRDs: testapi.CRDs()})
-				must(t, err)
+				expect.NoError(t, err)
 				t.Cleanup(cluster.Close)
 				c, err := client.New(cluster.Config(), client.Options{Scheme: testapi.Scheme()})
-				must(t, err)
+				expect.NoError(t, err)
 				create(t, c, "default")
 				var polls atomic.Int32
 				start(t, cluster.Config(), "default", graphOf(t, step{Name: "nested", Run: graphOf(t,

@@ -14,6 +14,7 @@ import (
 
 	"github.com/ctrlkit/ctrlkit"
 	"github.com/ctrlkit/ctrlkit/dag"
+	"github.com/ctrlkit/ctrlkit/internal/testing/expect"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testapi"
 )
 
@@ -49,7 +50,7 @@ func TestNewNamesEveryMistake(t *testing.T) {
 			if graph != nil {
 				t.Error("got a graph")
 			}
-			wantError(t, err, test.want...)
+			expect.Error(t, err, test.want...)
 		})
 	}
 }
@@ -121,7 +122,7 @@ func TestErrorsAreTerminalOnlyIfAllAre(t *testing.T) {
 			if found, _ := errors.AsType[*fs.PathError](err); found != cause || !errors.Is(err, fs.ErrNotExist) {
 				t.Errorf("the cause is lost: %v", err)
 			}
-			wantError(t, err, `step "outer": step "a": `)
+			expect.Error(t, err, `step "outer": step "a": `)
 		})
 	}
 }
@@ -142,7 +143,7 @@ func TestAStepThatEndsAbruptlyFailsAlone(t *testing.T) {
 				step{Name: "next", After: after("broken"), Run: nothing, Condition: "Next"},
 				step{Name: "free", Run: nothing, Condition: "Free"},
 			).CreateOrUpdate(t.Context(), req)
-			wantError(t, err, `step "broken"`)
+			expect.Error(t, err, `step "broken"`)
 			wantConditions(t, req.Object, map[string]string{"Broken": "False/Failed", "Next": "False/Pending", "Free": "True/Reconciled"})
 		})
 	}
@@ -208,7 +209,7 @@ func TestATypeWithoutConditionsIsRefusedButCanBeDeleted(t *testing.T) {
 	}
 	req := &ctrlkit.Request[*corev1.ConfigMap]{Object: &corev1.ConfigMap{}}
 	_, err = graph.CreateOrUpdate(t.Context(), req)
-	wantError(t, err, `cannot hold the condition "A"`)
+	expect.Error(t, err, `cannot hold the condition "A"`)
 	if action, err := graph.Delete(t.Context(), req); err != nil || action != ctrlkit.Done() {
 		t.Errorf("Delete: %+v, %v", action, err)
 	}

@@ -2,7 +2,6 @@ package dag_test
 
 import (
 	"context"
-	"strings"
 	"testing"
 
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -62,15 +61,6 @@ func mustFinish(t *testing.T, graph *dag.Graph[*widget], req *request) {
 	t.Helper()
 	if action, err := graph.CreateOrUpdate(t.Context(), req); err != nil || action != ctrlkit.Done() {
 		t.Fatalf("got %+v, %v; want Done", action, err)
-	}
-}
-
-func wantError(t *testing.T, err error, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if err == nil || !strings.Contains(err.Error(), part) {
-			t.Errorf("got error %v, want one with %q", err, part)
-		}
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/ctrlkit/ctrlkit"
 	"github.com/ctrlkit/ctrlkit/dag"
 	"github.com/ctrlkit/ctrlkit/internal/link"
+	"github.com/ctrlkit/ctrlkit/internal/testing/expect"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testapi"
 )
 
@@ -76,7 +77,7 @@ func TestAFieldClashesWithOneBeneathIt(t *testing.T) {
 			}
 			req := &ctrlkit.Request[object]{Object: &unstructured.Unstructured{Object: map[string]any{"kind": "Thing"}}}
 			_, err = graph.CreateOrUpdate(t.Context(), req)
-			wantError(t, err, `steps "a" and "b" set status.x`)
+			expect.Error(t, err, `steps "a" and "b" set status.x`)
 			if got := req.Object.Object["status"]; got != nil {
 				t.Errorf("status is %v", got)
 			}
@@ -157,7 +158,7 @@ func TestAClashNeverUndoesWhatWasSaved(t *testing.T) {
 			})},
 			step{Name: "b", Run: setsValue("other", time.Second)},
 		).CreateOrUpdate(t.Context(), req)
-		wantError(t, err, `"a" and "b"`)
+		expect.Error(t, err, `"a" and "b"`)
 		if req.Object.Status.Value != "saved" {
 			t.Errorf("status is %+v", req.Object.Status)
 		}

@@ -12,6 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/ctrlkit/ctrlkit/internal/backoff"
 )
 
 const (
@@ -52,7 +54,7 @@ func (r *round) awaitServed(ctx context.Context, crd *unstructured.Unstructured)
 			})}
 			return nil
 		}
-		if !sleep(ctx, pollInterval) {
+		if !backoff.Sleep(ctx, pollInterval) {
 			return fmt.Errorf("the server does not serve it yet: %w", ctx.Err())
 		}
 		if crd, err = r.writer.Get(ctx, crd); err != nil {

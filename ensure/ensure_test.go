@@ -20,6 +20,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/ctrlkit/ctrlkit/ensure"
+	"github.com/ctrlkit/ctrlkit/internal/testing/expect"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testapi"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testenv"
 	"github.com/ctrlkit/ctrlkit/kittest"
@@ -48,7 +49,7 @@ func checkWhoDecides(r *rig, strategy, annotation, generation string) {
 	if annotation != "absent" {
 		theirs.SetAnnotations(map[string]string{autoUpdate: annotation})
 	}
-	r.must(r.Client().Create(r.t.Context(), theirs))
+	r.Must(r.Client().Create(r.T.Context(), theirs))
 	if generation == "2" {
 		r.edit(theirs, `{"spec":{"size":1}}`)
 	}
@@ -67,13 +68,13 @@ func checkWhoDecides(r *rig, strategy, annotation, generation string) {
 	}
 	r.ensureQuietly(set)
 	if got := [2]string{value(), get(r, theirs).GetAnnotations()[autoUpdate]}; got != want {
-		r.t.Errorf("value and annotation are %v, want %v", got, want)
+		r.T.Errorf("value and annotation are %v, want %v", got, want)
 	}
 }
 
 func TestASettledSetCostsOneListAKindAndDriftIsRepaired(t *testing.T) {
 	r := newRig(t)
-	secret := &corev1.Secret{ObjectMeta: r.meta("s"), StringData: map[string]string{"k": "v"}}
+	secret := &corev1.Secret{ObjectMeta: r.Meta("s"), StringData: map[string]string{"k": "v"}}
 	set := ensure.Set{Mandatory: objects(r.service(), r.deployment(), secret), Suggested: objects(r.configMap("a", "1"), r.configMap("b", "1"))}
 	r.ensure(set, "created Service web", "created Deployment web", "created Secret s", "created ConfigMap a", "created ConfigMap b")
 	if writes := r.Writes(); len(writes) != 5 || !reflect.DeepEqual(set.Mandatory[1], r.deployment()) {
@@ -86,15 +87,15 @@ func TestASettledSetCostsOneListAKindAndDriftIsRepaired(t *testing.T) {
 		t.Errorf("sent %v", requests)
 	}
 
-	r.must(r.Client().Delete(t.Context(), r.service()))
+	r.Must(r.Client().Delete(t.Context(), r.service()))
 	r.edit(r.deployment(), `{"spec":{"template":{"spec":{"containers":[{"name":"web","image":"other"}]}}}}`)
 	r.edit(r.configMap("a", ""), `{"metadata":{"labels":null}}`)
-	set.Suggested[1] = &corev1.ConfigMap{ObjectMeta: r.meta("b")}
+	set.Suggested[1] = &corev1.ConfigMap{ObjectMeta: r.Meta("b")}
 	r.ensure(set, "created Service web", "updated Deployment web", "updated ConfigMap a", "updated ConfigMap b")
 	if d := get(r, r.deployment()); d.Spec.Template.Spec.Containers[0].Image != "web:1" || *d.Spec.Replicas != 5 {
 		t.Errorf("the Deployment is %v", d.Spec)
 	}
-	if data := get(r, &corev1.ConfigMap{ObjectMeta: r.meta("b")}).Data; len(data) > 0 {
+	if data := get(r, &corev1.ConfigMap{ObjectMeta: r.Meta("b")}).Data; len(data) > 0 {
 		t.Errorf("a dropped key stays: %v", data)
 	}
 	r.ensureQuietly(set)
@@ -106,10 +107,10 @@ func TestReplicasAtOnceReportNoErrorAndKeepAnAdministratorsEdit(t *testing.T) {
 	r.ensure(ensure.Set{Suggested: objects(r.configMap("taken", "1"), r.configMap("old", "1"), r.configMap("changed", "1"))},
 		"created ConfigMap taken", "created ConfigMap old", "created ConfigMap changed")
 	r.edit(r.configMap("taken", ""), takeOver)
-	r.must(r.Client().Create(t.Context(), r.configMap("theirs", "1")))
-	r.must(r.Client().Create(t.Context(), r.widget("adopted", "1")))
+	r.Must(r.Client().Create(t.Context(), r.configMap("theirs", "1")))
+	r.Must(r.Client().Create(t.Context(), r.widget("adopted", "1")))
 	set := ensure.Set{
-		Name: r.ns, Mandatory: objects(r.service(), r.deployment(), gadget, crd),
+		Name: r.Namespace, Mandatory: objects(r.service(), r.deployment(), gadget, crd),
 		Suggested: objects(r.configMap("taken", "2"), r.configMap("changed", "2"), r.configMap("theirs", "2"), r.widget("adopted", "2")),
 	}
 	var replicas sync.WaitGroup
@@ -160,17 +161,17 @@ func TestAnAdministratorWinsEveryRace(t *testing.T) {
 
 // ownKind returns a CRD for this test alone, and an object of its kind.
 func (r *rig) ownKind() (*apiextensionsv1.CustomResourceDefinition, *unstructured.Unstructured) {
-	crd := testapi.CRD(r.ns+".example.com", "Gadget")
+	crd := testapi.CRD(r.Namespace+".example.com", "Gadget")
 	return crd, &unstructured.Unstructured{Object: map[string]any{
 		"apiVersion": crd.Spec.Group + "/v1", "kind": "Gadget",
-		"metadata": map[string]any{"name": "g", "namespace": r.ns}, "spec": map[string]any{"size": 1},
+		"metadata": map[string]any{"name": "g", "namespace": r.Namespace}, "spec": map[string]any{"size": 1},
 	}}
 }
 
 func TestCRDsAndNamespacesGoFirstAndWorkOnTheFirstCall(t *testing.T) {
 	r := newRig(t)
 	crd, gadget := r.ownKind()
-	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: r.ns + "-new"}}
+	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: r.Namespace + "-new"}}
 	gadget.SetNamespace(namespace.Name)
 	set := ensure.Set{Mandatory: objects(gadget), Suggested: objects(crd, namespace)}
 	r.ensure(set, "created CustomResourceDefinition "+crd.Name, "created Namespace "+namespace.Name, "created Gadget "+namespace.Name+"/g")
@@ -191,7 +192,7 @@ func TestACRDWhoseNamesAreTakenFailsPromptly(t *testing.T) {
 	testenv.InstallCRD(t, crd)
 	rival, _ := r.ownKind()
 	rival.Name, rival.Spec.Names.Plural = "rivals."+crd.Spec.Group, "rivals"
-	wantError(t, r.tryEnsure(ensure.Set{Mandatory: objects(rival)}, "created CustomResourceDefinition "+rival.Name), "refuses its names")
+	expect.Error(t, r.tryEnsure(ensure.Set{Mandatory: objects(rival)}, "created CustomResourceDefinition "+rival.Name), "refuses its names")
 }
 
 func TestAFailingObjectStopsNoOtherAndKeepsItsKindUnpruned(t *testing.T) {
@@ -199,7 +200,7 @@ func TestAFailingObjectStopsNoOtherAndKeepsItsKindUnpruned(t *testing.T) {
 	r.ensure(ensure.Set{Mandatory: objects(r.service(), r.configMap("old", "1"), r.widget("held", "1"))},
 		"created Service web", "created ConfigMap old", "created Widget held")
 	r.edit(r.widget("held", ""), `{"metadata":{"finalizers":["example.com/hold"]}}`)
-	r.must(r.Client().Delete(t.Context(), r.widget("held", "")))
+	r.Must(r.Client().Delete(t.Context(), r.widget("held", "")))
 	renamed := r.service()
 	renamed.Name, renamed.Spec.Type = "renamed", "hunter2"
 	_, unknown := r.ownKind()
@@ -207,7 +208,7 @@ func TestAFailingObjectStopsNoOtherAndKeepsItsKindUnpruned(t *testing.T) {
 
 	err := r.tryEnsure(ensure.Set{Mandatory: objects(renamed, unknown, homeless, r.widget("held", "1"), r.configMap("new", "1"))},
 		"created ConfigMap new", "deleted ConfigMap old")
-	wantError(t, err, "Service "+r.ns+"/renamed: ", "spec.type", "install its CustomResourceDefinition", "Secret homeless: it has no namespace", "held: it is being deleted")
+	expect.Error(t, err, "Service "+r.Namespace+"/renamed: ", "spec.type", "install its CustomResourceDefinition", "Secret homeless: it has no namespace", "held: it is being deleted")
 	if !r.exists(r.service()) || strings.Contains(err.Error(), "hunter2") {
 		t.Errorf("the former Service is gone, or a value is in %v", err)
 	}
@@ -226,10 +227,10 @@ func TestAnInvalidSetSendsNoRequest(t *testing.T) {
 		"Kinds[0]":                           {Name: "s", Mandatory: objects(good), Kinds: objects(nil)},
 	} {
 		_, err := set.Ensure(t.Context(), r.operator)
-		wantError(t, err, want)
-		wantError(t, set.Keep(t.Context(), r.operator, 1), want)
+		expect.Error(t, err, want)
+		expect.Error(t, set.Keep(t.Context(), r.operator, 1), want)
 	}
-	wantError(t, ensure.Set{Name: "s"}.Keep(t.Context(), r.operator, 0), "make it positive")
+	expect.Error(t, ensure.Set{Name: "s"}.Keep(t.Context(), r.operator, 0), "make it positive")
 	if requests := r.Requests(); len(requests) > 0 {
 		t.Errorf("sent %v", requests)
 	}
@@ -237,37 +238,37 @@ func TestAnInvalidSetSendsNoRequest(t *testing.T) {
 
 func TestANamespaceOnAClusterScopedObjectIsIgnored(t *testing.T) {
 	r := newRig(t)
-	set := ensure.Set{Name: "not a label: " + r.ns, Mandatory: objects(&rbacv1.ClusterRole{ObjectMeta: r.meta(r.ns)})}
-	r.ensure(set, "created ClusterRole "+r.ns)
+	set := ensure.Set{Name: "not a label: " + r.Namespace, Mandatory: objects(&rbacv1.ClusterRole{ObjectMeta: r.Meta(r.Namespace)})}
+	r.ensure(set, "created ClusterRole "+r.Namespace)
 	r.ensureQuietly(set)
-	set.Suggested = objects(&rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: r.ns}})
-	wantError(t, r.tryEnsure(set), "listed twice")
+	set.Suggested = objects(&rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: r.Namespace}})
+	expect.Error(t, r.tryEnsure(set), "listed twice")
 }
 
 func TestWhatTheServerPrintsCanBeEnsured(t *testing.T) {
 	r := newRig(t)
-	job := &batchv1.Job{ObjectMeta: r.meta("once"), Spec: batchv1.JobSpec{Template: r.deployment().Spec.Template}}
+	job := &batchv1.Job{ObjectMeta: r.Meta("once"), Spec: batchv1.JobSpec{Template: r.deployment().Spec.Template}}
 	job.Spec.Template.Spec.RestartPolicy = corev1.RestartPolicyNever
 	var printed strings.Builder
 	for _, obj := range objects(r.service(), r.deployment(), job) {
-		r.must(r.Client().Create(t.Context(), obj))
+		r.Must(r.Client().Create(t.Context(), obj))
 		kind, err := r.Client().GroupVersionKindFor(obj)
-		r.must(err)
+		r.Must(err)
 		obj.GetObjectKind().SetGroupVersionKind(kind)
 		data, err := yaml.Marshal(obj)
-		r.must(err)
+		r.Must(err)
 		fmt.Fprintf(&printed, "---\n%s", data)
 	}
 	// The originals stay, and so the Service's address is taken.
-	r.ns = testenv.Namespace(t, r.Cluster)
+	r.Namespace = testenv.Namespace(t, r.Cluster)
 	loaded, err := ensure.Load(fstest.MapFS{"all.yaml": {Data: []byte(printed.String())}}, "all.yaml")
-	r.must(err)
+	r.Must(err)
 	for _, obj := range loaded {
-		obj.SetNamespace(r.ns)
+		obj.SetNamespace(r.Namespace)
 	}
 	r.ensure(ensure.Set{Mandatory: loaded}, "created Service web", "created Deployment web", "created Job once")
 	r.ensureQuietly(ensure.Set{Mandatory: loaded})
-	if !r.exists(&appsv1.Deployment{ObjectMeta: r.meta("web")}) {
+	if !r.exists(&appsv1.Deployment{ObjectMeta: r.Meta("web")}) {
 		t.Error("no Deployment")
 	}
 }

@@ -17,6 +17,7 @@ import (
 
 	"github.com/ctrlkit/ctrlkit"
 	"github.com/ctrlkit/ctrlkit/ensure"
+	"github.com/ctrlkit/ctrlkit/internal/testing/expect"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testapi"
 	"github.com/ctrlkit/ctrlkit/kittest"
 )
@@ -32,7 +33,7 @@ func TestKeepOutlivesErrorsAndDoesNotWaitItsIntervalToRetry(t *testing.T) {
 	}, funcr.Options{})))
 	ended := make(chan error, 1)
 	go func() {
-		ended <- ensure.Set{Name: r.ns, Mandatory: objects(r.configMap("a", "1"))}.Keep(ctx, r.operator, time.Hour)
+		ended <- ensure.Set{Name: r.Namespace, Mandatory: objects(r.configMap("a", "1"))}.Keep(ctx, r.operator, time.Hour)
 	}()
 	kittest.WaitFor(t, r.Cluster, r.configMap("a", ""), nil)
 	cancel()
@@ -43,9 +44,9 @@ func TestKeepOutlivesErrorsAndDoesNotWaitItsIntervalToRetry(t *testing.T) {
 
 func TestAManagersClientWorksInSetupAndStartsNoInformer(t *testing.T) {
 	r := newRig(t)
-	set := ensure.Set{Name: r.ns, Mandatory: objects(r.configMap("a", "1"))}
+	set := ensure.Set{Name: r.Namespace, Mandatory: objects(r.configMap("a", "1"))}
 	controller, err := ctrlkit.Start(t.Context(), r.Config(), ctrlkit.Funcs[*testapi.Widget]{}, ctrlkit.Config[*testapi.Widget]{
-		Scheme: testapi.Scheme(), Namespaces: []string{r.ns},
+		Scheme: testapi.Scheme(), Namespaces: []string{r.Namespace},
 		Setup: func(ctx context.Context, mgr manager.Manager) error {
 			c := client.WithFieldValidation(mgr.GetClient(), "Strict") // a wrapper changes nothing
 			if _, err := set.Ensure(ctx, c); err != nil {
@@ -54,10 +55,10 @@ func TestAManagersClientWorksInSetupAndStartsNoInformer(t *testing.T) {
 			return mgr.Add(manager.RunnableFunc(func(ctx context.Context) error { return set.Keep(ctx, c, 50*time.Millisecond) }))
 		},
 	})
-	r.must(err)
+	r.Must(err)
 	r.edit(r.configMap("a", ""), takeOver)
 	kittest.WaitFor(t, r.Cluster, r.configMap("a", ""), func(c *corev1.ConfigMap) bool { return c.Data["value"] == "1" })
-	r.must(controller.Stop(t.Context()))
+	r.Must(controller.Stop(t.Context()))
 	for _, request := range r.Requests() {
 		if request.Verb == "watch" && request.Resource == "configmaps" {
 			t.Errorf("sent %v", request)
@@ -68,8 +69,8 @@ func TestAManagersClientWorksInSetupAndStartsNoInformer(t *testing.T) {
 func TestAClientThatReadsFromAnUnstartedCacheFailsPromptly(t *testing.T) {
 	r := newRig(t)
 	unstarted, err := cache.New(r.Config(), cache.Options{})
-	r.must(err)
+	r.Must(err)
 	r.operator, err = client.New(r.Config(), client.Options{Cache: &client.CacheOptions{Reader: unstarted, Unstructured: true}})
-	r.must(err)
-	wantError(t, r.tryEnsure(ensure.Set{Mandatory: objects(r.configMap("a", "1"))}), "one from client.New")
+	r.Must(err)
+	expect.Error(t, r.tryEnsure(ensure.Set{Mandatory: objects(r.configMap("a", "1"))}), "one from client.New")
 }

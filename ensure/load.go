@@ -39,7 +39,7 @@ func (id identity) String() string {
 // Load reads the YAML or JSON files that match an [fs.Glob] pattern, and returns
 // their objects as *unstructured.Unstructured in the order of file names and
 // documents. Lists are flattened, and the fields that a server sets are dropped,
-// so the output of kubectl get will do. Files may be UTF-8 or UTF-16.
+// so the output of kubectl get will do. Files may be UTF-8, or UTF-16 with a byte-order mark.
 //
 // It returns all the objects or none, since a [Set] prunes what it lacks. A broken
 // document, a missing kind or name and two different objects of one name are errors

@@ -19,6 +19,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/ctrlkit/ctrlkit/ensure"
+	"github.com/ctrlkit/ctrlkit/internal/testing/expect"
 )
 
 //go:embed testdata/clean.yaml
@@ -97,7 +98,6 @@ func savedForms() map[string]string {
 		"PowerShell":             inUTF16("\ufeff"+crlf, binary.LittleEndian),
 		"PowerShell JSON":        inUTF16("\ufeff"+indented.String()+"\r\n", binary.LittleEndian),
 		"UTF-16 big-endian":      inUTF16("\ufeff"+clean, binary.BigEndian),
-		"UTF-16 with no mark":    inUTF16(clean, binary.LittleEndian),
 		"repeated object":        clean + "---\n" + second,
 		"kubectl get":            exported,
 	}
@@ -160,42 +160,44 @@ func brokenForms() map[string]brokenForm {
 	lead := "---\n" + strings.Replace(header, ": a", ": z", 1) + "---\n" // six lines
 	const first, second, encoding = "document 1, from line 1: ", "document 2, from line 7: ", "save the file as UTF-8"
 	return map[string]brokenForm{
-		"indentation":        {lead + header + "data:\n  a: b\n  c: d\n e: hunter2\n  f: g\n", second, "did not find expected key"},
-		"first line":         {lead + "@hunter2\n", second, "cannot start any token"},
-		"less indented":      {"  apiVersion: v1\n  kind: A\n  metadata: {name: a}\ndata: {}\n", first, "more follows"},
-		"after an end":       {header + "...\n" + header, first, "more follows"},
-		"after a marker":     {header + "--- hunter2\n", first, "separator"},
-		"tab":                {header + "data:\n\ta: hunter2\n", first, "line 6"},
-		"open quote":         {header + "a: \"hunter2\nb: c\n---\n" + header, first, "end of stream"},
-		"unknown alias":      {header + "a: *hunter2\nb: c\n", first, "unknown anchor"},
-		"unknown tag":        {header + "a: !hunter2\n", first, "line 5: text starts with !"},
-		"wrong tag":          {header + "a: !!int hunter2\n", first, "cannot decode"},
-		"infinity":           {header + "a: .inf\n", first, "unsupported value"},
-		"template":           {header + "a: {{ .Values.hunter2 }}\n", first, "map key"},
-		"missing marker":     {header + strings.Replace(header, ": a", ": b", 1), first, `line 7: the key "metadata" appears twice`},
-		"prose":              {lead + "hunter2\n", second, "not a Kubernetes object"},
-		"no kind":            {lead + "apiVersion: v1\nmetadata: {name: a}\n", second, "no kind"},
-		"no apiVersion":      {"kind: A\nmetadata: {name: a}\n", first, "no apiVersion"},
-		"bad apiVersion":     {"kind: A\napiVersion: a/b/c\nmetadata: {name: a}\n", first, "group/version"},
-		"no name in an item": {"kind: List\nitems:\n- " + serviceJSON + "\n- {apiVersion: v1, kind: A}\n", first, "no metadata.name"},
-		"number as a name":   {strings.Replace(header, ": a", ": 12", 1), first, "put it in quotes"},
-		"boolean as a label": {header + "  labels:\n    a: b\n    c: true\n", first, "metadata.labels of a"},
-		"listed twice":       {header + "---\n" + strings.Replace(header, "v1", "v2", 1), "document 2, from line 6: ", "ConfigMap a is listed twice with different contents, first at m.yaml: document 1"},
-		"JSON":               {serviceJSON + "\n{\n\"a\": 1\n\"b\": 2}", first, "invalid JSON"},
-		"JSON cut short":     {"{\n\"kind\": \"A\",\n", first, "did not find expected"},
-		"JSON key twice":     {"{\"a\": \"\\ud83d\\ude42\",\n\"a\": 2}", first, `"a" appears twice`},
-		"Latin-1":            {lead + header + "a: Gr\xfc\xdfe\n", "", encoding},
-		"Latin-1 after mark": {"\ufeff" + header + "a: Gr\xfc\xdfe\n", "", encoding},
-		"no-break space":     {header + "\u00a0\u00a0namespace: b\n", first, "no-break space"},
-		"after a colon":      {strings.Replace(header, " v1", "\u00a0v1", 1), first, "line 2"},
-		"Markdown":           {"```yaml\n" + header + "```\n", first, "cannot start any token"},
-		"JSON comma":         {serviceJSON + "\n{\"a\": 1,\n}", first, "invalid JSON"},
-		"binary":             {"\x1f\x8b\x08", "", encoding},
-		"UTF-16 cut short":   {inUTF16("\ufeff"+header, binary.LittleEndian) + "a", "", encoding},
-		"alias bomb":         {bomb, first, "aliases expand"},
-		"long string bomb":   {header + "a: &a " + strings.Repeat("x", 1<<15) + "\nb: [" + strings.Repeat("*a,", 1<<11) + "]\n", first, "aliases expand"},
-		"alias loop":         {header + "a: &a [*a]\n", first, "aliases expand"},
-		"deep":               {header + "a: " + strings.Repeat("[", 10001) + strings.Repeat("]", 10001), first, "max depth"},
+		"indentation":         {lead + header + "data:\n  a: b\n  c: d\n e: hunter2\n  f: g\n", second, "did not find expected key"},
+		"first line":          {lead + "@hunter2\n", second, "cannot start any token"},
+		"less indented":       {"  apiVersion: v1\n  kind: A\n  metadata: {name: a}\ndata: {}\n", first, "more follows"},
+		"after an end":        {header + "...\n" + header, first, "more follows"},
+		"after a marker":      {header + "--- hunter2\n", first, "separator"},
+		"tab":                 {header + "data:\n\ta: hunter2\n", first, "line 6"},
+		"open quote":          {header + "a: \"hunter2\nb: c\n---\n" + header, first, "end of stream"},
+		"unknown alias":       {header + "a: *hunter2\nb: c\n", first, "unknown anchor"},
+		"unknown tag":         {header + "a: !hunter2\n", first, "line 5: text starts with !"},
+		"wrong tag":           {header + "a: !!int hunter2\n", first, "cannot decode"},
+		"infinity":            {header + "a: .inf\n", first, "unsupported value"},
+		"template":            {header + "a: {{ .Values.hunter2 }}\n", first, "map key"},
+		"missing marker":      {header + strings.Replace(header, ": a", ": b", 1), first, `line 7: the key "metadata" appears twice`},
+		"prose":               {lead + "hunter2\n", second, "not a Kubernetes object"},
+		"no kind":             {lead + "apiVersion: v1\nmetadata: {name: a}\n", second, "no kind"},
+		"no apiVersion":       {"kind: A\nmetadata: {name: a}\n", first, "no apiVersion"},
+		"bad apiVersion":      {"kind: A\napiVersion: a/b/c\nmetadata: {name: a}\n", first, "group/version"},
+		"no name in an item":  {"kind: List\nitems:\n- " + serviceJSON + "\n- {apiVersion: v1, kind: A}\n", first, "no metadata.name"},
+		"number as a name":    {strings.Replace(header, ": a", ": 12", 1), first, "put it in quotes"},
+		"boolean as a label":  {header + "  labels:\n    a: b\n    c: true\n", first, "metadata.labels of a"},
+		"listed twice":        {header + "---\n" + strings.Replace(header, "v1", "v2", 1), "document 2, from line 6: ", "ConfigMap a is listed twice with different contents, first at m.yaml: document 1"},
+		"JSON":                {serviceJSON + "\n{\n\"a\": 1\n\"b\": 2}", first, "invalid JSON"},
+		"JSON cut short":      {"{\n\"kind\": \"A\",\n", first, "did not find expected"},
+		"JSON key twice":      {"{\"a\": \"\\ud83d\\ude42\",\n\"a\": 2}", first, `"a" appears twice`},
+		"Latin-1":             {lead + header + "a: Gr\xfc\xdfe\n", "", encoding},
+		"Latin-1 after mark":  {"\ufeff" + header + "a: Gr\xfc\xdfe\n", "", encoding},
+		"no-break space":      {header + "\u00a0\u00a0namespace: b\n", first, "no-break space"},
+		"after a colon":       {strings.Replace(header, " v1", "\u00a0v1", 1), first, "line 2"},
+		"Markdown":            {"```yaml\n" + header + "```\n", first, "cannot start any token"},
+		"JSON comma":          {serviceJSON + "\n{\"a\": 1,\n}", first, "invalid JSON"},
+		"binary":              {"\x1f\x8b\x08", "", encoding},
+		"UTF-16 with no mark": {inUTF16(header, binary.LittleEndian), "", encoding},
+		"big-endian, no mark": {inUTF16(header, binary.BigEndian), "", encoding},
+		"UTF-16 cut short":    {inUTF16("\ufeff"+header, binary.LittleEndian) + "a", "", encoding},
+		"alias bomb":          {bomb, first, "aliases expand"},
+		"long string bomb":    {header + "a: &a " + strings.Repeat("x", 1<<15) + "\nb: [" + strings.Repeat("*a,", 1<<11) + "]\n", first, "aliases expand"},
+		"alias loop":          {header + "a: &a [*a]\n", first, "aliases expand"},
+		"deep":                {header + "a: " + strings.Repeat("[", 10001) + strings.Repeat("]", 10001), first, "max depth"},
 	}
 }
 
@@ -203,7 +205,7 @@ func TestABrokenDocumentIsNamedAndNothingIsReturned(t *testing.T) {
 	for name, form := range brokenForms() {
 		t.Run(name, func(t *testing.T) {
 			got, err := ensure.Load(fstest.MapFS{"a.yaml": {Data: []byte(clean)}, "m.yaml": {Data: []byte(form.text)}}, "*")
-			wantError(t, err, "m.yaml: "+form.place, form.want)
+			expect.Error(t, err, "m.yaml: "+form.place, form.want)
 			if got != nil || strings.Contains(fmt.Sprint(err), "hunter2") {
 				t.Errorf("got %v, %v; want no objects, and no value in the error", got, err)
 			}
@@ -214,14 +216,14 @@ func TestABrokenDocumentIsNamedAndNothingIsReturned(t *testing.T) {
 func TestAJSONFileIsNeverReadAsYAML(t *testing.T) {
 	text := strings.Replace(serviceJSON, "80", "80 // http\n", 1)
 	_, err := ensure.Load(fstest.MapFS{"m.json": {Data: []byte(text)}}, "*")
-	wantError(t, err, "m.json: document 1, from line 1: invalid JSON")
+	expect.Error(t, err, "m.json: document 1, from line 1: invalid JSON")
 }
 
 func TestAPatternThatYieldsNothingIsAnError(t *testing.T) {
 	files := fstest.MapFS{"dir/a.yaml": {Data: []byte(clean)}, "dir/sub/b.yaml": {}, "dir/empty.yml": {Data: []byte("# none\n---\n")}}
 	for pattern, want := range map[string]string{"*.yaml": "matches no file", "dir": "matches no file", "": "matches no file", "[": "syntax error", "dir/*.yml": "no object"} {
 		_, err := ensure.Load(files, pattern)
-		wantError(t, err, want)
+		expect.Error(t, err, want)
 	}
 	if got, err := ensure.Load(files, "dir/*"); err != nil || len(got) != 2 {
 		t.Errorf("beside a folder and an empty file: %v, %v", got, err)
@@ -247,13 +249,13 @@ func TestAFolderThatCannotBeReadIsNotTakenForEmpty(t *testing.T) {
 		t.Errorf("beside a file: %v, %v", got, err)
 	}
 	_, err := ensure.Load(locked{files, "b"}, "*/*.yaml")
-	wantError(t, err, "open b: permission denied")
+	expect.Error(t, err, "open b: permission denied")
 }
 
 func TestADoubleStarIsRefusedSinceItWouldMissFiles(t *testing.T) {
 	files := fstest.MapFS{"d/top.yaml": {Data: []byte(clean)}, "d/sub/m.yaml": {Data: []byte(header)}}
 	_, err := ensure.Load(files, "d/**/*.yaml")
-	wantError(t, err, "each level")
+	expect.Error(t, err, "each level")
 }
 
 // endless serves files that never end, whatever size they report.
@@ -281,11 +283,11 @@ func TestInputPastTheLimitIsRefused(t *testing.T) {
 	half := &fstest.MapFile{Data: make([]byte, 65<<20)}
 	var read int
 	_, err := ensure.Load(endless{fstest.MapFS{"a": half, "b": half}, &read}, "*")
-	if wantError(t, err, "b: ", "128 MiB"); read > 0 {
+	if expect.Error(t, err, "b: ", "128 MiB"); read > 0 {
 		t.Errorf("read %d bytes of files that report too large a size", read)
 	}
 	_, err = ensure.Load(endless{fstest.MapFS{"a": {}}, &read}, "*")
-	wantError(t, err, "a: ", "128 MiB")
+	expect.Error(t, err, "a: ", "128 MiB")
 }
 
 var placed = regexp.MustCompile(`^m\.yaml: (document [1-9]\d*, from line [1-9]\d*: |the text is)|hold no object`)

@@ -1,6 +1,7 @@
 package ensure
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -14,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit/internal/apply"
+	"github.com/ctrlkit/ctrlkit/internal/view"
 )
 
 // inventory is the objects of one kind that carry the set's label.
@@ -50,16 +52,20 @@ func (r *round) inventoryOf(ctx context.Context, kind schema.GroupVersionKind) *
 		return err
 	}
 	// An operator that has Roles and no ClusterRole prunes where its objects are.
-	if found.err = list(""); apierrors.IsForbidden(found.err) {
-		for _, namespace := range r.namespaces {
-			// Its Role in one namespace need not cover the kinds that it has in another.
-			if err := list(namespace); err == nil && apierrors.IsForbidden(found.err) {
-				found.err = nil
-			} else if err != nil && (!apierrors.IsForbidden(err) || r.lists(kind.GroupKind(), namespace)) {
-				found.err = err
-				break
-			}
+	var refusal error
+	listed := false
+	found.err = view.Everywhere(func() []string { return r.namespaces }, func(namespace string) error {
+		err := list(namespace)
+		listed = listed || err == nil
+		// Its Role in one namespace need not cover the kinds that it has in another.
+		if apierrors.IsForbidden(err) && namespace != "" && !r.lists(kind.GroupKind(), namespace) {
+			return nil
 		}
+		refusal = cmp.Or(refusal, err)
+		return err
+	})
+	if found.err == nil && !listed {
+		found.err = refusal
 	}
 	r.inventories[kind] = found
 	return found

@@ -9,23 +9,24 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/ctrlkit/ctrlkit/ensure"
+	"github.com/ctrlkit/ctrlkit/internal/testing/expect"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testenv"
 	"github.com/ctrlkit/ctrlkit/kittest"
 )
 
 func TestOnlyTheSetsOwnObjectsArePruned(t *testing.T) {
 	r := newRig(t)
-	r.ensure(ensure.Set{Name: r.ns + "-other", Mandatory: objects(r.configMap("other", "1"))}, "created ConfigMap other")
+	r.ensure(ensure.Set{Name: r.Namespace + "-other", Mandatory: objects(r.configMap("other", "1"))}, "created ConfigMap other")
 	r.ensure(ensure.Set{Mandatory: objects(r.configMap("old", "1"), r.configMap("taken", "1"), r.configMap("bare", "1"), r.service())},
 		"created ConfigMap old", "created ConfigMap taken", "created ConfigMap bare", "created Service web")
 	r.edit(r.configMap("taken", ""), takeOver)
 	r.edit(r.configMap("bare", ""), `{"metadata":{"annotations":{"ctrlkit.dev/auto-update":null}}}`)
 	marked := get(r, r.configMap("old", ""))
-	for _, duplicate := range objects(r.configMap("copy", "1"), &corev1.Secret{ObjectMeta: r.meta("old")},
+	for _, duplicate := range objects(r.configMap("copy", "1"), &corev1.Secret{ObjectMeta: r.Meta("old")},
 		&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: testenv.Namespace(t, r.Cluster), Name: "old"}}) {
 		duplicate.SetLabels(marked.Labels)
 		duplicate.SetAnnotations(marked.Annotations)
-		r.must(r.Client().Create(t.Context(), duplicate))
+		r.Must(r.Client().Create(t.Context(), duplicate))
 	}
 
 	_, unserved := r.ownKind()
@@ -49,8 +50,8 @@ func TestAnObjectThatAnotherDeletedFirstIsNoChange(t *testing.T) {
 func TestTwoSetsDoNotFightOverAnObject(t *testing.T) {
 	r := newRig(t)
 	r.ensure(ensure.Set{Mandatory: objects(r.configMap("a", "1"))}, "created ConfigMap a")
-	rival := ensure.Set{Name: r.ns + "-rival", Mandatory: objects(r.configMap("a", "2"))}
-	wantError(t, r.tryEnsure(rival), `belongs to set "`+r.ns+`"`)
+	rival := ensure.Set{Name: r.Namespace + "-rival", Mandatory: objects(r.configMap("a", "2"))}
+	expect.Error(t, r.tryEnsure(rival), `belongs to set "`+r.Namespace+`"`)
 	r.edit(r.configMap("a", ""), `{"metadata":{"labels":{"ctrlkit.dev/ensure-set":null}}}`)
 	r.ensure(rival, "updated ConfigMap a")
 	r.ensureQuietly(ensure.Set{Kinds: objects(&corev1.ConfigMap{})})
@@ -59,16 +60,16 @@ func TestTwoSetsDoNotFightOverAnObject(t *testing.T) {
 func TestCRDsAndNamespacesArePrunedOnlyIfNamedAndUnused(t *testing.T) {
 	r := newRig(t)
 	crd, gadget := r.ownKind()
-	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: r.ns + "-old"}}
-	kept := objects(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: r.ns + "-kept"}})
+	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: r.Namespace + "-old"}}
+	kept := objects(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: r.Namespace + "-kept"}})
 	gadget.SetNamespace(namespace.Name)
 	r.ensure(ensure.Set{Mandatory: objects(crd, namespace, kept[0], gadget)},
-		"created CustomResourceDefinition "+crd.Name, "created Namespace "+namespace.Name, "created Namespace "+r.ns+"-kept", "created Gadget "+namespace.Name+"/g")
+		"created CustomResourceDefinition "+crd.Name, "created Namespace "+namespace.Name, "created Namespace "+r.Namespace+"-kept", "created Gadget "+namespace.Name+"/g")
 
 	both := objects(&apiextensionsv1.CustomResourceDefinition{}, &corev1.Namespace{})
 	r.ensureQuietly(ensure.Set{Mandatory: kept})
 	r.ensureQuietly(ensure.Set{Mandatory: kept, Suggested: objects(gadget), Kinds: both})
-	wantError(t, r.tryEnsure(ensure.Set{Mandatory: kept, Suggested: objects(r.configMap("Invalid", "")), Kinds: both}), "Invalid")
+	expect.Error(t, r.tryEnsure(ensure.Set{Mandatory: kept, Suggested: objects(r.configMap("Invalid", "")), Kinds: both}), "Invalid")
 	r.ensure(ensure.Set{Mandatory: kept, Kinds: both}, "deleted CustomResourceDefinition "+crd.Name, "deleted Namespace "+namespace.Name)
 }
 
@@ -81,16 +82,16 @@ func TestTheSmallestRulesSuffice(t *testing.T) {
 	inCluster := []rbacv1.PolicyRule{
 		{APIGroups: []string{"apiextensions.k8s.io"}, Resources: []string{"customresourcedefinitions"}, ResourceNames: []string{crd.Name}, Verbs: []string{"get", "create", "patch"}},
 	}
-	user := testenv.User(t, r.Cluster, r.ns, inNamespace...)
+	user := testenv.User(t, r.Cluster, r.Namespace, inNamespace...)
 	testenv.Grant(t, r.Cluster, user, "", inCluster...)
 	r.operator = r.clientFor(user)
 
-	r.must(r.Client().Create(t.Context(), r.configMap("theirs", "1")))
+	r.Must(r.Client().Create(t.Context(), r.configMap("theirs", "1")))
 	r.ensure(ensure.Set{Mandatory: objects(crd), Suggested: objects(r.configMap("a", "1"), r.configMap("b", "1"), r.configMap("theirs", "2"))},
 		"created CustomResourceDefinition "+crd.Name, "created ConfigMap a", "created ConfigMap b", "yielded ConfigMap theirs")
 	set := ensure.Set{Mandatory: objects(crd, r.configMap("a", "2"))}
 	r.ensure(set, "updated ConfigMap a", "deleted ConfigMap b")
 
 	set.Kinds = objects(&corev1.Secret{})
-	wantError(t, r.tryEnsure(set), "list Secret objects to prune them", "forbidden")
+	expect.Error(t, r.tryEnsure(set), "list Secret objects to prune them", "forbidden")
 }

@@ -14,7 +14,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit/internal/apply"
-	"github.com/ctrlkit/ctrlkit/internal/watches"
+	"github.com/ctrlkit/ctrlkit/internal/backoff"
+	"github.com/ctrlkit/ctrlkit/internal/object"
 )
 
 const (
@@ -43,7 +44,7 @@ type round struct {
 func newRound(p *plan, c client.Client) *round {
 	return &round{
 		plan: p, client: c,
-		writer:      apply.Writer{Client: c, Reader: watches.Uncached{Client: c}, Manager: managerPrefix + p.label},
+		writer:      apply.Writer{Client: c, Reader: object.Uncached{Client: c}, Manager: managerPrefix + p.label},
 		inventories: map[schema.GroupVersionKind]*inventory{},
 		definitions: map[schema.GroupKind]definition{},
 		listed:      map[identity]bool{},
@@ -134,7 +135,7 @@ func (r *round) put(ctx context.Context, m member) (*unstructured.Unstructured, 
 		}
 		if apply.Raced(err) && lost < attempts {
 			lost++
-		} else if !r.definitions[id.kind].mayBeBehind(err) || !sleep(ctx, pollInterval) {
+		} else if !r.definitions[id.kind].mayBeBehind(err) || !backoff.Sleep(ctx, pollInterval) {
 			return nil, err
 		}
 		live, err = nil, nil

@@ -24,6 +24,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/ctrlkit/ctrlkit/internal/backoff"
 	"github.com/ctrlkit/ctrlkit/internal/telemetry"
 )
 
@@ -108,35 +109,25 @@ func (s Set) Keep(ctx context.Context, c client.Client, every time.Duration) err
 		log = logr.FromSlogHandler(slog.Default().Handler())
 	}
 	log = log.WithValues("set", s.Name)
-	for retry := firstRetry; ctx.Err() == nil; {
+	for failures := 0; ctx.Err() == nil; {
 		changes, err := p.ensure(ctx, c)
 		for _, change := range changes {
 			log.Info("Changed a default object", "change", change.String())
 		}
 		delay := every
 		if err == nil {
-			retry = firstRetry
+			failures = 0
 		} else if ctx.Err() == nil {
-			delay = min(retry, every)
-			retry = 2 * min(delay, lastRetry/2)
+			delay = min(backoff.Range{Min: firstRetry, Max: lastRetry}.After(failures), every)
+			failures++
 			log.Error(err, "Could not ensure the default objects", "retry", delay)
 		}
-		sleep(ctx, wait.Jitter(delay, 0.1))
+		backoff.Sleep(ctx, wait.Jitter(delay, 0.1))
 	}
 	return nil
 }
 
 const firstRetry, lastRetry = time.Second, 5 * time.Minute
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
-}
 
 func (p *plan) ensure(ctx context.Context, c client.Client) (changes []Change, err error) {
 	ctx, span := telemetry.Start(ctx, "ensure "+p.name, attribute.String("ensure.set", p.name))

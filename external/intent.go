@@ -18,6 +18,7 @@ import (
 	"github.com/ctrlkit/ctrlkit"
 	"github.com/ctrlkit/ctrlkit/internal/errkit"
 	"github.com/ctrlkit/ctrlkit/internal/link"
+	"github.com/ctrlkit/ctrlkit/internal/object"
 	"github.com/ctrlkit/ctrlkit/internal/status"
 )
 
@@ -41,9 +42,6 @@ func isNotCreated(err error) bool {
 func (r Resource[T, R]) identity(ctx context.Context) string {
 	return fmt.Sprint(link.StepOf(ctx).Path, " ", reflect.ValueOf(r.Find).Pointer())
 }
-
-// intentKey is where an object's memory notes who last used a condition type as Intent.
-type intentKey struct{ conditionType string }
 
 type intentUse struct {
 	pass     types.UID
@@ -69,11 +67,13 @@ func (r Resource[T, R]) checkIntentIsOurs(ctx context.Context, req *ctrlkit.Requ
 	if existing := r.intentOn(req.Object); existing != nil && existing["reason"] != intentReason {
 		return r.intentTaken()
 	}
-	if pass := link.PassOf(req); pass != nil && r.Intent != "" {
-		use := intentUse{controller.ReconcileIDFromContext(ctx), r.identity(ctx)}
-		if last, ok := pass.Memory().Swap(intentKey{r.Intent}, use); ok && last.(intentUse).pass == use.pass && last != use {
-			return r.intentTaken()
-		}
+	if r.Intent == "" {
+		return nil
+	}
+	last, use := intentUse{}, intentUse{controller.ReconcileIDFromContext(ctx), r.identity(ctx)}
+	object.Remember(link.RecordOf(req), func(m *memory) { last, m.intents = m.intents[r.Intent], object.With(m.intents, r.Intent, use) })
+	if last.pass == use.pass && last != use && use.pass != "" {
+		return r.intentTaken()
 	}
 	return nil
 }
@@ -132,7 +132,7 @@ func (r Resource[T, R]) storeIntent(ctx context.Context, req *ctrlkit.Request[T]
 	}
 	stored := client.Object(req.Object)
 	if pass := link.PassOf(req); pass != nil {
-		stored = pass.Stored()
+		stored = pass.Status().Progress().Last
 	}
 	if err == nil && r.intentOn(stored)["message"] != intentMessage(until) {
 		err = fmt.Errorf("the server did not keep the condition %s: check that the CRD has status.conditions", r.Intent)

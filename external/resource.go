@@ -19,8 +19,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/ctrlkit/ctrlkit"
+	"github.com/ctrlkit/ctrlkit/internal/backoff"
 	"github.com/ctrlkit/ctrlkit/internal/errkit"
 	"github.com/ctrlkit/ctrlkit/internal/link"
+	"github.com/ctrlkit/ctrlkit/internal/object"
 )
 
 // Resource is a [ctrlkit.Reconciler] for one thing of type R outside the cluster. It holds
@@ -61,8 +63,8 @@ type notCreated struct{ error }
 
 func (n notCreated) Unwrap() error { return n.error }
 
-// The looks for a new resource start at firstLook and double up to lastLook.
-const firstLook, lastLook = time.Second, 30 * time.Second
+// looks spaces the looks for a new resource.
+var looks = backoff.Range{Min: time.Second, Max: 30 * time.Second}
 
 // CreateOrUpdate gives Update what Find finds, and otherwise calls Create.
 func (r Resource[T, R]) CreateOrUpdate(ctx context.Context, req *ctrlkit.Request[T]) (ctrlkit.Action, error) {
@@ -84,7 +86,7 @@ func (r Resource[T, R]) CreateOrUpdate(ctx context.Context, req *ctrlkit.Request
 	case wait > 0:
 		return ctrlkit.Pending(awaitingCreate, min(r.nextLook(ctx, req), wait)), nil
 	}
-	if pass := link.PassOf(req); pass != nil && !pass.HasFinalizer() {
+	if !link.SettingOf(req, req.Object, req.Client).Holds(req.Object) {
 		return ctrlkit.Done(), reconcile.TerminalError(errors.New(
 			"external.Resource: the object has none of FormerFinalizers, so what Create makes would never be destroyed: set Config.Finalizer"))
 	}
@@ -189,23 +191,22 @@ func (r Resource[T, R]) problems() (errs []error) {
 	return errs
 }
 
-// looksKey is where an object's memory counts the looks for one step's resource.
-type looksKey struct{ step string }
+// memory is what the resources of one object remember.
+type memory struct {
+	// looks counts, by identity, the looks for a resource that has yet to show.
+	looks map[string]int
+	// intents has the last use of each condition type as an Intent.
+	intents map[string]intentUse
+}
 
-func (r Resource[T, R]) nextLook(ctx context.Context, req *ctrlkit.Request[T]) time.Duration {
-	delay := firstLook
-	if pass := link.PassOf(req); pass != nil {
-		key := looksKey{r.identity(ctx)}
-		if last, ok := pass.Memory().Load(key); ok {
-			delay = min(2*last.(time.Duration), lastLook)
-		}
-		pass.Memory().Store(key, delay)
-	}
+func (r Resource[T, R]) nextLook(ctx context.Context, req *ctrlkit.Request[T]) (delay time.Duration) {
+	object.Remember(link.RecordOf(req), func(m *memory) {
+		earlier := m.looks[r.identity(ctx)]
+		delay, m.looks = looks.After(earlier), object.With(m.looks, r.identity(ctx), earlier+1)
+	})
 	return delay
 }
 
 func (r Resource[T, R]) resetLooks(ctx context.Context, req *ctrlkit.Request[T]) {
-	if pass := link.PassOf(req); pass != nil {
-		pass.Memory().Delete(looksKey{r.identity(ctx)})
-	}
+	object.Remember(link.RecordOf(req), func(m *memory) { m.looks = object.With(m.looks, r.identity(ctx), 0) })
 }

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"sync"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -66,44 +65,36 @@ func (m *machines) resource() resource {
 	}
 }
 
-type rig struct {
-	*testenv.Rig
-	t         *testing.T
-	namespace string
-}
+type rig struct{ *testenv.Rig }
 
 func onFakeClock(t *testing.T, test func(rig, *machines)) {
-	t.Parallel()
-	synctest.Test(t, func(t *testing.T) {
-		c := kittest.InMemory(t, kittest.Options{Scheme: testapi.Scheme(), CRDs: testapi.CRDs()[:1]})
-		test(rig{testenv.NewRig(t, c), t, "default"}, &machines{})
-	})
+	testenv.OnFakeClock(t, func(r *testenv.Rig) { test(rig{r}, &machines{}) })
 }
 
 func (r rig) widget() *widget {
-	return &widget{ObjectMeta: metav1.ObjectMeta{Namespace: r.namespace, Name: "a"}}
+	return &widget{ObjectMeta: metav1.ObjectMeta{Namespace: r.Namespace, Name: "a"}}
 }
 
 // run starts a controller, and gives it the widget if that does not exist yet.
 func (r rig) run(reconciler ctrlkit.Reconciler[*widget]) (stop func()) {
-	_ = r.Client().Create(r.t.Context(), r.widget())
-	return r.Start(r.t, func(ctx context.Context, cluster *rest.Config) error {
+	_ = r.Client().Create(r.T.Context(), r.widget())
+	return r.Start(r.T, func(ctx context.Context, cluster *rest.Config) error {
 		return ctrlkit.Run(logr.NewContext(ctx, logr.Discard()), cluster, reconciler, ctrlkit.Config[*widget]{
-			Scheme: testapi.Scheme(), Namespaces: []string{r.namespace}, Finalizer: "example.com/machine", Condition: "Synced",
+			Scheme: testapi.Scheme(), Namespaces: []string{r.Namespace}, Finalizer: "example.com/machine", Condition: "Synced",
 		})
 	})
 }
 
 func (r rig) condition(conditionType string) *metav1.Condition {
-	return meta.FindStatusCondition(kittest.WaitFor(r.t, r.Cluster, r.widget(), nil).Status.Conditions, conditionType)
+	return meta.FindStatusCondition(kittest.WaitFor(r.T, r.Cluster, r.widget(), nil).Status.Conditions, conditionType)
 }
 
 func (r rig) wantCreatesAfter(d time.Duration, m *machines, want int) {
-	r.t.Helper()
+	r.T.Helper()
 	time.Sleep(d)
 	m.with(func() {
 		if len(m.creates) != want {
-			r.t.Errorf("%d creates, want %d", len(m.creates), want)
+			r.T.Errorf("%d creates, want %d", len(m.creates), want)
 		}
 	})
 }
@@ -113,7 +104,7 @@ func TestAMissMeansNotYetUntilLagHasPassedAlsoAfterASightingAndARestart(t *testi
 		stop := r.run(m.resource())
 		r.wantCreatesAfter(5*time.Second, m, 1)
 		if r.condition("Synced").Status != "True" {
-			r.t.Errorf("after a sighting: %+v", r.condition("Synced"))
+			r.T.Errorf("after a sighting: %+v", r.condition("Synced"))
 		}
 		stop()
 		m.with(func() { m.hidden, m.looks = true, nil })
@@ -125,11 +116,11 @@ func TestAMissMeansNotYetUntilLagHasPassedAlsoAfterASightingAndARestart(t *testi
 				gaps = append(gaps, m.looks[i+1].Sub(m.looks[i]).Round(time.Second)/time.Second)
 			}
 			if m.hidden = false; !slices.Equal(gaps, []time.Duration{1, 2, 4, 8, 16}) {
-				r.t.Errorf("it looked after %d seconds", gaps)
+				r.T.Errorf("it looked after %d seconds", gaps)
 			}
 		})
 		if r.wantCreatesAfter(time.Minute, m, 1); r.condition("Creating") != nil {
-			r.t.Error("the intent is still there")
+			r.T.Error("the intent is still there")
 		}
 	})
 }
@@ -139,12 +130,12 @@ func TestAnObjectDoesNotGoWhileItsResourceMayYetShow(t *testing.T) {
 		m.hidden = true
 		r.run(m.resource())
 		r.wantCreatesAfter(time.Second, m, 1)
-		expect.NoError(r.t, r.Client().Delete(r.t.Context(), r.widget()))
+		expect.NoError(r.T, r.Client().Delete(r.T.Context(), r.widget()))
 		time.Sleep(lag / 2)
 		m.with(func() { m.hidden = false })
-		kittest.WaitGone(r.t, r.Cluster, r.widget())
+		kittest.WaitGone(r.T, r.Cluster, r.widget())
 		if m.exists {
-			r.t.Error("the machine has leaked")
+			r.T.Error("the machine has leaked")
 		}
 	})
 }
@@ -162,7 +153,7 @@ func TestOnlyACreateThatSurelyFailedIsRetriedWithinLag(t *testing.T) {
 				time.Sleep(lag + 5*time.Second)
 				m.with(func() {
 					if len(m.creates) < 2 || m.creates[1].Sub(m.creates[0]) < lag != c.retried {
-						r.t.Errorf("creates at %v", m.creates)
+						r.T.Errorf("creates at %v", m.creates)
 					}
 				})
 			})
@@ -205,19 +196,18 @@ func TestABadResourceNamesTheFixAndCreatesNothing(t *testing.T) {
 			onFakeClock(t, func(r rig, m *machines) {
 				spoiled := spoil(m.resource())
 				_, err := ctrlkit.Start(r.Context(), r.Config(), spoiled, ctrlkit.Config[*widget]{Scheme: testapi.Scheme(), Finalizer: "example.com/machine", Condition: "Synced"})
-				expect.Error(r.t, err, ctrlkit.ErrInvalidConfig.Error(), says)
+				expect.Error(r.T, err, ctrlkit.ErrInvalidConfig.Error(), says)
 				r.run(hidden(spoiled))
 				r.wantCreatesAfter(time.Minute, m, 0)
-				expect.Contains(r.t, r.condition("Synced").Message, says)
+				expect.Contains(r.T, r.condition("Synced").Message, says)
 			})
 		})
 	}
 }
 
 func TestTwoResourcesAreStepsOfOneGraphOnARealServer(t *testing.T) {
-	t.Parallel()
-	c, namespace := testenv.New(t)
-	r, disks, machine := rig{testenv.NewRig(t, c), t, namespace}, &machines{}, &machines{}
+	r, disks, machine := rig{testenv.OnServer(t)}, &machines{}, &machines{}
+	c := r.Cluster
 	disk := disks.resource()
 	disk.Intent = "CreatingDisk"
 	g, err := dag.New([]dag.Step[*widget]{{Name: "disk", Run: disk}, {Name: "machine", Run: machine.resource()}})
@@ -251,7 +241,7 @@ func TestAVanishedResourceIsNotReadyThoughItsCreateFailsOnlyBriefly(t *testing.T
 		})
 		r.wantCreatesAfter(10*time.Minute, m, 2)
 		if c := r.condition("Synced"); c.Status != metav1.ConditionFalse || c.Reason != "Throttled" {
-			r.t.Errorf("got %+v", c)
+			r.T.Errorf("got %+v", c)
 		}
 	})
 }

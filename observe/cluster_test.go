@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/ctrlkit/ctrlkit/internal/testing/expect"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testapi"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testenv"
 	"github.com/ctrlkit/ctrlkit/kittest"
@@ -34,7 +35,7 @@ func TestASourceWakesExactlyItsReadersUnderTheSmallestRules(t *testing.T) {
 		if field == inSpec {
 			rules[0].Verbs = append(rules[0].Verbs, "patch")
 		}
-		r.config = testenv.User(t, r.Cluster, r.ns, rules...)
+		r.Server = testenv.User(t, r.Cluster, r.Namespace, rules...)
 		first, second, bystander := r.widget("first", "shared"), r.widget("second", "shared"), r.widget("bystander", "other")
 		stop := start(r, nil, fromSource[*widget](field))
 		r.settled(bystander, "")
@@ -42,12 +43,12 @@ func TestASourceWakesExactlyItsReadersUnderTheSmallestRules(t *testing.T) {
 
 		for _, text := range []string{`{"m":{"x":1}}`, `{"m":{"x":2}}`, `{"m":{}}`, `{}`} {
 			if source := r.source("shared", text); text == `{}` {
-				must(t, r.Client().Delete(t.Context(), source))
+				expect.NoError(t, r.Client().Delete(t.Context(), source))
 			}
 			r.settled(first, text)
 			r.settled(second, text)
 		}
-		r.until("an event", func() bool { return strings.Contains(r.events(), field+": changed m.x") })
+		r.Eventually("an event", func() bool { return strings.Contains(r.events(), field+": changed m.x") })
 		stop()
 		if n := strings.Count(strings.Join(r.read(&r.seen), "\n"), "bystander"); n != 1 {
 			t.Errorf("the bystander had %d passes", n)
@@ -105,7 +106,7 @@ func TestTheLastGoodValueOutlivesACorruptSourceAndARestart(t *testing.T) {
 		before := len(r.Writes())
 		r.seen = nil
 		start(r, nil, fromSource[*widget](field))
-		r.until("a retry", func() bool { return len(r.read(&r.seen)) > 1 })
+		r.Eventually("a retry", func() bool { return len(r.read(&r.seen)) > 1 })
 		if got := kittest.WaitFor(t, r.Cluster, w, nil); configOf(got) != `{"x":1}` || degraded(got) != why || r.read(&r.seen)[0] != `w {"x":1}` || len(r.Writes()) != before {
 			t.Errorf("the object is %+v after %v", got, r.Writes()[before:])
 		}
@@ -124,7 +125,7 @@ func TestAnIncompleteConfigurationNeverLands(t *testing.T) {
 			}
 		}})
 		stop := start(r, nil, observe.Set[*widget]{Field: field, Observers: observers{"a": returns(`{}`, errBoom), "b": returns(`{"b":1}`, nil)}})
-		r.until("three failures", func() bool { return r.passes() >= 3 })
+		r.Eventually("three failures", func() bool { return r.passes() >= 3 })
 		stop()
 		if got := kittest.WaitFor(t, r.Cluster, w, nil); configOf(got) != "" || len(r.seen) > 0 || check.Fired() == 0 {
 			t.Errorf("stored %s, and the next step saw %q", configOf(got), r.seen)
@@ -161,23 +162,23 @@ type object = *unstructured.Unstructured
 // gadget installs a kind whose field has the given schema, or none, and returns an
 // empty object of it.
 func (r *rig) gadget(field, schema string) object {
-	crd := testapi.CRD(r.ns+".example.com", "Gadget")
+	crd := testapi.CRD(r.Namespace+".example.com", "Gadget")
 	root, key, _ := strings.Cut(field, ".")
 	properties := crd.Spec.Versions[0].Schema.OpenAPIV3Schema.Properties[root].Properties
 	if delete(properties, key); schema != "" {
 		var props apiextensionsv1.JSONSchemaProps
-		must(r.t, json.Unmarshal([]byte(schema), &props))
+		expect.NoError(r.T, json.Unmarshal([]byte(schema), &props))
 		properties[key] = props
 	}
-	testenv.InstallCRD(r.t, crd)
+	testenv.InstallCRD(r.T, crd)
 	return &unstructured.Unstructured{Object: config{"apiVersion": crd.Spec.Group + "/v1", "kind": "Gadget"}}
 }
 
 func (r *rig) startGadget(field, schema, source string) (g object, stop func()) {
 	example := r.gadget(field, schema)
 	g = example.DeepCopy()
-	g.Object["metadata"], g.Object["spec"] = config{"namespace": r.ns, "name": "g"}, config{"value": "s"}
-	must(r.t, r.Client().Create(r.t.Context(), g))
+	g.Object["metadata"], g.Object["spec"] = config{"namespace": r.Namespace, "name": "g"}, config{"value": "s"}
+	expect.NoError(r.T, r.Client().Create(r.T.Context(), g))
 	r.source("s", source)
 	return g, start(r, example, fromSource[object](field))
 }
@@ -192,7 +193,7 @@ func TestAFieldThatTheCRDDropsIsAnErrorUntilTheCRDIsCorrected(t *testing.T) {
 					return strings.Contains(degraded(asWidget(g)), "y from "+field+": give that field x-kubernetes-preserve-unknown-fields")
 				})
 				writes, passes := len(r.Writes()), r.passes()
-				r.until("ten retries", func() bool { return r.passes() > passes+10 })
+				r.Eventually("ten retries", func() bool { return r.passes() > passes+10 })
 				if again := r.Writes()[writes:]; len(again) > 5 || len(r.read(&r.seen)) > 0 {
 					t.Errorf("ten retries wrote %v, and the next step saw %q", again, r.read(&r.seen))
 				}
@@ -219,13 +220,13 @@ func TestAStoredValueThatIsNoObjectIsEmptiedOnce(t *testing.T) {
 	inBothFields(t, func(r *rig, t *testing.T, field string) {
 		example := r.gadget(field, `{"x-kubernetes-preserve-unknown-fields":true}`)
 		g := example.DeepCopy()
-		g.Object["metadata"], g.Object["spec"] = config{"namespace": r.ns, "name": "g"}, config{"value": "absent", "observedConfig": []any{"old"}}
+		g.Object["metadata"], g.Object["spec"] = config{"namespace": r.Namespace, "name": "g"}, config{"value": "absent", "observedConfig": []any{"old"}}
 		if field == inStatus {
 			unstructured.RemoveNestedField(g.Object, "spec", "observedConfig")
 		}
-		must(t, r.Client().Create(t.Context(), g))
+		expect.NoError(t, r.Client().Create(t.Context(), g))
 		if field == inStatus {
-			must(t, r.Client().Status().Patch(t.Context(), g, client.RawPatch(types.MergePatchType, []byte(`{"status":{"observedConfig":["old"]}}`))))
+			expect.NoError(t, r.Client().Status().Patch(t.Context(), g, client.RawPatch(types.MergePatchType, []byte(`{"status":{"observedConfig":["old"]}}`))))
 		}
 		stop := start(r, example, fromSource[object](field))
 		got := kittest.WaitFor(t, r.Cluster, g, func(g object) bool {
@@ -247,7 +248,7 @@ func TestADefaultInTheSchemaCausesNoFurtherWrite(t *testing.T) {
 		kittest.WaitFor(t, r.Cluster, g, func(g object) bool { return asWidget(g).Status.ObservedGeneration == g.GetGeneration() })
 		writes, passes := len(r.Writes()), len(r.read(&r.seen))
 		r.source("s", `{"x": 1}`)
-		r.until("another pass", func() bool { return len(r.read(&r.seen)) > passes })
+		r.Eventually("another pass", func() bool { return len(r.read(&r.seen)) > passes })
 		stop()
 		if seen := slices.Compact(r.read(&r.seen)); len(r.Writes()) > writes || !slices.Equal(seen, []string{`g {"d":7,"x":1}`}) {
 			t.Errorf("wrote %v, and the next step saw %q", r.Writes()[writes:], seen)
@@ -256,7 +257,7 @@ func TestADefaultInTheSchemaCausesNoFurtherWrite(t *testing.T) {
 }
 
 func (r *rig) wantUnpublished(secret string) {
-	r.t.Helper()
+	r.T.Helper()
 	published := append(r.read(&r.log), r.events())
 	for _, span := range r.spans.Ended() {
 		published = append(published, fmt.Sprintf("%+v", tracetest.SpanStubFromReadOnlySpan(span).Events), span.Status().Description)
@@ -266,7 +267,7 @@ func (r *rig) wantUnpublished(secret string) {
 	}
 	for _, text := range published {
 		if strings.Contains(text, secret) {
-			r.t.Errorf("a value is in %q", text)
+			r.T.Errorf("a value is in %q", text)
 		}
 	}
 }
@@ -293,7 +294,7 @@ func TestNoValueReachesAnEventALogOrASpan(t *testing.T) {
 		r.source("s", `{"password":"`+secret+`","broken":true}`)
 		r.sees(`w {"broken":true,"password":"` + secret + `"}`)
 		r.source("s", `{"password":"`+secret+`","broken":1}`)
-		r.until("both events", func() bool {
+		r.Eventually("both events", func() bool {
 			return strings.Contains(r.events(), "bad password") && strings.Contains(r.events(), "added password")
 		})
 		stop()
@@ -308,7 +309,7 @@ func TestAValueThatTheServerRefusesIsReportedByItsPathAlone(t *testing.T) {
 		kittest.WaitFor(t, r.Cluster, g, func(g object) bool {
 			return strings.HasPrefix(degraded(asWidget(g)), "True/NotStored") && strings.Contains(degraded(asWidget(g)), "observedConfig.mode")
 		})
-		r.until("a warning", func() bool { return strings.Contains(r.events(), "observedConfig.mode") })
+		r.Eventually("a warning", func() bool { return strings.Contains(r.events(), "observedConfig.mode") })
 		stop()
 		r.wantUnpublished("hunter2")
 	})
@@ -331,6 +332,6 @@ func TestANewCauseOfAnObserversFailureGetsAnEventOfItsOwn(t *testing.T) {
 	start(r, nil, fromSource[*widget](inStatus))
 	for _, cause := range []string{"x", "y"} {
 		r.source("s", cause)
-		r.until("an event names the cause", func() bool { return strings.Contains(r.events(), "invalid character '"+cause) })
+		r.Eventually("an event names the cause", func() bool { return strings.Contains(r.events(), "invalid character '"+cause) })
 	}
 }

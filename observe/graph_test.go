@@ -13,6 +13,7 @@ import (
 
 	"github.com/ctrlkit/ctrlkit"
 	"github.com/ctrlkit/ctrlkit/dag"
+	"github.com/ctrlkit/ctrlkit/internal/testing/expect"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testapi"
 	"github.com/ctrlkit/ctrlkit/kittest"
 	"github.com/ctrlkit/ctrlkit/observe"
@@ -22,7 +23,7 @@ type step = dag.Step[*widget]
 
 func graphOf(t *testing.T, steps ...step) *dag.Graph[*widget] {
 	graph, err := dag.New(steps)
-	must(t, err)
+	expect.NoError(t, err)
 	return graph
 }
 
@@ -82,7 +83,7 @@ func TestAPartThatAnEarlierReleaseStoredIsNotGoneOnWith(t *testing.T) {
 	req.Object.Status.Conditions = []metav1.Condition{{Type: "ConfigObservationDegraded", Status: metav1.ConditionTrue, Reason: "Incomplete"}}
 	for range 2 {
 		_, err := pass(t, req, observers{"a": returns(`{}`, errBoom), "b": returns(`{"b":1}`, nil)})
-		wantError(t, err, "boom")
+		expect.Error(t, err, "boom")
 	}
 }
 
@@ -108,16 +109,16 @@ func TestTwoSetsShareOneConditionAndNeitherHidesTheOthersFailure(t *testing.T) {
 				step{Name: "deploy", After: []string{"log", "serving"}, Run: ctrlkit.Funcs[*widget]{OnCreateOrUpdate: counts(&deploys)}},
 			)
 			var passes atomic.Int32
-			controller, err := ctrlkit.Start(r.Context(), r.config, ctrlkit.Funcs[*widget]{OnCreateOrUpdate: func(ctx context.Context, req *request) (ctrlkit.Action, error) {
+			controller, err := ctrlkit.Start(r.Context(), r.Server, ctrlkit.Funcs[*widget]{OnCreateOrUpdate: func(ctx context.Context, req *request) (ctrlkit.Action, error) {
 				passes.Add(1)
 				return graph.CreateOrUpdate(ctx, req)
-			}}, ctrlkit.Config[*widget]{Scheme: testapi.Scheme(), Namespaces: []string{r.ns}, Condition: "Ready", Backoff: ctrlkit.Backoff{Max: 20 * time.Millisecond}})
-			must(t, err)
-			defer func() { must(t, controller.Stop(context.Background())) }()
+			}}, ctrlkit.Config[*widget]{Scheme: testapi.Scheme(), Namespaces: []string{r.Namespace}, Condition: "Ready", Backoff: ctrlkit.Backoff{Max: 20 * time.Millisecond}})
+			expect.NoError(t, err)
+			defer func() { expect.NoError(t, controller.Stop(context.Background())) }()
 			w := r.widget("w", "")
-			r.until("six passes", func() bool { return passes.Load() >= 6 })
+			r.Eventually("six passes", func() bool { return passes.Load() >= 6 })
 			writes := len(r.Writes())
-			r.until("six more", func() bool { return passes.Load() >= 12 })
+			r.Eventually("six more", func() bool { return passes.Load() >= 12 })
 			if got := kittest.WaitFor(t, r.Cluster, w, nil); got.Status.ObservedConfig != nil || deploys.Load() > 0 || len(r.Writes()) > writes ||
 				degraded(got) != `True/Incomplete: observer "tls": boom` {
 				t.Fatalf("%d deploys and the writes %v, with the status %+v", deploys.Load(), r.Writes(), got.Status)

@@ -4,7 +4,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -12,6 +11,7 @@ import (
 
 	"github.com/ctrlkit/ctrlkit"
 	"github.com/ctrlkit/ctrlkit/internal/link"
+	"github.com/ctrlkit/ctrlkit/internal/object"
 	"github.com/ctrlkit/ctrlkit/internal/status"
 )
 
@@ -38,6 +38,7 @@ type health struct {
 	object client.Object
 	// pass is nil for a Request literal.
 	pass       link.Pass
+	record     *object.Record
 	field      string
 	generation int64
 	// kept is false for a type without conditions.
@@ -49,7 +50,7 @@ type health struct {
 
 func healthOf[T client.Object](req *ctrlkit.Request[T], f field) health {
 	obj := req.Object
-	h := health{object: obj, pass: link.PassOf(req), field: f.String(), generation: obj.GetGeneration(), kept: status.HoldsConditions(obj)}
+	h := health{object: obj, pass: link.PassOf(req), record: link.RecordOf(req), field: f.String(), generation: obj.GetGeneration(), kept: status.HoldsConditions(obj)}
 	current, _ := status.Of(obj) // a status that does not encode has no condition
 	conditions, _ := current["conditions"].([]any)
 	for _, item := range conditions {
@@ -65,7 +66,10 @@ func healthOf[T client.Object](req *ctrlkit.Request[T], f field) health {
 
 func (h health) incomplete() bool { return h.reason == reasonIncomplete }
 
-func (h health) says(err error) bool { return strings.Contains(h.message, err.Error()) }
+// says reports whether this failure has been told of, by this process or in the condition.
+func (h health) says(err error) bool {
+	return h.message == err.Error() || object.Recall[memory](h.record).verdicts[h.field].message == err.Error()
+}
 
 // retry waits as long again as the trouble has lasted, which is a backoff that
 // needs no memory.
@@ -84,66 +88,50 @@ func (h health) degrade(reason string, cause error) error {
 	if h.incomplete() {
 		reason = reasonIncomplete
 	}
-	return h.report(&verdict{reason: reason, message: cause.Error()})
+	return h.report(verdict{reason: reason, message: cause.Error()})
 }
 
-func (h health) restore() error { return h.report(&verdict{}) }
+func (h health) restore() error { return h.report(verdict{reason: status.ReasonReconciled}) }
 
 // withdraw removes a complaint that no observer will be asked about again.
 func (h health) withdraw() {
 	if h.reason != "" && !h.incomplete() {
-		_ = h.report(nil) // no reason to keep an object
+		_ = h.report(verdict{}) // no reason to keep an object
 	}
 }
 
-// verdict is what one set has to say. It is zero if all is well.
+// verdict is what one set has to say. It is zero for nothing.
 type verdict struct{ reason, message string }
 
-// verdicts holds the last verdict of each set of one object, by its field.
-type verdicts struct {
-	mu      sync.Mutex
-	byField map[string]verdict
-	// generation is the one that the last set was given. A set under spec raises it.
-	generation int64
+// memory is what the sets of one object remember, by their fields.
+type memory struct {
+	verdicts    map[string]verdict
+	alterations map[string]alteration
 }
 
-type verdictsKey struct{}
-
-// report replaces this set's verdict, or with nil removes it. In a controller the condition
-// follows once all sets have had their turn.
-func (h health) report(v *verdict) error {
+// report replaces this set's verdict. In a controller the condition follows once all sets have had their turn.
+func (h health) report(v verdict) error {
 	if !h.kept {
 		return nil
 	}
-	all := &verdicts{byField: map[string]verdict{}}
-	if h.pass != nil {
-		known, _ := h.pass.Memory().LoadOrStore(verdictsKey{}, all)
-		all = known.(*verdicts)
-	}
-	all.mu.Lock()
-	all.generation = h.generation
-	if delete(all.byField, h.field); v != nil {
-		all.byField[h.field] = *v
-	}
-	all.mu.Unlock()
+	object.Remember(h.record, func(m *memory) { m.verdicts = object.With(m.verdicts, h.field, v) })
 	if h.pass == nil {
-		return all.writeTo(h.object)
+		return h.writeTo(h.object)
 	}
-	h.pass.AfterCall(all.writeTo)
+	h.pass.AfterCall(h.writeTo)
 	return nil
 }
 
-func (all *verdicts) writeTo(obj client.Object) error {
-	all.mu.Lock()
-	defer all.mu.Unlock()
-	if len(all.byField) == 0 {
+func (h health) writeTo(obj client.Object) error {
+	verdicts := object.Recall[memory](h.record).verdicts
+	if len(verdicts) == 0 {
 		return status.Edit(obj, func(t status.Tree) { t.RemoveCondition(conditionType) })
 	}
-	condition := metav1.Condition{Type: conditionType, Status: metav1.ConditionFalse, Reason: status.ReasonReconciled, ObservedGeneration: all.generation}
+	condition := metav1.Condition{Type: conditionType, Status: metav1.ConditionFalse, Reason: status.ReasonReconciled, ObservedGeneration: h.generation}
 	var messages []string
-	for _, name := range slices.Sorted(maps.Keys(all.byField)) {
-		v := all.byField[name]
-		if v.reason == "" {
+	for _, name := range slices.Sorted(maps.Keys(verdicts)) {
+		v := verdicts[name]
+		if v.reason == status.ReasonReconciled {
 			continue
 		}
 		if messages == nil || v.reason == reasonIncomplete {

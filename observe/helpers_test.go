@@ -30,22 +30,6 @@ const inStatus, inSpec = "status.observedConfig", "spec.observedConfig"
 
 var errBoom = errors.New("boom")
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func wantError(t *testing.T, err error, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if err == nil || !strings.Contains(err.Error(), part) {
-			t.Errorf("got error %v, want one with %q", err, part)
-		}
-	}
-}
-
 // returns is an observer whose result is the given JSON.
 func returns(text string, err error) observe.Func[*widget] {
 	return func(context.Context, *request, config) (result config, _ error) {

@@ -23,6 +23,7 @@ import (
 
 	"github.com/ctrlkit/ctrlkit"
 	"github.com/ctrlkit/ctrlkit/internal/telemetry"
+	"github.com/ctrlkit/ctrlkit/internal/testing/expect"
 	"github.com/ctrlkit/ctrlkit/observe"
 )
 
@@ -110,9 +111,9 @@ func TestAPartIsNeverTakenForAStoredConfiguration(t *testing.T) {
 		}
 	}
 	_, err := pass(t, req, observers{"a": returns(`{"a":1}`, nil), "b": broken["b"]})
-	must(t, err)
+	expect.NoError(t, err)
 	_, err = pass(t, req, broken)
-	must(t, err)
+	expect.NoError(t, err)
 	if _, err := (observe.Set[*widget]{}).Delete(t.Context(), req); err != nil || degraded(req.Object) != "" || configOf(req.Object) != `{"a":1,"b":1}` {
 		t.Errorf("after Delete: %v, %+v", err, req.Object.Status)
 	}
@@ -124,7 +125,7 @@ func TestRetriesSlowDownAndWarnOnce(t *testing.T) {
 		var delays []time.Duration
 		for range 12 {
 			action, err := pass(t, req, observers{"a": returns(`{}`, errBoom)})
-			must(t, err)
+			expect.NoError(t, err)
 			delay, _ := action.Delay()
 			delays = append(delays, delay/time.Second)
 			time.Sleep(delay)
@@ -137,7 +138,7 @@ func TestRetriesSlowDownAndWarnOnce(t *testing.T) {
 
 func TestAResultThatIsNoJSONIsThatObserversError(t *testing.T) {
 	_, err := pass(t, literal(""), observers{"a": func(context.Context, *request, config) (config, error) { return config{"c": make(chan int)}, errBoom }})
-	if wantError(t, err, `observer "a"`, "does not encode"); !errors.Is(err, errBoom) {
+	if expect.Error(t, err, `observer "a"`, "does not encode"); !errors.Is(err, errBoom) {
 		t.Errorf("the cause is lost: %v", err)
 	}
 }
@@ -150,7 +151,7 @@ func TestAnObserversPanicIsTracedAsOne(t *testing.T) {
 		},
 	}) {
 		_, err := pass(t, literal(""), observers{"a": observer})
-		if wantError(t, err, want); telemetry.TypeOf(err) != "panic" {
+		if expect.Error(t, err, want); telemetry.TypeOf(err) != "panic" {
 			t.Errorf("%v has the error.type %s", err, telemetry.TypeOf(err))
 		}
 	}
@@ -161,7 +162,7 @@ func TestAStoredValueWithQuotesInItIsKeptOutOfAnError(t *testing.T) {
 	_, err := pass(t, req, observers{"a": func(_ context.Context, _ *request, previous config) (config, error) {
 		return nil, fmt.Errorf("cannot reach %s", previous["dsn"])
 	}})
-	must(t, err)
+	expect.NoError(t, err)
 	if said := eventsOf(req) + degraded(req.Object); strings.Contains(said, "hunter2") || !strings.Contains(said, "cannot reach") {
 		t.Errorf("published %s", said)
 	}
@@ -172,7 +173,7 @@ func TestAnErrorIsRedactedAsDocumented(t *testing.T) {
 	failure := fmt.Errorf("\"a\" `b` stored returned short: %w", missing)
 	req := literal(`{"old":"stored","few":"short"}`)
 	_, err := pass(t, req, observers{"a": returns(`{"new":"returned"}`, failure)})
-	must(t, err)
+	expect.NoError(t, err)
 	if got, want := degraded(req.Object), "True/ObserverFailed: observer \"a\": \"…\" `…` … … short: "+missing.Error(); got != want {
 		t.Errorf("got  %s\nwant %s", got, want)
 	}
@@ -184,7 +185,7 @@ func TestABadSetIsATerminalError(t *testing.T) {
 		"status.typo": "has no field status.typo", "spec.typo.x": "has no field spec.typo", "status.value": "status.value is a Go string", inStatus: `observer "a" is nil`,
 	} {
 		_, err := observe.Set[*widget]{Field: field, Observers: observers{"a": nil}}.CreateOrUpdate(t.Context(), literal(""))
-		if wantError(t, err, want); !errors.Is(err, reconcile.TerminalError(nil)) {
+		if expect.Error(t, err, want); !errors.Is(err, reconcile.TerminalError(nil)) {
 			t.Errorf("%q: %v is not terminal", field, err)
 		}
 	}
@@ -214,17 +215,17 @@ func TestAStructHoldsWhatFitsItAndRefusesTheRest(t *testing.T) {
 		}}.CreateOrUpdate(t.Context(), req)
 		return err
 	}
-	wantError(t, observeOnce(nil, errBoom), "boom") // zero values are no stored configuration
+	expect.Error(t, observeOnce(nil, errBoom), "boom") // zero values are no stored configuration
 	for range 2 {
-		must(t, observeOnce(config{"debug": false, "wait": "60s"}, nil))
+		expect.NoError(t, observeOnce(config{"debug": false, "wait": "60s"}, nil))
 	}
 	if got := eventsOf(recorded); got != "Normal ObservedConfigChanged status.config: changed wait" {
 		t.Errorf("events: %s", got)
 	}
-	wantError(t, observeOnce(config{"port": 1, "extra": config{"x": 1}}, nil), "would drop extra.x from status.config")
+	expect.Error(t, observeOnce(config{"port": 1, "extra": config{"x": 1}}, nil), "would drop extra.x from status.config")
 	for _, key := range []string{"port", "wait"} {
 		err := observeOnce(config{key: "hunter2"}, nil)
-		if wantError(t, err, "does not fit status.config"); strings.Contains(fmt.Sprint(err), "hunter2") {
+		if expect.Error(t, err, "does not fit status.config"); strings.Contains(fmt.Sprint(err), "hunter2") {
 			t.Errorf("a value is in %v", err)
 		}
 	}

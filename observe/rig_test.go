@@ -16,12 +16,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit"
 	"github.com/ctrlkit/ctrlkit/dag"
+	"github.com/ctrlkit/ctrlkit/internal/testing/expect"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testapi"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testenv"
 	"github.com/ctrlkit/ctrlkit/internal/testing/wire"
@@ -31,10 +30,7 @@ import (
 
 type rig struct {
 	*testenv.Rig
-	t      *testing.T
-	ns     string
-	config *rest.Config
-	spans  *tracetest.SpanRecorder
+	spans *tracetest.SpanRecorder
 
 	mu  sync.Mutex
 	log []string
@@ -43,9 +39,7 @@ type rig struct {
 }
 
 func newRig(t *testing.T) *rig {
-	t.Parallel()
-	c, namespace := testenv.New(t)
-	return &rig{Rig: testenv.NewRig(t, c), t: t, ns: namespace, config: c.Config(), spans: tracetest.NewSpanRecorder()}
+	return &rig{Rig: testenv.OnServer(t), spans: tracetest.NewSpanRecorder()}
 }
 
 func inBothFields(t *testing.T, test func(r *rig, t *testing.T, field string)) {
@@ -67,23 +61,16 @@ func (r *rig) read(list *[]string) []string {
 	return slices.Clone(*list)
 }
 
-func (r *rig) until(what string, ok func() bool) {
-	r.t.Helper()
-	if wait.PollUntilContextTimeout(r.t.Context(), 10*time.Millisecond, time.Minute, true, func(context.Context) (bool, error) { return ok(), nil }) != nil {
-		r.t.Fatalf("still waiting for %s; seen %q, logged %q", what, r.read(&r.seen), r.read(&r.log))
-	}
-}
-
 func (r *rig) sees(lines ...string) {
-	r.t.Helper()
+	r.T.Helper()
 	for _, line := range lines {
-		r.until(line, func() bool { return slices.Contains(r.read(&r.seen), line) })
+		r.Eventually(line, func() bool { return slices.Contains(r.read(&r.seen), line) })
 	}
 }
 
 // start runs a graph of the set and a step that notes what it sees.
 func start[T client.Object](r *rig, example T, set observe.Set[T]) (stop func()) {
-	r.t.Helper()
+	r.T.Helper()
 	graph, err := dag.New([]dag.Step[T]{
 		{Name: "observe", Run: set},
 		{Name: "use", After: []string{"observe"}, Run: ctrlkit.Funcs[T]{OnCreateOrUpdate: func(_ context.Context, req *ctrlkit.Request[T]) (ctrlkit.Action, error) {
@@ -91,16 +78,16 @@ func start[T client.Object](r *rig, example T, set observe.Set[T]) (stop func())
 			return ctrlkit.Done(), nil
 		}}},
 	})
-	must(r.t, err)
+	expect.NoError(r.T, err)
 	log := funcr.New(func(_, line string) { r.note(&r.log, line) }, funcr.Options{Verbosity: 4})
-	controller, err := ctrlkit.Start(logr.NewContext(r.t.Context(), log), r.config, graph, ctrlkit.Config[T]{
-		Object: example, Scheme: testapi.Scheme(), Namespaces: []string{r.ns}, Condition: "Ready",
+	controller, err := ctrlkit.Start(logr.NewContext(r.T.Context(), log), r.Server, graph, ctrlkit.Config[T]{
+		Object: example, Scheme: testapi.Scheme(), Namespaces: []string{r.Namespace}, Condition: "Ready",
 		Backoff:        ctrlkit.Backoff{Min: 50 * time.Millisecond, Max: 200 * time.Millisecond},
 		TracerProvider: sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(r.spans)),
 	})
-	must(r.t, err)
-	stop = func() { must(r.t, controller.Stop(context.Background())) }
-	r.t.Cleanup(stop)
+	expect.NoError(r.T, err)
+	stop = func() { expect.NoError(r.T, controller.Stop(context.Background())) }
+	r.T.Cleanup(stop)
 	return stop
 }
 
@@ -125,22 +112,22 @@ func fromSource[T client.Object](field string) observe.Set[T] {
 }
 
 func (r *rig) widget(name, source string) *widget {
-	w := &widget{ObjectMeta: metav1.ObjectMeta{Namespace: r.ns, Name: name}, Spec: testapi.WidgetSpec{Value: source}}
-	must(r.t, r.Client().Create(r.t.Context(), w))
+	w := &widget{ObjectMeta: metav1.ObjectMeta{Namespace: r.Namespace, Name: name}, Spec: testapi.WidgetSpec{Value: source}}
+	expect.NoError(r.T, r.Client().Create(r.T.Context(), w))
 	return w
 }
 
 func (r *rig) source(name, text string) *corev1.ConfigMap {
-	source := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: r.ns, Name: name}, Data: map[string]string{"json": text}}
-	if r.Client().Update(r.t.Context(), source) != nil {
-		must(r.t, r.Client().Create(r.t.Context(), source))
+	source := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: r.Namespace, Name: name}, Data: map[string]string{"json": text}}
+	if r.Client().Update(r.T.Context(), source) != nil {
+		expect.NoError(r.T, r.Client().Create(r.T.Context(), source))
 	}
 	return source
 }
 
 func (r *rig) settled(w *widget, want string) {
-	r.t.Helper()
-	kittest.WaitFor(r.t, r.Cluster, w, func(w *widget) bool {
+	r.T.Helper()
+	kittest.WaitFor(r.T, r.Cluster, w, func(w *widget) bool {
 		return configOf(w) == want && degraded(w) == healthy && w.Status.ObservedGeneration == w.Generation && meta.IsStatusConditionTrue(w.Status.Conditions, "Ready")
 	})
 }

@@ -72,8 +72,6 @@ type alteration struct {
 	at  time.Time
 }
 
-type alterationKey string
-
 // preview returns what the server would keep of the configuration in trial. Where a path comes or goes,
 // only a dry run can tell: a real write would leave a part stored, which later passes would take for the whole.
 func preview[T client.Object](ctx context.Context, req *ctrlkit.Request[T], f field, trial T, stored tree) (kept tree, err error) {
@@ -81,13 +79,13 @@ func preview[T client.Object](ctx context.Context, req *ctrlkit.Request[T], f fi
 	if pass == nil || len(unstored(want, stored))+len(unstored(stored, want)) == 0 {
 		return want, nil
 	}
-	known, _ := pass.Memory().Load(alterationKey(f.String()))
-	if last, _ := known.(alteration); reflect.DeepEqual(last.want, want) && (last.err == nil && reflect.DeepEqual(last.kept, stored) || last.err != nil && time.Since(last.at) < holdOff) {
+	last := object.Recall[memory](pass.Record()).alterations[f.String()]
+	if reflect.DeepEqual(last.want, want) && (last.err == nil && reflect.DeepEqual(last.kept, stored) || last.err != nil && time.Since(last.at) < holdOff) {
 		return last.kept, last.err
 	}
 	var reply client.Object
 	if f.inStatus() {
-		reply, err = pass.PreviewStatus(ctx, trial)
+		reply, err = pass.Status().Preview(ctx, trial)
 	} else {
 		reply, err = patchSpec(ctx, req, f, stored, want, client.DryRunAll)
 	}
@@ -99,7 +97,8 @@ func preview[T client.Object](ctx context.Context, req *ctrlkit.Request[T], f fi
 		err = fmt.Errorf("the server drops %s from %s: give that field x-kubernetes-preserve-unknown-fields in the CustomResourceDefinition", enumerate(paths), f)
 	}
 	if !reflect.DeepEqual(want, kept) {
-		pass.Memory().Store(alterationKey(f.String()), alteration{want: want, kept: kept, err: err, at: time.Now()})
+		last = alteration{want: want, kept: kept, err: err, at: time.Now()}
+		object.Remember(pass.Record(), func(m *memory) { m.alterations = object.With(m.alterations, f.String(), last) })
 	}
 	return kept, err
 }

@@ -102,29 +102,20 @@ func news(stored, config tree) tree {
 // difference lists paths, in order.
 type difference struct{ added, changed, removed []string }
 
-func diff(from, to tree) difference {
-	var d difference
-	d.walk("", from, to)
-	return d
-}
-
-func (d *difference) walk(path string, from, to tree) {
-	for _, key := range object.Keys(from, to) {
-		before, after, here := from[key], to[key], join(path, key)
-		oldTree, _ := before.(tree)
-		newTree, _ := after.(tree)
-		switch {
-		case reflect.DeepEqual(before, after):
-		case len(oldTree)+len(newTree) > 0 && (before == nil || oldTree != nil) && (after == nil || newTree != nil):
-			d.walk(here, oldTree, newTree)
-		case before == nil:
-			d.added = append(d.added, here)
-		case after == nil:
-			d.removed = append(d.removed, here)
-		default:
-			d.changed = append(d.changed, here)
+func diff(from, to tree) (d difference) {
+	for _, field := range object.Diff(from, to) {
+		path, paths := "", &d.changed
+		for _, key := range field.Path {
+			path = join(path, key)
 		}
+		if field.Before == nil {
+			paths = &d.added
+		} else if field.After == nil {
+			paths = &d.removed
+		}
+		*paths = append(*paths, path)
 	}
+	return d
 }
 
 func (d difference) String() string {

@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/ctrlkit/ctrlkit/internal/watches"
+	"github.com/ctrlkit/ctrlkit/internal/object"
 )
 
 // AsAdmitted returns body with the values that a webhook gave live in place of body's,
@@ -23,7 +23,7 @@ func (w Writer) AsAdmitted(ctx context.Context, body, live *unstructured.Unstruc
 	admitted := body.DeepCopy()
 	admitted.SetGenerateName(body.GetName())
 	admitted.SetName("")
-	if err := w.Client.Create(ctx, admitted, client.DryRunAll, watches.SkipConsistency, client.FieldOwner(w.Manager)); err != nil {
+	if err := w.Client.Create(ctx, admitted, client.DryRunAll, object.SkipConsistency, client.FieldOwner(w.Manager)); err != nil {
 		return nil, err
 	}
 	ours := maps.Clone(ownersOf(live, w.Manager).ours)

@@ -15,29 +15,24 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/ctrlkit/ctrlkit/internal/apply"
+	"github.com/ctrlkit/ctrlkit/internal/object"
+	"github.com/ctrlkit/ctrlkit/internal/testing/expect"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testapi"
 )
 
 func parse(t testing.TB, manifest string) *unstructured.Unstructured {
 	t.Helper()
 	obj := &unstructured.Unstructured{}
-	must(t, yaml.Unmarshal([]byte(manifest), obj))
+	expect.NoError(t, yaml.Unmarshal([]byte(manifest), obj))
 	return obj
 }
 
 func sealed(t testing.TB, obj client.Object) *unstructured.Unstructured {
 	t.Helper()
 	body, err := apply.Body(obj, scheme.Scheme)
-	must(t, err)
+	expect.NoError(t, err)
 	apply.Seal(body)
 	return body
-}
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 func ExampleBody() {
@@ -72,7 +67,7 @@ func TestABodyHoldsOnlyWhatItsAuthorSet(t *testing.T) {
 	} {
 		before, _ := json.Marshal(obj)
 		body, err := apply.Body(obj, scheme.Scheme)
-		must(t, err)
+		expect.NoError(t, err)
 		if got := fmt.Sprint(body.Object); got != fmt.Sprint(parse(t, want).Object) {
 			t.Errorf("got %s, want %s", got, want)
 		}
@@ -121,7 +116,7 @@ func TestASecretsDigestSaysNothingOfItsValues(t *testing.T) {
 }
 
 func TestLongManagersFitAndStayApart(t *testing.T) {
-	a, b := apply.Manager(strings.Repeat("é", 200)+"a"), apply.Manager(strings.Repeat("é", 200)+"b")
+	a, b := object.FieldManager(strings.Repeat("é", 200)+"a"), object.FieldManager(strings.Repeat("é", 200)+"b")
 	if a == b || len(a) > 128 || strings.ToValidUTF8(a, "") != a {
 		t.Errorf("got %q and %q", a, b)
 	}

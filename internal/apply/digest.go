@@ -7,7 +7,6 @@ import (
 	"maps"
 	"slices"
 	"strconv"
-	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 )
@@ -86,14 +85,4 @@ func appendString(out []byte, text string) []byte {
 func digestOf(obj *unstructured.Unstructured) string {
 	digest, _, _ := unstructured.NestedString(obj.Object, "metadata", "annotations", DigestAnnotation)
 	return digest
-}
-
-// Manager returns name as a field manager, shortened to what the server accepts.
-func Manager(name string) string {
-	const limit = 128
-	if len(name) <= limit {
-		return name
-	}
-	sum := sha256.Sum256([]byte(name))
-	return strings.ToValidUTF8(name[:limit-17], "") + "-" + hex.EncodeToString(sum[:8])
 }

@@ -162,11 +162,9 @@ func (m *matcher) setOf(e entry) fieldSet {
 
 // Differences lists the fields of body that live does not have as they are there.
 func Differences(body, live *unstructured.Unstructured) (paths []object.Path) {
-	for _, path := range object.DiffPaths(nil, body.Object, live.Object) {
-		want, _, _ := unstructured.NestedFieldNoCopy(body.Object, path...)
-		have, _, _ := unstructured.NestedFieldNoCopy(live.Object, path...)
-		if !contains(want, have) && path[len(path)-1] != DigestAnnotation && path[0] != "apiVersion" {
-			paths = append(paths, path)
+	for _, d := range object.Diff(body.Object, live.Object) {
+		if !contains(d.Before, d.After) && d.Path[len(d.Path)-1] != DigestAnnotation && d.Path[0] != "apiVersion" {
+			paths = append(paths, d.Path)
 		}
 	}
 	return paths

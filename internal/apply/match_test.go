@@ -8,6 +8,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit/internal/apply"
+	"github.com/ctrlkit/ctrlkit/internal/testing/expect"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testenv"
 	"github.com/ctrlkit/ctrlkit/kittest"
 )
@@ -39,7 +40,7 @@ type bed struct {
 func newBed(t *testing.T) bed {
 	c, namespace := testenv.New(t)
 	counted, err := client.New(c.Config(), client.Options{})
-	must(t, err)
+	expect.NoError(t, err)
 	return bed{c, apply.Writer{Client: counted, Reader: counted, Manager: "us"}, t, namespace}
 }
 
@@ -100,12 +101,12 @@ func TestMatchesTellsDriftFromWhatOthersMayDo(t *testing.T) {
 		if !apply.Matches(body, live, b.Manager) {
 			t.Errorf("%s: it does not match as created", name)
 		}
-		must(t, b.Cluster.Client().Patch(t.Context(), live, client.RawPatch(types.JSONPatchType, []byte(c.patch))))
+		expect.NoError(t, b.Cluster.Client().Patch(t.Context(), live, client.RawPatch(types.JSONPatchType, []byte(c.patch))))
 		if apply.Matches(body, live, b.Manager) == c.drift {
 			t.Errorf("%s: Matches is %t", name, c.drift)
 		}
 		live, err := b.Update(t.Context(), body, live)
-		must(t, err)
+		expect.NoError(t, err)
 		if !apply.Matches(body, live, b.Manager) {
 			t.Errorf("%s: it does not match once repaired", name)
 		}
@@ -121,7 +122,7 @@ func TestASecretsValuesAreComparedThoughTheDigestLacksThem(t *testing.T) {
 		t.Error("a new value is taken for no change")
 	}
 	// Applying stringData changes data without taking it from its manager.
-	must(t, b.Cluster.Client().Patch(t.Context(), live, client.RawPatch(types.ApplyPatchType, []byte(`{apiVersion: v1, kind: Secret, stringData: {a: "3"}}`)), client.FieldOwner("them")))
+	expect.NoError(t, b.Cluster.Client().Patch(t.Context(), live, client.RawPatch(types.ApplyPatchType, []byte(`{apiVersion: v1, kind: Secret, stringData: {a: "3"}}`)), client.FieldOwner("them")))
 	if apply.Matches(body, live, b.Manager) {
 		t.Error("an overwritten value is taken for no drift")
 	}
@@ -132,7 +133,7 @@ func TestARewrittenValueIsNoDriftUnlessManagedFieldsAreMissing(t *testing.T) {
 	body := b.body("a", deployment)
 	live := b.create(body)
 	// As a mutating webhook does, after the server has recorded the managers.
-	must(t, unstructured.SetNestedField(live.Object, "rewritten", "spec", "template", "metadata", "labels", "app"))
+	expect.NoError(t, unstructured.SetNestedField(live.Object, "rewritten", "spec", "template", "metadata", "labels", "app"))
 	if !apply.Matches(body, live, b.Manager) {
 		t.Error("every restart would apply it again")
 	}

@@ -17,7 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit/internal/errkit"
-	"github.com/ctrlkit/ctrlkit/internal/watches"
+	"github.com/ctrlkit/ctrlkit/internal/object"
 )
 
 // neverVersion is a resourceVersion that no object has.
@@ -70,7 +70,7 @@ func (w Writer) Create(ctx context.Context, body *unstructured.Unstructured) (li
 	}
 	// That behaviour is undocumented, so a server may lack it.
 	live = body.DeepCopy()
-	err = w.Client.Create(ctx, live, watches.SkipConsistency, client.FieldOwner(w.Manager), client.FieldValidation(metav1.FieldValidationStrict))
+	err = w.Client.Create(ctx, live, object.SkipConsistency, client.FieldOwner(w.Manager), client.FieldValidation(metav1.FieldValidationStrict))
 	if err == nil {
 		return live, true, nil
 	}
@@ -188,7 +188,7 @@ func (w Writer) PatchMetadata(ctx context.Context, live *unstructured.Unstructur
 // object had its name.
 func (w Writer) CheckCreate(ctx context.Context, body *unstructured.Unstructured) error {
 	// Validation and admission come before the name is found to be taken.
-	err := w.Client.Create(ctx, body.DeepCopy(), client.DryRunAll, watches.SkipConsistency, client.FieldOwner(w.Manager), client.FieldValidation(metav1.FieldValidationStrict))
+	err := w.Client.Create(ctx, body.DeepCopy(), client.DryRunAll, object.SkipConsistency, client.FieldOwner(w.Manager), client.FieldValidation(metav1.FieldValidationStrict))
 	return errkit.Redact(client.IgnoreAlreadyExists(err))
 }
 
@@ -197,7 +197,7 @@ func (w Writer) CheckCreate(ctx context.Context, body *unstructured.Unstructured
 // [Raced] holds for the error.
 func (w Writer) Delete(ctx context.Context, live *unstructured.Unstructured, propagation metav1.DeletionPropagation) error {
 	uid, version := live.GetUID(), live.GetResourceVersion()
-	return w.Client.Delete(ctx, Named(live.GroupVersionKind(), client.ObjectKeyFromObject(live)), watches.SkipConsistency,
+	return w.Client.Delete(ctx, Named(live.GroupVersionKind(), client.ObjectKeyFromObject(live)), object.SkipConsistency,
 		client.Preconditions{UID: &uid, ResourceVersion: &version},
 		client.PropagationPolicy(cmp.Or(propagation, metav1.DeletePropagationBackground)))
 }
@@ -261,7 +261,7 @@ func (w Writer) patch(ctx context.Context, target *unstructured.Unstructured, ki
 		return nil, err
 	}
 	reply := Named(target.GroupVersionKind(), client.ObjectKeyFromObject(target))
-	if err := w.Client.Patch(ctx, reply, client.RawPatch(kind, data), append(opts, watches.SkipConsistency, client.FieldOwner(w.Manager))...); err != nil {
+	if err := w.Client.Patch(ctx, reply, client.RawPatch(kind, data), append(opts, object.SkipConsistency, client.FieldOwner(w.Manager))...); err != nil {
 		return nil, errkit.Redact(err)
 	}
 	return reply, nil

@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit/internal/apply"
+	"github.com/ctrlkit/ctrlkit/internal/testing/expect"
 	"github.com/ctrlkit/ctrlkit/kittest"
 )
 
@@ -50,7 +51,7 @@ func TestCreateFallsBackOnAServerThatRefusesTheVersion(t *testing.T) {
 		t.Fatalf("no match after %v", writes)
 	}
 	live, err := b.Update(t.Context(), b.body("a", configMap("{kept: a}")), live)
-	must(t, err)
+	expect.NoError(t, err)
 	b.expectData(live, "map[kept:a]")
 }
 
@@ -58,17 +59,17 @@ func TestGuardedWritesLoseToAnyOtherChange(t *testing.T) {
 	b := newBed(t)
 	ctx, other := t.Context(), b.Cluster.Client()
 	for name, change := range map[string]func(*unstructured.Unstructured){
-		"edited":  func(u *unstructured.Unstructured) { u.Object["data"] = nil; must(t, other.Update(ctx, u)) },
-		"deleted": func(u *unstructured.Unstructured) { must(t, other.Delete(ctx, u)) },
+		"edited":  func(u *unstructured.Unstructured) { u.Object["data"] = nil; expect.NoError(t, other.Update(ctx, u)) },
+		"deleted": func(u *unstructured.Unstructured) { expect.NoError(t, other.Delete(ctx, u)) },
 		"replaced": func(u *unstructured.Unstructured) {
-			must(t, other.Delete(ctx, u))
-			must(t, other.Create(ctx, b.body(u.GetName(), configMap("{}"))))
+			expect.NoError(t, other.Delete(ctx, u))
+			expect.NoError(t, other.Create(ctx, b.body(u.GetName(), configMap("{}"))))
 		},
 	} {
 		stale := b.create(b.body(name, configMap("{a: old}")))
 		change(stale.DeepCopy())
 		want, err := b.Get(ctx, stale)
-		must(t, err)
+		expect.NoError(t, err)
 
 		_, updateErr := b.Update(ctx, b.body(name, configMap("{a: new}")), stale)
 		_, patchErr := b.PatchMetadata(ctx, stale, map[string]any{"labels": map[string]any{"a": "b"}})
@@ -92,12 +93,12 @@ func TestUpdateTakesOverWhatTheBodyNamesAndNoMore(t *testing.T) {
 	} {
 		live := b.body(name, configMap("{kept: a, dropped: a, theirs: a}"))
 		live.SetAnnotations(nil)
-		must(t, makeIt(live))
+		expect.NoError(t, makeIt(live))
 		live, err := b.Update(t.Context(), b.body(name, configMap("{kept: a, dropped: a}")), live)
-		must(t, err)
+		expect.NoError(t, err)
 		writes := len(b.Writes())
 		live, err = b.Update(t.Context(), b.body(name, configMap("{kept: a}")), live)
-		must(t, err)
+		expect.NoError(t, err)
 		b.expectData(live, "map[kept:a theirs:a]")
 		if extra := b.Writes()[writes:]; len(extra) != 1 {
 			t.Errorf("the second update took %v", extra)

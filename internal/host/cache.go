@@ -19,7 +19,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 
-	"github.com/ctrlkit/ctrlkit/internal/watches"
+	"github.com/ctrlkit/ctrlkit/internal/decode"
+	"github.com/ctrlkit/ctrlkit/internal/discovery"
+	"github.com/ctrlkit/ctrlkit/internal/object"
 )
 
 // newCache wraps the author's constructor, or the default one if that is nil.
@@ -28,7 +30,7 @@ func (h *Host) newCache(inner cache.NewCacheFunc) cache.NewCacheFunc {
 		inner = cache.New
 	}
 	return func(config *rest.Config, opts cache.Options) (cache.Cache, error) {
-		access, err := watches.NewAccess(config, opts.HTTPClient)
+		access, err := discovery.New(config, opts.HTTPClient)
 		if err != nil {
 			return nil, err
 		}
@@ -60,7 +62,7 @@ type checkedCache struct {
 	host   *Host
 	server client.Reader
 	opts   cache.Options
-	access *watches.Access
+	access *discovery.Client
 	// allowed holds the kinds that have passed their check.
 	allowed sync.Map
 }
@@ -89,7 +91,7 @@ func (c *checkedCache) checkKind(ctx context.Context, kind schema.GroupVersionKi
 	if namespaces == nil {
 		namespaces = c.opts.DefaultNamespaces
 	}
-	if len(namespaces) == 0 || !watches.IsNamespaced(mapping) {
+	if len(namespaces) == 0 || !discovery.IsNamespaced(mapping) {
 		namespaces = map[string]cache.Config{cache.AllNamespaces: {}}
 	}
 	var failures []error
@@ -114,7 +116,7 @@ func (c *checkedCache) checkKind(ctx context.Context, kind schema.GroupVersionKi
 }
 
 func (c *checkedCache) Get(ctx context.Context, key client.ObjectKey, obj client.Object, opts ...client.GetOption) error {
-	if watches.AsksUncached(opts) {
+	if object.AsksUncached(opts) {
 		return c.server.Get(ctx, key, obj, opts...)
 	}
 	if err := c.check(ctx, obj); err != nil {
@@ -131,7 +133,7 @@ func (c *checkedCache) Get(ctx context.Context, key client.ObjectKey, obj client
 }
 
 func (c *checkedCache) List(ctx context.Context, list client.ObjectList, opts ...client.ListOption) error {
-	if watches.AsksUncached(opts) {
+	if object.AsksUncached(opts) {
 		return c.server.List(ctx, list, opts...)
 	}
 	if err := c.check(ctx, list); err != nil {
@@ -146,9 +148,9 @@ func (c *checkedCache) List(ctx context.Context, list client.ObjectList, opts ..
 		itemType = reflect.PointerTo(itemType)
 	}
 	missed, err := c.host.informers.Read(itemType, func() error { return c.Cache.List(ctx, list, opts...) })
-	missed = slices.DeleteFunc(missed, func(broken watches.Broken) bool { return !maySelect(opts, broken.Meta) })
+	missed = slices.DeleteFunc(missed, func(broken decode.Broken) bool { return !maySelect(opts, broken.Meta) })
 	if err == nil && len(missed) > 0 {
-		return watches.ShortList(missed) // or whoever deletes what a list lacks would take them for gone
+		return decode.ShortList(missed) // or whoever deletes what a list lacks would take them for gone
 	}
 	return err
 }
@@ -163,21 +165,21 @@ func maySelect(opts []client.ListOption, obj client.Object) bool {
 
 // GetInformer, like the two below, leaves an error that may pass to the informer's own retries.
 func (c *checkedCache) GetInformer(ctx context.Context, obj client.Object, opts ...cache.InformerGetOption) (cache.Informer, error) {
-	if err := c.check(ctx, obj); watches.IsLasting(err) {
+	if err := c.check(ctx, obj); discovery.IsLasting(err) {
 		return nil, err
 	}
 	return c.Cache.GetInformer(ctx, obj, opts...)
 }
 
 func (c *checkedCache) GetInformerForKind(ctx context.Context, kind schema.GroupVersionKind, opts ...cache.InformerGetOption) (cache.Informer, error) {
-	if err := c.checkKind(ctx, kind); watches.IsLasting(err) {
+	if err := c.checkKind(ctx, kind); discovery.IsLasting(err) {
 		return nil, err
 	}
 	return c.Cache.GetInformerForKind(ctx, kind, opts...)
 }
 
 func (c *checkedCache) IndexField(ctx context.Context, obj client.Object, field string, extract client.IndexerFunc) error {
-	if err := c.check(ctx, obj); watches.IsLasting(err) {
+	if err := c.check(ctx, obj); discovery.IsLasting(err) {
 		return err
 	}
 	return c.Cache.IndexField(ctx, obj, field, extract)

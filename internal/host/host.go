@@ -17,22 +17,22 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
-	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
+	"github.com/ctrlkit/ctrlkit/internal/decode"
+	"github.com/ctrlkit/ctrlkit/internal/discovery"
 	"github.com/ctrlkit/ctrlkit/internal/object"
 	"github.com/ctrlkit/ctrlkit/internal/telemetry"
-	"github.com/ctrlkit/ctrlkit/internal/watches"
 )
 
 // Host is a manager that gives the kit's controllers what they promise.
 type Host struct {
 	manager.Manager
 	options   manager.Options
-	informers *watches.Informers
+	informers *decode.Informers
 	cache     *checkedCache
 	// lock is nil without leader election.
 	lock resourcelock.Interface
@@ -71,7 +71,7 @@ func Plan(ctx context.Context, cluster *rest.Config, opts Options) (*Host, error
 	h := &Host{options: opts.Manager, overrun: opts.Overrun, finished: make(chan struct{})}
 	h.running, h.stopManager = context.WithCancel(context.WithoutCancel(ctx))
 	h.deposed, h.depose = context.WithCancel(context.Background())
-	h.informers = &watches.Informers{ShardKind: opts.ShardKind, Shard: opts.Shard, Report: h.reportBroken, MustBeCurrent: h.mustBeCurrent}
+	h.informers = &decode.Informers{ShardKind: opts.ShardKind, Shard: opts.Shard, Report: h.reportBroken, MustBeCurrent: h.mustBeCurrent}
 	h.options.NewCache = h.newCache(h.options.NewCache)
 	if h.options.MapperProvider == nil {
 		h.options.MapperProvider = newBoundedMapper
@@ -101,7 +101,7 @@ func Plan(ctx context.Context, cluster *rest.Config, opts Options) (*Host, error
 func newBoundedMapper(config *rest.Config, httpClient *http.Client) (meta.RESTMapper, error) {
 	bounded := *httpClient
 	if bounded.Timeout == 0 {
-		bounded.Timeout = watches.DiscoveryTimeout
+		bounded.Timeout = discovery.Timeout
 	}
 	return apiutil.NewDynamicRESTMapper(config, &bounded)
 }
@@ -130,23 +130,10 @@ func Of(mgr manager.Manager) *Host {
 }
 
 // Informers tells what the cache selects, and which objects it leaves out.
-func (h *Host) Informers() *watches.Informers { return h.informers }
+func (h *Host) Informers() *decode.Informers { return h.informers }
 
-// Access is the discovery that the host's controllers share.
-func (h *Host) Access() *watches.Access { return h.cache.access }
-
-// Transforms reports whether the cache changes the objects of a kind before it stores them.
-func (h *Host) Transforms(kind schema.GroupVersionKind) bool {
-	opts := h.cache.opts
-	settings := settingsFor(opts, kind)
-	transforms := opts.DefaultTransform != nil || settings.Transform != nil
-	for _, namespaces := range []map[string]cache.Config{opts.DefaultNamespaces, settings.Namespaces} {
-		for _, config := range namespaces {
-			transforms = transforms || config.Transform != nil
-		}
-	}
-	return transforms
-}
+// Kinds is the discovery that the host's controllers share.
+func (h *Host) Kinds() *discovery.Client { return h.cache.access }
 
 // Elects reports whether the host takes part in a leader election.
 func (h *Host) Elects() bool { return h.lock != nil }
@@ -221,7 +208,7 @@ func (h *Host) CheckKinds(ctx context.Context) error {
 
 // reportBroken names an object that does not decode, in an event from the controller
 // of its kind, or else from the first.
-func (h *Host) reportBroken(broken watches.Broken) {
+func (h *Host) reportBroken(broken decode.Broken) {
 	members := h.Members()
 	log := h.GetLogger()
 	if len(members) > 0 {

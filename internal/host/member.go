@@ -13,9 +13,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
+	"github.com/ctrlkit/ctrlkit/internal/decode"
+	"github.com/ctrlkit/ctrlkit/internal/events"
 	"github.com/ctrlkit/ctrlkit/internal/queue"
 	"github.com/ctrlkit/ctrlkit/internal/telemetry"
-	"github.com/ctrlkit/ctrlkit/internal/watches"
+	"github.com/ctrlkit/ctrlkit/internal/view"
 )
 
 // DefaultSyncTimeout is controller-runtime's.
@@ -28,9 +30,9 @@ type Member struct {
 	// Kinds holds an empty object of each kind that it needs in the cache, its own first.
 	Kinds    []client.Object
 	Queue    *queue.Queue
-	Recorder *telemetry.Recorder
+	Recorder *events.Recorder
 	Metrics  *telemetry.Metrics
-	Pool     *watches.Pool
+	View     *view.View
 	Log      logr.Logger
 	// Grace is how long passes may go on once the manager's context has ended.
 	Grace time.Duration
@@ -93,7 +95,7 @@ func (m *Member) outliveWorkers(ctx context.Context) error {
 	<-ctx.Done()
 	m.Queue.Close()
 	m.CancelPasses()
-	m.Pool.Close()
+	m.View.Close()
 	m.Recorder.Close()
 	return nil
 }
@@ -145,6 +147,6 @@ func (m *Member) drain(grace time.Duration) (unfinished []client.ObjectKey) {
 	return unfinished
 }
 
-func (m *Member) reportBroken(broken watches.Broken) {
+func (m *Member) reportBroken(broken decode.Broken) {
 	m.Recorder.Eventf(broken.Meta, nil, corev1.EventTypeWarning, "DecodeFailed", "Decode", "%s", broken.Err)
 }

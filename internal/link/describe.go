@@ -12,6 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/ctrlkit/ctrlkit/internal/object"
 )
 
 // ErrInvalidConfig is ctrlkit.ErrInvalidConfig.
@@ -49,9 +51,11 @@ type Setting struct {
 	Scheme *runtime.Scheme
 	// Condition is Config.Condition.
 	Condition string
-	// HasFinalizer is set if the controller has a finalizer, present or former.
-	HasFinalizer bool
+	// Finalizers are Config.Finalizer, if there is one, and then the former ones.
+	Finalizers []string
 
+	// literal is set outside a controller, where the caller answers for Delete.
+	literal bool
 	// skipsDelete is set if no part has cleanup, so that the Delete of a hidden one is never reached.
 	skipsDelete bool
 	// claimed has the step of each claim that was known at start.
@@ -100,7 +104,12 @@ func (in *Setting) Adopt(d Description) []error {
 }
 
 // CleansUp reports whether a Delete can be relied on to run.
-func (in *Setting) CleansUp() bool { return in.HasFinalizer && !in.skipsDelete }
+func (in *Setting) CleansUp() bool { return in.literal || len(in.Finalizers) > 0 && !in.skipsDelete }
+
+// Holds reports whether obj cannot go without a call of Delete.
+func (in *Setting) Holds(obj client.Object) bool {
+	return in.literal || object.HasFinalizer(obj, in.Finalizers...)
+}
 
 // Refusal makes the checks of the start for a reconciler that is about to run, since one that
 // is hidden in an author's function has had none. The error is terminal.
@@ -145,7 +154,7 @@ func (in *Setting) lostCleanup(part Part) error {
 		otherwise = "; or, if there is nothing to clean up, " + part.IfNoCleanup
 	}
 	fix := "call its Delete from an OnDelete, wherever its CreateOrUpdate is called from a function"
-	if in.HasFinalizer {
+	if len(in.Finalizers) > 0 {
 		return fmt.Errorf("OnDelete: is nil, so %s%s would never run: %s%s", part.Cleanup, inStep(part.Step), fix, otherwise)
 	}
 	return fmt.Errorf(`Finalizer: is empty, so %s%s would never run: set Config.Finalizer to a name such as "example.com/cleanup"%s`, //nolint:staticcheck // It starts with a field's name.
@@ -162,14 +171,22 @@ func inStep(path string) string {
 }
 
 // SettingOf returns the setting of the controller behind req. For a literal it makes one of
-// the request's object and client, in which the caller answers for Delete.
+// the request's object and client.
 func SettingOf(req Request, obj client.Object, c client.Client) *Setting {
 	if pass := PassOf(req); pass != nil {
 		return pass.Setting()
 	}
-	in := &Setting{Object: obj, HasFinalizer: true}
+	in := &Setting{Object: obj, literal: true}
 	if c != nil {
 		in.Scheme = c.Scheme()
 	}
 	return in
+}
+
+// RecordOf returns the record of req's object. For a literal it is a new one, so nothing is remembered.
+func RecordOf(req Request) *object.Record {
+	if pass := PassOf(req); pass != nil {
+		return pass.Record()
+	}
+	return &object.Record{}
 }

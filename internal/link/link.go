@@ -4,87 +4,49 @@ package link
 
 import (
 	"context"
-	"sync"
 	"sync/atomic"
 	"time"
 
-	"k8s.io/apimachinery/pkg/api/meta"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/ctrlkit/ctrlkit/internal/fights"
-	"github.com/ctrlkit/ctrlkit/internal/watches"
+	"github.com/ctrlkit/ctrlkit/internal/limiter"
+	"github.com/ctrlkit/ctrlkit/internal/object"
+	"github.com/ctrlkit/ctrlkit/internal/status"
+	"github.com/ctrlkit/ctrlkit/internal/view"
 )
 
 // Pass is one running pass. Its methods are safe for concurrent use.
 type Pass interface {
-	// Track implements Request.Track.
-	Track(ctx context.Context, key client.ObjectKey, obj client.Object) error
-
-	// Children returns the synced store for spec and a version that it has reached, starting
-	// its informer on first use. The first caller's parentOf holds for every later one.
-	Children(ctx context.Context, spec watches.Spec, parentOf ParentOf) (store *watches.Families, version string, err error)
-
-	// Saw records that this pass has dealt with a child up to a version, so that
-	// events up to that version wake nobody. object.Gone covers its deletion.
-	Saw(child types.UID, resourceVersion string)
-
 	// Setting describes the controller.
 	Setting() *Setting
+
+	// Record is that of the pass's object, in which a package can object.Remember what it likes.
+	Record() *object.Record
+
+	// View reads other objects for the pass's object, which their changes then wake.
+	View() *view.Visit
+
+	// Wait returns how long a write of that cost to another object has to wait for the limiter.
+	Wait(key limiter.Key, cost limiter.Cost) time.Duration
+
+	// Charge pays for such a write, and sends report as an event if the next will have to wait.
+	Charge(ctx context.Context, key limiter.Key, cost limiter.Cost, report func() limiter.Report)
 
 	// RunStep makes the call of the step that ctx names, whose object obj is a copy of before.
 	// While the step rests, it returns the failure that asked for the rest instead.
 	RunStep(ctx context.Context, before, obj client.Object, call func() (done bool, err error)) error
 
-	// AfterCall has edit change the pass's object once the reconciler has returned. It is for
-	// a condition that several steps share, over which they would otherwise clash.
-	AfterCall(edit func(client.Object) error)
-
-	// PreviewStatus returns the object as the server would store it with obj's status.
-	PreviewStatus(ctx context.Context, obj client.Object) (client.Object, error)
-
-	// Stored returns the object as the last save or read of its status has shown it.
-	Stored() client.Object
-
 	// Tolerates reports whether err is transient, and has not gone on for too long to
 	// leave a condition that is True alone.
 	Tolerates(err error) bool
 
-	// Mapping resolves a kind without waiting on any other API.
-	Mapping(ctx context.Context, kind schema.GroupVersionKind) (*meta.RESTMapping, error)
+	// AfterCall has edit change the pass's object once the reconciler has returned. It is for
+	// a condition that several steps share, over which they would otherwise clash.
+	AfterCall(edit func(client.Object) error)
 
-	// ServedAt asks the server for the versions at which it serves a kind now, the preferred one first.
-	ServedAt(ctx context.Context, kind schema.GroupKind) ([]string, error)
-
-	// Backoff returns the controller's delay after so many earlier ones in a row.
-	Backoff(earlier int) time.Duration
-
-	// ReportFight says that writes are being slowed because of another writer.
-	ReportFight(ctx context.Context, report fights.Report)
-
-	// Rewinds counts the events on children that may have undone what was seen before,
-	// as after a restore of etcd.
-	Rewinds() uint32
-
-	// Memory holds values for as long as the controller knows the parent's UID.
-	Memory() *sync.Map
-
-	// Shared holds values for as long as the controller runs.
-	Shared() *sync.Map
-
-	// Namespaces lists what the controller is confined to; empty is everything.
-	Namespaces() []string
-
-	// HasFinalizer reports whether the parent holds this controller's finalizer.
-	HasFinalizer() bool
-
-	// Holds reports whether obj has this controller's finalizer.
-	Holds(obj client.Object) bool
+	// Status is the writer of the object's status.
+	Status() *status.Writer
 }
-
-// ParentOf names the parent that a child is filed under, and that its events wake.
-type ParentOf func(child client.Object) (types.UID, bool)
 
 // Step is the place in a graph at which a reconciler runs. Outside of one it is zero.
 type Step struct {

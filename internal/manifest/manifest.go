@@ -33,13 +33,10 @@ var lineEnds = strings.NewReplacer("\r\n\ufeff", "\n", "\n\ufeff", "\n", "\r\r\n
 
 // Read returns the objects in data, which is the content of file.
 func (r *Reader) Read(file string, data []byte) (objects []Object, err error) {
-	encoding := unicode.UTF8
-	if zero := bytes.IndexByte(data[:min(len(data), 2)], 0); zero >= 0 { // UTF-16 with no mark
-		encoding = unicode.UTF16(zero == 1, unicode.IgnoreBOM)
-	}
-	text, _, err := transform.String(transform.Chain(unicode.BOMOverride(encoding.NewDecoder()), unicode.UTF8.NewDecoder()), string(data))
-	if err != nil || strings.Count(text, "\ufffd") > bytes.Count(data, []byte("\ufffd")) {
-		return nil, fmt.Errorf("%s: the text is neither UTF-8 nor UTF-16: save the file as UTF-8", file)
+	text, _, _ := transform.String(transform.Chain(unicode.BOMOverride(transform.Nop), unicode.UTF8.NewDecoder()), string(data))
+	// UTF-16 without a byte-order mark is full of zeros, and what does not decode becomes U+FFFD.
+	if strings.Contains(text, "\x00") || strings.Count(text, "\ufffd") > bytes.Count(data, []byte("\ufffd")) {
+		return nil, fmt.Errorf("%s: the text is neither UTF-8, nor UTF-16 with a byte-order mark: save the file as UTF-8", file)
 	}
 	documents := utilyaml.NewYAMLReader(bufio.NewReader(strings.NewReader(lineEnds.Replace(strings.TrimSuffix(text, "\x1a")))))
 	for number, line := 1, 1; ; number++ {

@@ -62,8 +62,11 @@ func Texts(paths []Path) (texts []string) {
 
 // ChangedPaths lists the fields that differ between two copies, in order, less the
 // metadata that the server keeps by itself.
-func ChangedPaths(before, after client.Object) []Path {
-	return DiffPaths(nil, contentOf(before), contentOf(after))
+func ChangedPaths(before, after client.Object) (paths []Path) {
+	for _, d := range Diff(contentOf(before), contentOf(after)) {
+		paths = append(paths, d.Path)
+	}
+	return paths
 }
 
 func contentOf(obj client.Object) map[string]any {
@@ -83,22 +86,34 @@ func contentOf(obj client.Object) map[string]any {
 	return content
 }
 
-// DiffPaths lists the fields below path that differ between two JSON objects, in order.
-func DiffPaths(path Path, before, after map[string]any) (changed []Path) {
+// Difference is one field in which two JSON objects differ. The value on a side that lacks it is nil.
+type Difference struct {
+	Path          Path
+	Before, After any
+}
+
+// Diff lists the fields that differ between two JSON objects, in order. Lists are compared whole.
+// Objects are compared key by key, also one that comes or goes, unless it is empty.
+func Diff(before, after map[string]any) []Difference {
+	return appendDifferences(nil, nil, before, after)
+}
+
+func appendDifferences(found []Difference, path Path, before, after map[string]any) []Difference {
 	for _, key := range Keys(before, after) {
-		if reflect.DeepEqual(before[key], after[key]) {
+		was, is := before[key], after[key]
+		if reflect.DeepEqual(was, is) {
 			continue
 		}
 		here := append(slices.Clip(path), key)
-		oldObject, _ := before[key].(map[string]any)
-		newObject, _ := after[key].(map[string]any)
-		if below := DiffPaths(here, oldObject, newObject); len(below) > 0 {
-			changed = append(changed, below...)
+		oldObject, wasObject := was.(map[string]any)
+		newObject, isObject := is.(map[string]any)
+		if (wasObject || was == nil) && (isObject || is == nil) && len(oldObject)+len(newObject) > 0 {
+			found = appendDifferences(found, here, oldObject, newObject)
 		} else {
-			changed = append(changed, here)
+			found = append(found, Difference{here, was, is})
 		}
 	}
-	return changed
+	return found
 }
 
 // Keys returns the keys that either JSON object has, sorted.

@@ -101,6 +101,14 @@ func IsNil(value any) bool {
 // Name writes a key as kubectl does: namespace/name, or the name alone.
 func Name(key client.ObjectKey) string { return strings.TrimPrefix(key.String(), "/") }
 
+// KeyOf undoes [Name].
+func KeyOf(name string) client.ObjectKey {
+	if namespace, rest, ok := strings.Cut(name, "/"); ok {
+		return client.ObjectKey{Namespace: namespace, Name: rest}
+	}
+	return client.ObjectKey{Name: name}
+}
+
 // Terminating reports whether obj has been deleted and waits to go.
 func Terminating(obj client.Object) bool { return obj.GetDeletionTimestamp() != nil }
 

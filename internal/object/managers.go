@@ -1,7 +1,10 @@
 package object
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
 	"slices"
+	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
@@ -92,4 +95,14 @@ func Managers(obj metav1.Object, paths []Path) (names []string) {
 		}
 	}
 	return names
+}
+
+// FieldManager returns name as a field manager, shortened to what the server accepts.
+func FieldManager(name string) string {
+	const limit = 128
+	if len(name) <= limit {
+		return name
+	}
+	sum := sha256.Sum256([]byte(name))
+	return strings.ToValidUTF8(name[:limit-17], "") + "-" + hex.EncodeToString(sum[:8])
 }

@@ -30,20 +30,16 @@ type Record struct {
 	doubts, resolved uint32
 	// released is set once a terminating object has lost our finalizer.
 	released bool
-	// unsaved is nil for most objects, as is memory.
-	unsaved *Unsaved
-	memory  *sync.Map
+	// state holds a pointer to each value that [Remember] was given.
+	state []any
 }
 
 // NewRecord returns the record of an object that no controller watches.
 func NewRecord(obj client.Object) *Record { return &Record{cached: obj} }
 
-// Unsaved is a change to the status, as two JSON trees, that a save failed to store.
-type Unsaved struct {
-	Before, After map[string]any
-	// Unanswered are the statuses on the way there that the server may have stored.
-	Unanswered []map[string]any
-}
+// Unsaved is a change to the status, as two JSON trees, that a save failed to store. Nothing
+// but a save forgets it, since it may be the only trace of an external ID.
+type Unsaved struct{ Before, After map[string]any }
 
 // Newest returns the newest copy at hand. It is stale if the server may have one
 // that this controller, or the leader before it, has written since.
@@ -62,14 +58,14 @@ func (r *Record) newest() client.Object {
 	return r.cached
 }
 
-// observe takes the informer's next copy.
-func (r *Record) observe(obj client.Object) {
+// observe takes the informer's next copy. rewound says that it comes from a list, and may be older than the last.
+func (r *Record) observe(obj client.Object, rewound bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	before, now := r.cached.GetResourceVersion(), obj.GetResourceVersion()
 	ahead := r.replied != nil || r.released || r.minVersion != "" && !Covers(before, r.minVersion)
 	switch {
-	case Covers(before, now) && (before != now || ahead):
+	case rewound && Covers(before, now) && (before != now || ahead):
 		// A list has shown less than we knew, as after a restore of etcd. What we
 		// remember would hide every change until the versions had caught up.
 		r.replied, r.minVersion, r.released = nil, "", false
@@ -152,7 +148,7 @@ func (r *Record) MarkStale() {
 func (r *Record) MarkReleased() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.released, r.unsaved = true, nil
+	r.released, r.state = true, nil
 }
 
 // Released reports whether the object needs no further pass.
@@ -179,40 +175,15 @@ func (r *Record) SetHandled(obj client.Object) {
 	}
 }
 
-// Unsaved returns the change to the status that is still owed, or nil.
-func (r *Record) Unsaved() *Unsaved {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.unsaved
+// Unsaved returns the change to the status that is still owed, if any.
+func (r *Record) Unsaved() (unsaved Unsaved, owed bool) {
+	unsaved = Recall[Unsaved](r)
+	return unsaved, unsaved.After != nil
 }
 
-// SetUnsaved sets what Unsaved returns. Nothing else clears it, since it may be
-// the only trace of an external ID.
-func (r *Record) SetUnsaved(unsaved *Unsaved) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.unsaved = unsaved
-}
-
-// Memory holds the values of the kit's other packages for as long as the UID is known.
-func (r *Record) Memory() *sync.Map {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.memory == nil {
-		r.memory = &sync.Map{}
+// SetUnsaved sets what Unsaved returns.
+func (r *Record) SetUnsaved(unsaved Unsaved) {
+	if _, owed := r.Unsaved(); owed || unsaved.After != nil {
+		Remember(r, func(held *Unsaved) { *held = unsaved })
 	}
-	return r.memory
-}
-
-// Recall returns the value in r's memory under key, without making a memory for
-// an object that has none.
-func Recall[V any, K comparable](r *Record, key K) (value V, ok bool) {
-	r.mu.Lock()
-	memory := r.memory
-	r.mu.Unlock()
-	if memory != nil {
-		found, _ := memory.Load(key)
-		value, ok = found.(V)
-	}
-	return value, ok
 }

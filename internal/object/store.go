@@ -15,7 +15,7 @@ type Store struct {
 	mu      sync.Mutex
 	records map[types.UID]*Record
 	// parked holds the unsaved status of objects that left the cache and still exist.
-	parked map[types.UID]*Unsaved
+	parked map[types.UID]Unsaved
 	// listed holds the versions from CatchUp of objects that have no record yet, and
 	// listVersion the resourceVersion of that list.
 	listed      map[types.UID]string
@@ -24,19 +24,20 @@ type Store struct {
 	caughtUp bool
 }
 
-// Observe takes the informer's latest copy of an object.
-func (s *Store) Observe(obj client.Object) {
+// Observe takes the informer's latest copy of an object, and whether its event was rewound.
+func (s *Store) Observe(obj client.Object, rewound bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	uid := obj.GetUID()
 	if record := s.records[uid]; record != nil {
-		record.observe(obj)
+		record.observe(obj, rewound)
 		return
 	}
 	if s.records == nil {
 		s.records = map[types.UID]*Record{}
 	}
-	record := &Record{cached: obj, unsaved: s.parked[uid]}
+	record := &Record{cached: obj}
+	record.SetUnsaved(s.parked[uid])
 	delete(s.parked, uid)
 	s.records[uid] = record
 	s.compare(record)
@@ -57,14 +58,13 @@ func (s *Store) Forget(uid types.UID, exists func(types.UID) bool) {
 	defer s.mu.Unlock()
 	record := s.records[uid]
 	delete(s.records, uid)
-	if record == nil || record.Unsaved() == nil {
+	if record == nil {
 		return
 	}
-	if s.parked == nil {
-		s.parked = map[types.UID]*Unsaved{}
+	if unsaved, owed := record.Unsaved(); owed {
+		s.parked = With(s.parked, uid, unsaved)
 	}
-	s.parked[uid] = record.Unsaved()
-	maps.DeleteFunc(s.parked, func(uid types.UID, _ *Unsaved) bool { return !exists(uid) })
+	maps.DeleteFunc(s.parked, func(uid types.UID, _ Unsaved) bool { return !exists(uid) })
 }
 
 // UIDs lists every object of which anything is held.
@@ -78,7 +78,7 @@ func (s *Store) UIDs() []types.UID {
 func (s *Store) Owing() []*Record {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return slices.DeleteFunc(slices.Collect(maps.Values(s.records)), func(r *Record) bool { return r.Unsaved() == nil })
+	return slices.DeleteFunc(slices.Collect(maps.Values(s.records)), func(r *Record) bool { _, owed := r.Unsaved(); return !owed })
 }
 
 // Objects returns the newest copy of every object that has not been released.

@@ -48,10 +48,8 @@ type Cause struct {
 	// of etcd. The cause is then dropped only if a pass has seen that very version.
 	Rewound  bool
 	Priority Priority
-	// Dampable marks a cause that waits for [Result].Damp.
-	Dampable bool
-	// Reworded marks a cause that waits for [Result].DampReworded too.
-	Reworded bool
+	// Limited marks a cause that waits for [Result].Limit: a write to the object that is no edit.
+	Limited bool
 	// EndsRest marks a cause that does not wait for [Result].Rest.
 	EndsRest bool
 	// Origin is only set while passes are traced.
@@ -65,8 +63,7 @@ type alarm struct {
 	trigger  Trigger
 	at       time.Time
 	priority Priority
-	dampable bool
-	reworded bool
+	limited  bool
 	endsRest bool
 	origin   *Origin
 }
@@ -83,8 +80,7 @@ func (a alarm) merge(b alarm) alarm {
 	case b.at.Before(a.at):
 		a, b = b, a
 	}
-	a.priority, a.dampable = max(a.priority, b.priority), a.dampable && b.dampable
-	a.reworded, a.endsRest = a.reworded && b.reworded, a.endsRest || b.endsRest
+	a.priority, a.limited, a.endsRest = max(a.priority, b.priority), a.limited && b.limited, a.endsRest || b.endsRest
 	return a
 }
 
@@ -153,11 +149,8 @@ func (e *entry) addCause(subject string, cause waitingCause) {
 
 // held returns a as the last pass's result delays it.
 func (e *entry) held(a alarm) alarm {
-	if a.dampable && e.wait != nil && a.at.Before(e.wait.dampedUntil) {
-		a.at = e.wait.dampedUntil
-	}
-	if a.reworded && e.wait != nil && a.at.Before(e.wait.rewordedUntil) {
-		a.at = e.wait.rewordedUntil
+	if a.limited && e.wait != nil && a.at.Before(e.wait.limitedUntil) {
+		a.at = e.wait.limitedUntil
 	}
 	if !a.endsRest && e.wait != nil && a.at.Before(e.wait.restsUntil) {
 		a.at = e.wait.restsUntil

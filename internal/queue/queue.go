@@ -39,8 +39,8 @@ type entry struct {
 type wait struct {
 	// requeue is when the last pass asked for the next.
 	requeue alarm
-	// dampedUntil delays the causes that are dampable, and rewordedUntil those that are reworded.
-	dampedUntil, rewordedUntil time.Time
+	// limitedUntil delays the causes that are limited.
+	limitedUntil time.Time
 	// restsUntil delays all causes but those that end a rest.
 	restsUntil time.Time
 	// timer fires at firesAt, to put the object on the work queue.
@@ -155,7 +155,7 @@ func (q *Queue) wake(e *entry, cause Cause) {
 	fresh := waitingCause{
 		alarm: alarm{
 			trigger: cause.Trigger, at: time.Now().Add(max(cause.After, q.debounce)),
-			priority: cause.Priority, dampable: cause.Dampable, reworded: cause.Reworded, endsRest: cause.EndsRest, origin: cause.Origin,
+			priority: cause.Priority, limited: cause.Limited, endsRest: cause.EndsRest, origin: cause.Origin,
 		},
 		version: cause.Version,
 		rewound: cause.Rewound,

@@ -84,7 +84,7 @@ func (w *worker) observe(uid types.UID, resourceVersion string) {
 	w.observed = resourceVersion
 	w.mu.Unlock()
 	w.Add(key, uid)
-	w.records.Observe(copyOf(uid, resourceVersion))
+	w.records.Observe(copyOf(uid, resourceVersion), cause.Rewound)
 	w.WakeUID(uid, cause)
 }
 

@@ -14,8 +14,8 @@ type Turn struct {
 	Trigger Trigger
 	// Origin is that of the first cause that the last pass has not seen, and may be nil.
 	Origin *Origin
-	// Dampable is set if every cause of the pass was.
-	Dampable bool
+	// Limited is set if every cause of the pass was, and IsEdit if one was a create, an edit or a delete of the object.
+	Limited, IsEdit bool
 	// Attempt counts the failures in a row before this pass.
 	Attempt int
 	// Queued is how long the pass waited for a worker after it was due.
@@ -31,11 +31,8 @@ type Result struct {
 	// Requeue asks for another pass, After from now at the latest.
 	Requeue bool
 	After   time.Duration
-	// Damp is how long the causes that are dampable must wait.
-	Damp time.Duration
-	// DampReworded is the same for changes to nothing but messages. It holds for those that
-	// came during the pass too.
-	DampReworded time.Duration
+	// Limit is how long the causes that are limited must wait, also those that came during the pass.
+	Limit time.Duration
 	// Rest is how long all causes must wait, apart from those that end it.
 	Rest time.Duration
 }
@@ -60,7 +57,7 @@ func (q *Queue) begin(key types.NamespacedName) bool {
 		return false
 	}
 	q.turns[key] = &Turn{
-		UID: e.uid, Trigger: next.trigger, Origin: next.origin, Dampable: next.dampable, Attempt: int(e.failures), Queued: time.Since(next.at),
+		UID: e.uid, Trigger: next.trigger, Origin: next.origin, Limited: next.limited, IsEdit: next.priority == High, Attempt: int(e.failures), Queued: time.Since(next.at),
 		queue: q, entry: e,
 	}
 	e.stopTimer()
@@ -119,11 +116,11 @@ func (t *Turn) Finish(result Result) {
 	} else {
 		e.failures = 0
 	}
-	if !result.Requeue && result.Damp <= 0 && result.DampReworded <= 0 && result.Rest <= 0 {
+	if !result.Requeue && result.Limit <= 0 && result.Rest <= 0 {
 		return
 	}
 	now := time.Now()
-	e.wait = &wait{dampedUntil: now.Add(result.Damp), rewordedUntil: now.Add(result.DampReworded), restsUntil: now.Add(result.Rest)}
+	e.wait = &wait{limitedUntil: now.Add(result.Limit), restsUntil: now.Add(result.Rest)}
 	if result.Requeue {
 		e.wait.requeue = alarm{trigger: trigger, at: now.Add(result.After), priority: Low}
 	}

@@ -30,35 +30,26 @@ func (c Change) String() string { return "status." + strings.Join(c.Path, ".") }
 
 // Diff lists what turns from into to, in a fixed order. The values are shared
 // with to. A condition whose transition time alone moved has not changed.
-func Diff(from, to Tree) []Change {
-	return diffObjects(nil, nil, 0, from, to)
-}
-
-func diffObjects(changes []Change, path []string, kept int, from, to map[string]any) []Change {
-	if to != nil {
-		kept = len(path)
-	}
-	for _, key := range object.Keys(from, to) {
-		before, after := from[key], to[key]
-		if reflect.DeepEqual(before, after) {
-			continue
-		}
-		here := append(slices.Clip(path), key)
-		if len(path) == 0 && key == conditionsKey && isConditionList(before) && isConditionList(after) {
+func Diff(from, to Tree) (changes []Change) {
+	for _, d := range object.Diff(from, to) {
+		if len(d.Path) == 1 && d.Path[0] == conditionsKey && isConditionList(d.Before) && isConditionList(d.After) {
 			changes = diffConditions(changes, from, to)
-			continue
+		} else {
+			changes = append(changes, Change{Path: d.Path, Value: d.After, kept: objectsAlong(to, d.Path)})
 		}
-		oldObject, wasObject := before.(map[string]any)
-		newObject, isObject := after.(map[string]any)
-		// An object that comes or goes is still changed key by key, so that two
-		// writers can each keep keys in a map that starts out absent.
-		if (wasObject && isObject) || (before == nil && len(newObject) > 0) || (after == nil && len(oldObject) > 0) {
-			changes = diffObjects(changes, here, kept, oldObject, newObject)
-			continue
-		}
-		changes = append(changes, Change{Path: here, Value: after, kept: kept})
 	}
 	return changes
+}
+
+// objectsAlong counts the keys of path, from the first and less the last, at which fields has an object.
+func objectsAlong(fields map[string]any, path []string) (count int) {
+	for _, key := range path[:len(path)-1] {
+		if fields, _ = fields[key].(map[string]any); fields == nil {
+			break
+		}
+		count++
+	}
+	return count
 }
 
 // Apply makes the changes in t, which must not be nil. An object that a removal
@@ -103,8 +94,8 @@ func put(parent map[string]any, path []string, kept int, value any) {
 // Agree reports whether a and b have the same value in the field that c changes.
 func (c Change) Agree(a, b Tree) bool { return c.same(c.in(a), c.in(b)) }
 
-func (c Change) agreesWithAny(t Tree, others []map[string]any) bool {
-	return slices.ContainsFunc(others, func(other map[string]any) bool { return c.Agree(t, other) })
+func (c Change) agreesWithAny(t Tree, others []Tree) bool {
+	return slices.ContainsFunc(others, func(other Tree) bool { return c.Agree(t, other) })
 }
 
 // Holds reports whether t already is as c would make it.

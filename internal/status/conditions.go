@@ -128,21 +128,6 @@ func HoldsConditions(obj client.Object) bool {
 	return err == nil && kept.Condition("Probe")["status"] == string(metav1.ConditionTrue)
 }
 
-// DifferInMessagesAlone reports whether two copies of an object have statuses that are
-// alike but for the messages of their conditions.
-func DifferInMessagesAlone(a, b client.Object) bool {
-	before, _ := Of(a) // both were decoded from JSON
-	after, _ := Of(b)
-	if len(Diff(before, after)) == 0 {
-		return false
-	}
-	for _, item := range slices.Concat(before.conditions(), after.conditions()) {
-		condition, _ := item.(map[string]any)
-		delete(condition, "message")
-	}
-	return len(Diff(before, after)) == 0
-}
-
 // Restamp moves each observedGeneration that is at least since to generation.
 func (t Tree) Restamp(since, generation int64) {
 	for _, holder := range append([]any{map[string]any(t)}, t.conditions()...) {

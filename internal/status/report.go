@@ -1,6 +1,7 @@
 package status
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit/internal/errkit"
+	"github.com/ctrlkit/ctrlkit/internal/object"
 )
 
 // The condition types that kstatus reads.
@@ -35,75 +37,70 @@ type Report struct {
 	OwnReason string
 	// KeepOutcome leaves the condition, and all that goes with it, as it is.
 	KeepOutcome bool
-	// PausedBy begins the message of this controller's Paused condition, and Pause is the
-	// rest of it, or empty if the object is not paused.
-	PausedBy, Pause string
+	// Controller is the name that goes into the message of a Paused condition.
+	Controller string
+	// Pause is one of its [PauseMessages] while the object is paused.
+	Pause string
+}
+
+// PauseMessages returns the two messages that a controller's Paused condition can have. They are
+// stored in clusters, and tell it from another controller's.
+func PauseMessages(controller string) (paused, holdingUpDeletion string) {
+	paused = "controller " + controller + " has paused this object"
+	return paused, paused + ", and the pause holds up its deletion"
 }
 
 // IsPausedBy reports whether t has the Paused condition of one controller.
-func (t Tree) IsPausedBy(prefix string) bool {
-	message, _ := t.Condition(TypePaused)["message"].(string)
-	return prefix != "" && strings.HasPrefix(message, prefix)
+func (t Tree) IsPausedBy(controller string) bool {
+	message := t.Condition(TypePaused)["message"]
+	paused, holding := PauseMessages(controller)
+	return message == paused || message == holding
 }
 
-// additions is a set of the things that the kit adds to a Ready condition, and that
-// a strict CRD may refuse.
-type additions uint32
+// omission is a set of the parts of a report that a strict CRD may refuse, and that can be done without.
+type omission uint8
 
 const (
-	addGeneration additions = 1 << iota
-	addReconciling
-	addStalled
-	addPaused
+	omitReason omission = 1 << iota
+	omitConditions
+	omitGeneration
 )
 
-var additionNames = [...]string{GenerationKey, TypeReconciling, TypeStalled, TypePaused}
+// omissions are the ways to give in, the mildest first.
+var omissions = []omission{0, omitReason, omitConditions, omitReason | omitConditions, omitReason | omitConditions | omitGeneration}
 
-func (a additions) String() string {
-	var names []string
-	for i, name := range additionNames {
-		if a&(1<<i) != 0 {
-			names = append(names, name)
-		}
+// optional returns the parts that r has.
+func (r Report) optional() omission {
+	parts := omitGeneration
+	if r.Condition.Reason != r.OwnReason {
+		parts |= omitReason
 	}
-	return strings.Join(names, ", ")
+	if r.Reconciling || r.Stalled || r.Pause != "" {
+		parts |= omitConditions
+	}
+	return parts
 }
 
-// additions returns those that r calls for.
-func (r Report) additions() (a additions) {
-	if r.Pause != "" {
-		return addPaused
-	}
-	if r.Condition.Type != TypeReady || r.KeepOutcome {
-		return 0
-	}
-	for i, wanted := range [...]bool{r.Condition.ObservedGeneration > 0, r.Reconciling, r.Stalled} {
-		if wanted {
-			a |= 1 << i
-		}
-	}
-	return a
-}
-
-// writeTo puts r in tree, with the given additions.
-func (r Report) writeTo(tree Tree, with additions) {
-	if r.Condition.Type == "" {
-		return
-	}
-	switch ours := tree.IsPausedBy(r.PausedBy); {
-	case with&addPaused != 0 && (ours || tree.Condition(TypePaused)["status"] != string(metav1.ConditionTrue)): // another's says the same
-		tree.SetCondition(metav1.Condition{Type: TypePaused, Status: metav1.ConditionTrue, Reason: ReasonPaused, Message: r.PausedBy + r.Pause})
+// writeTo puts r in tree.
+func (r Report) writeTo(tree Tree, without omission) {
+	further := without&omitConditions == 0
+	switch ours := tree.IsPausedBy(r.Controller); {
+	case further && r.Pause != "" && (ours || tree.Condition(TypePaused)["status"] != string(metav1.ConditionTrue)): // another's says the same
+		tree.SetCondition(metav1.Condition{Type: TypePaused, Status: metav1.ConditionTrue, Reason: ReasonPaused, Message: r.Pause})
 	case ours:
 		tree.RemoveCondition(TypePaused)
 	}
 	if r.KeepOutcome {
 		return
 	}
+	if without&omitReason != 0 {
+		r.Condition.Reason = r.OwnReason
+	}
 	tree.SetCondition(r.Condition)
 	if r.Condition.Type != TypeReady {
 		return
 	}
-	if with&addGeneration != 0 {
+	if without&omitGeneration == 0 && r.Condition.ObservedGeneration > 0 {
 		tree[GenerationKey] = r.Condition.ObservedGeneration
 	}
 	// These two are present only while they are true.
@@ -116,148 +113,100 @@ func (r Report) writeTo(tree Tree, with additions) {
 		condition.Type, condition.Status = conditionType, metav1.ConditionTrue
 		tree.SetCondition(condition)
 	}
-	keep(TypeReconciling, with&addReconciling != 0)
-	keep(TypeStalled, with&addStalled != 0)
+	keep(TypeReconciling, further && r.Reconciling)
+	keep(TypeStalled, further && r.Stalled)
 }
 
-// SaveWith is Save with r added to the status that is stored. obj is left without it.
-func (w *Writer) SaveWith(ctx context.Context, obj client.Object, r Report) error {
+// saveWith stores authored with as much of r as the server takes.
+func (w *Writer) saveWith(ctx context.Context, obj client.Object, authored Tree, r Report) (refusal error) {
 	if r.Condition.Type == "" {
-		return w.Save(ctx, obj)
+		return w.save(ctx, obj, authored, authored)
 	}
-	w.acquire()
-	defer w.release()
-	if w.baseline == nil && r.isShownBy(obj) && Identical(w.start, obj) {
-		w.record.SetUnsaved(nil)
-		return nil
-	}
-	authored, err := Of(obj)
-	if err = errors.Join(err, w.loadBaseline()); err != nil {
-		return fmt.Errorf("save status: %w", err)
-	}
-	return w.saveWith(ctx, obj, authored, r)
-}
-
-// saveWith tries again without the additions if the server refuses the content.
-func (w *Writer) saveWith(ctx context.Context, obj client.Object, authored Tree, r Report) error {
-	if _, refused := w.client.refusedReasons.Load(r.Condition.Reason); refused {
-		r.Condition.Reason = r.OwnReason
-	}
-	with := r.additions() &^ additions(w.client.refused.Load())
-	full, err := w.compose(authored, r, with)
-	if err != nil {
-		return err
-	}
-	refusal := w.save(ctx, obj, authored, full)
-	if reason := r.Condition.Reason; reason != r.OwnReason && errkit.RefusesContent(refusal) && strings.Contains(refusal.Error(), ".reason") {
-		r.Condition.Reason = r.OwnReason
-		if err := w.saveWith(ctx, obj, authored, r); err != nil {
+	before := object.Recall[trouble](w.record).omitted
+	var tried []Tree
+	for _, more := range omissions {
+		// What is no longer asked for is forgotten, so it gets another try when it is.
+		without := (before | more) & r.optional()
+		full, err := w.compose(authored, r, without)
+		if err != nil {
 			return err
 		}
-		w.client.refusedReasons.Store(reason, true)
-		logr.FromContextOrDiscard(ctx).Info("The server refuses a reason; using the kit's own from now on", "reason", reason)
-		return nil
-	}
-	if with == 0 || !errkit.RefusesContent(refusal) {
-		return refusal
-	}
-	bare, err := w.compose(authored, r, 0)
-	if err != nil || len(Diff(bare, full)) == 0 {
-		return refusal
-	}
-	if err := w.save(ctx, obj, authored, bare); err != nil {
+		if slices.ContainsFunc(tried, func(t Tree) bool { return len(Diff(t, full)) == 0 }) {
+			continue
+		}
+		if err = w.save(ctx, obj, authored, full); mayBeAboutTheReport(err) {
+			tried, refusal = append(tried, full), cmp.Or(refusal, err)
+			continue
+		}
+		// Only a schema is sure to answer the same next time.
+		bySchema := len(schemaCauses(refusal)) > 0
+		if err == nil && without != before && (refusal == nil || bySchema) {
+			object.Remember(w.record, func(t *trouble) { t.omitted = without })
+		}
+		if err == nil && bySchema {
+			logr.FromContextOrDiscard(ctx).Info("The server refuses the reason, or what the kit adds to the status, such as Reconciling; leaving it out", "reason", refusal.Error())
+		}
 		return err
 	}
-	if len(schemaCauses(refusal)) == 0 {
-		return nil // only a schema is sure to answer the same for every object, and next time
-	}
-	refused := blame(refusal, with)
-	if before := additions(w.client.refused.Or(uint32(refused))); refused&^before != 0 {
-		logr.FromContextOrDiscard(ctx).Info("The server refuses what the kit adds to a status; leaving it out from now on",
-			"refused", refused.String(), "reason", refusal.Error())
-	}
-	return nil
-}
-
-// blame picks the additions that an error names, or else the conditions, which a
-// schema refuses more often. If that was wrong, the next refusal corrects it.
-func blame(refusal error, sent additions) (blamed additions) {
-	for i, name := range additionNames {
-		if strings.Contains(refusal.Error(), name) {
-			blamed |= sent & (1 << i)
-		}
-	}
-	switch {
-	case blamed != 0:
-		return blamed
-	case sent != addGeneration:
-		return sent &^ addGeneration
-	}
-	return sent
+	return refusal
 }
 
 // compose returns authored with r in it, less what the Go type cannot hold.
-func (w *Writer) compose(authored Tree, r Report, with additions) (Tree, error) {
+func (w *Writer) compose(authored Tree, r Report, without omission) (Tree, error) {
 	tree, scratch := authored.Clone(), w.client.Kind.New()
-	r.writeTo(tree, with)
+	r.writeTo(tree, without)
 	if err := Set(scratch, tree); err != nil {
 		return nil, fmt.Errorf("set the condition: %w", err)
 	}
 	return Of(scratch)
 }
 
-// Salvage follows a SaveWith that the server refused, and stores what it will take. It
-// gives up obj's changes only if they are what is refused. r tells of the refusal.
-func (w *Writer) Salvage(ctx context.Context, obj client.Object, r Report, refusal error) {
+// Salvage follows a save that failed, and stores what the server will take, so that r can tell of the failure.
+// It gives up obj's changes only if they are what is refused. A plain 403 or a 500 says nothing about them, unless
+// it has met the same changes before: replayed says so.
+func (w *Writer) Salvage(ctx context.Context, obj client.Object, r Report, failure error, replayed bool) {
 	w.acquire()
 	defer w.release()
-	contentRefused := errkit.RefusesContent(refusal)
-	if r.Condition.Type == "" {
-		if contentRefused {
-			w.record.SetUnsaved(nil)
-		}
-		return
-	}
-	// A plain 403 is about access, unless it meets the same changes again and again.
+	contentRefused := errkit.RefusesContent(failure)
 	authored, err := Of(obj)
-	if err != nil || !contentRefused && !w.replayed {
-		return
-	}
-	stored := func(err error) bool { return err == nil || errors.As(err, &LostError{}) }
-	changes := Diff(w.baseline, authored)
-	if contentRefused && len(changes) > 0 && mayBeAboutConditions(refusal) &&
-		(stored(w.saveWith(ctx, obj, authored, r)) || stored(w.save(ctx, obj, authored, authored))) {
-		return
-	}
-	unsaved := w.record.Unsaved()
 	switch {
-	case !stored(w.saveWith(ctx, obj, w.baseline, r)):
+	case r.Condition.Type == "" && contentRefused:
+		w.record.SetUnsaved(object.Unsaved{})
+		return
+	case r.Condition.Type == "" || err != nil:
+		return
+	case !contentRefused && (!replayed || !apierrors.IsForbidden(failure) && !apierrors.IsInternalError(failure)):
+		return
+	}
+	stored := func(err error) bool { return err == nil || IsLost(err) }
+	changes := Diff(w.baseline, authored)
+	if len(changes) > 0 && mayBeAboutTheReport(failure) && (stored(w.saveWith(ctx, obj, authored, r)) || stored(w.save(ctx, obj, authored, authored))) {
+		return
+	}
+	unsaved, _ := w.record.Unsaved()
+	if !stored(w.saveWith(ctx, obj, w.baseline, r)) {
 		w.record.SetUnsaved(unsaved)
-	case !contentRefused:
-		// Access has just worked. If the changes are refused even now, it is because of them.
+	} else if !contentRefused {
+		// Access has just worked. If the changes are forbidden even now, it is because of them.
 		retry := w.baseline.Clone()
 		retry.Apply(changes...)
 		if apierrors.IsForbidden(w.save(ctx, obj, retry, retry)) {
-			w.record.SetUnsaved(nil)
+			w.record.SetUnsaved(object.Unsaved{})
 		}
 	}
 }
 
-// schemaCauses returns the fields that a CRD's schema objects to. A webhook's refusal has none.
-func schemaCauses(refusal error) (fields []string) {
+// schemaCauses returns what a CRD's schema objects to. A webhook's refusal has no cause.
+func schemaCauses(refusal error) []metav1.StatusCause {
 	var status apierrors.APIStatus
-	if apierrors.IsInvalid(refusal) && errors.As(refusal, &status) && status.Status().Details != nil {
-		for _, cause := range status.Status().Details.Causes {
-			if cause.Type != "" && cause.Field != "<nil>" {
-				fields = append(fields, cause.Field)
-			}
-		}
+	if !apierrors.IsInvalid(refusal) || !errors.As(refusal, &status) || status.Status().Details == nil {
+		return nil
 	}
-	return fields
+	return slices.DeleteFunc(slices.Clone(status.Status().Details.Causes), func(c metav1.StatusCause) bool { return c.Type == "" || c.Field == "<nil>" })
 }
 
-func mayBeAboutConditions(refusal error) bool {
-	return !slices.ContainsFunc(schemaCauses(refusal), func(field string) bool {
-		return strings.HasPrefix(field, "status.") && !strings.HasPrefix(field, "status."+conditionsKey) && field != "status."+GenerationKey
+func mayBeAboutTheReport(err error) bool {
+	return errkit.RefusesContent(err) && !errkit.IsTooLarge(err) && !slices.ContainsFunc(schemaCauses(err), func(c metav1.StatusCause) bool {
+		return strings.HasPrefix(c.Field, "status.") && !strings.HasPrefix(c.Field, "status."+conditionsKey) && c.Field != "status."+GenerationKey
 	})
 }

@@ -14,6 +14,9 @@ import (
 // isShownBy reports whether writing r to obj's status is known to change nothing. Most passes
 // end so, and this finds it without JSON. It says no to all but a standard typed status.
 func (r Report) isShownBy(obj client.Object) bool {
+	if r.Condition.Type == "" {
+		return true
+	}
 	conditions, generation, ok := standardFields(obj)
 	if !ok || r.KeepOutcome || r.Pause != "" {
 		return false

@@ -17,7 +17,7 @@ func TestTheShortcutIsTakenOnlyWhereASaveWouldChangeNothing(t *testing.T) {
 	w := &Writer{client: &Client{Kind: object.Kind{Type: reflect.TypeFor[*testapi.Widget]()}}}
 	obj, taken := &testapi.Widget{}, 0
 	for range 5000 {
-		r := Report{PausedBy: "us ", Reconciling: random.IntN(4) == 0, Stalled: random.IntN(4) == 0, Pause: one("", "", "", "", "paused"), Condition: metav1.Condition{
+		r := Report{Controller: "us", Reconciling: random.IntN(4) == 0, Stalled: random.IntN(4) == 0, Pause: one("", "", "", "", "controller us has paused this object"), Condition: metav1.Condition{
 			Type: one("Ready", "Ready", "Other"), Status: metav1.ConditionStatus(one("True", "False")), Reason: one("A", "A", "B"), Message: one("", "", "m"),
 			ObservedGeneration: 1 + random.Int64N(2),
 		}}
@@ -28,7 +28,7 @@ func TestTheShortcutIsTakenOnlyWhereASaveWouldChangeNothing(t *testing.T) {
 			obj.Status.Conditions = append(obj.Status.Conditions, obj.Status.Conditions[0])
 		}
 		before, _ := Of(obj)
-		after, err := w.compose(before, r, r.additions())
+		after, err := w.compose(before, r, 0)
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -30,26 +29,25 @@ type Writer struct {
 	// base is the copy that the last request was made from or returned. If it came
 	// from a read and its spec does not decode, it has only metadata and status.
 	base client.Object
-	// raw is the status of base as the server has it. It is nil until a read.
-	raw map[string]any
+	// baseIsOurs is set while base is the reply to a save.
+	baseIsOurs bool
 	// covered is the version up to which every change is the pass's input or the kit's own write.
 	covered string
 	// baseline is the status that the pass's changes are measured against, and mine
 	// the one that its last write left. Both are nil until they are needed.
 	baseline, mine Tree
-	// unanswered are the statuses that were sent since, with no word on whether they landed.
-	unanswered []map[string]any
-	// replayed is set if the pass began with changes that an earlier one could not save.
-	replayed bool
-	written  []Change
-	cameUpon []Change
-	// writtenAs is the version in the reply to the last write.
-	writtenAs string
-	lost      bool
-	// writtenBySteps are the changes that steps have stored through their own client.
-	writtenBySteps []Change
-	// inCall is set while the author's function waits for a save.
-	inCall bool
+	// bySteps are the changes that steps have stored through their own client.
+	bySteps []Change
+}
+
+// trouble is what the saves of one object have taught. Nothing is learned across objects.
+type trouble struct {
+	// unanswered are the statuses that were sent since the last reply, with no word on whether they landed.
+	unanswered []Tree
+	// hides is set if the last read has shown more in a list than our copy does.
+	hides bool
+	// omitted is what the object's schema has refused of a [Report].
+	omitted omission
 }
 
 // NewWriter returns the writer for a pass that works from start.
@@ -62,25 +60,21 @@ func (w *Writer) release() { <-w.lock }
 
 // Progress is how far a writer has got.
 type Progress struct {
-	// Last is the last copy that the writer has read or written.
-	Last client.Object
+	// Last is the last copy that the writer has read or written, and IsOurs is set if it has written it.
+	Last   client.Object
+	IsOurs bool
 	// Covered is the version up to which no change needs another pass.
 	Covered string
-	// Written lists the changes that it has stored.
-	Written []Change
-	// WrittenAs is the version that its last write has made.
-	WrittenAs string
-	// CameUpon names the fields that it has found changed by others, without their values.
-	CameUpon []Change
-	// Lost is set if it had to leave any out.
-	Lost bool
+	// Meant is the status as the pass has saved it, without what others have changed meanwhile. It is
+	// nil if the pass has not got that far, and must not be modified.
+	Meant Tree
 }
 
 // Progress reports on the writer's requests so far.
 func (w *Writer) Progress() Progress {
 	w.acquire()
 	defer w.release()
-	return Progress{Last: w.base, Covered: w.covered, WrittenAs: w.writtenAs, Written: slices.Clip(w.written), CameUpon: slices.Clip(w.cameUpon), Lost: w.lost}
+	return Progress{Last: w.base, IsOurs: w.baseIsOurs, Covered: w.covered, Meant: w.baseline}
 }
 
 func (w *Writer) loadBaseline() error {
@@ -99,21 +93,22 @@ func (w *Writer) loadBaseline() error {
 }
 
 // Replay makes in obj the changes that earlier passes could not save, where nobody
-// has changed those fields since.
-func (w *Writer) Replay(obj client.Object) {
-	unsaved := w.record.Unsaved()
-	if unsaved == nil {
-		return
+// has changed those fields since. It reports whether there were any.
+func (w *Writer) Replay(obj client.Object) bool {
+	unsaved, owed := w.record.Unsaved()
+	if !owed {
+		return false
 	}
-	w.replayed, w.unanswered = true, unsaved.Unanswered
+	ours := append([]Tree{unsaved.Before}, object.Recall[trouble](w.record).unanswered...)
 	// This cannot fail: both obj and the changes were decoded into this Go type before.
 	_ = Edit(obj, func(tree Tree) {
 		for _, change := range Diff(unsaved.Before, unsaved.After) {
-			if change.Agree(tree, unsaved.Before) || change.agreesWithAny(tree, unsaved.Unanswered) {
+			if change.agreesWithAny(tree, ours) {
 				tree.Apply(change)
 			}
 		}
 	})
+	return true
 }
 
 // LostError is the Conflict that a save returns when it had to leave changes out,
@@ -123,57 +118,52 @@ type LostError struct{ *apierrors.StatusError }
 // Unwrap returns the Conflict.
 func (l LostError) Unwrap() error { return l.StatusError }
 
-// Save stores obj's status, if it has changed. What it cannot store stays in the
-// record for the next pass, unless the server has found it invalid.
-func (w *Writer) Save(ctx context.Context, obj client.Object) error {
+// IsLost reports whether a save has stored all but such changes.
+func IsLost(err error) bool { return err != nil && errors.As(err, &LostError{}) }
+
+// Save stores obj's status with r in it, if that is a change, even if ctx has ended. obj is left without r.
+// What it cannot store stays in the record for the next pass, unless the server has found it invalid.
+func (w *Writer) Save(ctx context.Context, obj client.Object, r Report) error {
 	w.acquire()
 	defer w.release()
-	return w.saveIfChanged(ctx, obj)
-}
-
-// SaveInCall is Save for the author's function. It gives up once the lease is lost, or a
-// server that does not answer would keep that function running beside the next leader's.
-// The save that follows the call tries again.
-func (w *Writer) SaveInCall(ctx context.Context, obj client.Object) error {
-	w.acquire()
-	defer w.release()
-	w.inCall = true
-	defer func() { w.inCall = false }()
-	return w.saveIfChanged(ctx, obj)
-}
-
-func (w *Writer) saveIfChanged(ctx context.Context, obj client.Object) error {
-	if w.baseline == nil && Identical(w.start, obj) {
-		w.record.SetUnsaved(nil)
+	if w.baseline == nil && r.isShownBy(obj) && Identical(w.start, obj) {
+		w.record.SetUnsaved(object.Unsaved{})
 		return nil
 	}
-	wanted, err := Of(obj)
+	authored, err := Of(obj)
 	if err = errors.Join(err, w.loadBaseline()); err != nil {
 		return fmt.Errorf("save status: %w", err)
 	}
-	return w.save(ctx, obj, wanted, wanted)
+	return w.saveWith(ctx, obj, authored, r)
+}
+
+type abortKey struct{}
+
+// AbortingWith returns a context for a save that gives up once abort ends, which the end of ctx does not bring about.
+func AbortingWith(ctx, abort context.Context) context.Context {
+	return context.WithValue(ctx, abortKey{}, abort)
 }
 
 // save stores wanted. authored is the part of it that a later pass could not work out again.
 func (w *Writer) save(ctx context.Context, obj client.Object, authored, wanted Tree) error {
 	changes := Diff(w.baseline, wanted)
 	if len(changes) == 0 {
-		w.record.SetUnsaved(nil)
+		w.record.SetUnsaved(object.Unsaved{})
 		return nil
 	}
 	ctx, cancel := object.ClosingContext(ctx)
 	defer cancel()
-	if w.inCall {
-		defer context.AfterFunc(w.client.Deposed, cancel)()
+	if abort, ok := ctx.Value(abortKey{}).(context.Context); ok {
+		defer context.AfterFunc(abort, cancel)()
 	}
 	ctx, span := telemetry.Start(ctx, telemetry.SaveStatusSpan)
 	lost, err := w.store(ctx, obj, changes)
 	telemetry.End(span, object.IgnoreGone(err))
 
-	var unsaved *object.Unsaved
+	var unsaved object.Unsaved
 	invalid := errkit.RefusesContent(err) && !apierrors.IsForbidden(err)
 	if err != nil && !invalid && len(Diff(w.baseline, authored)) > 0 {
-		unsaved = &object.Unsaved{Before: w.baseline, After: authored, Unanswered: slices.Clip(w.unanswered)}
+		unsaved = object.Unsaved{Before: w.baseline, After: authored.Clone()}
 	}
 	w.record.SetUnsaved(unsaved)
 	if err != nil {
@@ -181,7 +171,6 @@ func (w *Writer) save(ctx context.Context, obj client.Object, authored, wanted T
 	}
 	w.baseline = wanted.Clone()
 	if len(lost) > 0 {
-		w.lost = true
 		return LostError{&apierrors.StatusError{ErrStatus: metav1.Status{
 			Reason: metav1.StatusReasonConflict, Code: http.StatusConflict,
 			Message: fmt.Sprintf("save status: someone else changed %v meanwhile", lost),
@@ -219,7 +208,7 @@ func (w *Writer) Around(write AuthorWrite, send func() error) error {
 	}
 	stored := !write.DryRun && !object.Covers(w.base.GetResourceVersion(), obj.GetResourceVersion())
 	if stored {
-		w.base, w.raw = w.client.Kind.Copy(obj), nil
+		w.base, w.baseIsOurs = w.client.Kind.Copy(obj), false
 	}
 	if stored && (write.ToSubresource || !w.client.hasSubresource.Load()) {
 		if w.mine, err = Of(obj); err != nil {
@@ -231,7 +220,7 @@ func (w *Writer) Around(write AuthorWrite, send func() error) error {
 		if write.IsRequestObject {
 			w.baseline = w.mine.Clone() // or setting a field back would be no change
 		} else if write.IsStepObject {
-			w.writtenBySteps = append(w.writtenBySteps, Diff(w.baseline, w.mine)...)
+			w.bySteps = append(w.bySteps, Diff(w.baseline, w.mine)...)
 		}
 	}
 	if !wasCopy {
@@ -245,8 +234,8 @@ func (w *Writer) Around(write AuthorWrite, send func() error) error {
 func (w *Writer) EndSteps() {
 	w.acquire()
 	defer w.release()
-	if len(w.writtenBySteps) > 0 {
+	if len(w.bySteps) > 0 {
 		w.baseline = w.baseline.Clone()
-		w.baseline.Apply(w.writtenBySteps...)
+		w.baseline.Apply(w.bySteps...)
 	}
 }

@@ -61,10 +61,10 @@ func (c *Client) noting(verb string, write Write, send func(context.Context) err
 	}
 }
 
-func (c *Client) apply(ctx context.Context, subresource string, config runtime.ApplyConfiguration, send func(context.Context) error) error {
+func (c *Client) apply(ctx context.Context, subresource string, config runtime.ApplyConfiguration, dryRun []string, send func(context.Context) error) error {
 	target := &metav1.PartialObjectMetadata{}
 	identify(config, target)
-	return c.write(ctx, "apply", Write{Object: target, Subresource: subresource}, func(ctx context.Context) error {
+	return c.write(ctx, "apply", Write{Object: target, Subresource: subresource, DryRun: len(dryRun) > 0}, func(ctx context.Context) error {
 		err := send(ctx)
 		if trace.SpanFromContext(ctx).IsRecording() {
 			identify(config, target) // the reply has filled in its version
@@ -120,7 +120,7 @@ func (c *Client) Patch(ctx context.Context, obj client.Object, patch client.Patc
 
 // Apply implements client.Client.
 func (c *Client) Apply(ctx context.Context, config runtime.ApplyConfiguration, opts ...client.ApplyOption) error {
-	return c.apply(ctx, "", config, func(ctx context.Context) error { return c.Client.Apply(ctx, config, opts...) })
+	return c.apply(ctx, "", config, (&client.ApplyOptions{}).ApplyOptions(opts).DryRun, func(ctx context.Context) error { return c.Client.Apply(ctx, config, opts...) })
 }
 
 // Delete implements client.Client.
@@ -133,7 +133,8 @@ func (c *Client) Delete(ctx context.Context, obj client.Object, opts ...client.D
 
 // DeleteAllOf implements client.Client.
 func (c *Client) DeleteAllOf(ctx context.Context, obj client.Object, opts ...client.DeleteAllOfOption) error {
-	return request{verb: "deletecollection", object: obj}.record(ctx, c.Scheme(), func(ctx context.Context) error {
+	dryRun := len((&client.DeleteAllOfOptions{}).ApplyOptions(opts).DryRun) > 0
+	return request{verb: "deletecollection", object: obj, dryRun: dryRun}.record(ctx, c.Scheme(), func(ctx context.Context) error {
 		return c.Client.DeleteAllOf(ctx, obj, opts...)
 	})
 }
@@ -177,5 +178,5 @@ func (s subresource) Patch(ctx context.Context, obj client.Object, patch client.
 }
 
 func (s subresource) Apply(ctx context.Context, config runtime.ApplyConfiguration, opts ...client.SubResourceApplyOption) error {
-	return s.client.apply(ctx, s.name, config, func(ctx context.Context) error { return s.inner.Apply(ctx, config, opts...) })
+	return s.client.apply(ctx, s.name, config, (&client.SubResourceApplyOptions{}).ApplyOpts(opts).DryRun, func(ctx context.Context) error { return s.inner.Apply(ctx, config, opts...) })
 }

@@ -18,7 +18,7 @@ var (
 	}, []string{"controller", "path", "outcome"})
 	dampedTotal = prometheus.NewCounterVec(prometheus.CounterOpts{
 		Name: "ctrlkit_damped_total",
-		Help: "Times that an object was slowed to its backoff because of another writer.",
+		Help: "Times that an object was slowed because of another writer.",
 	}, []string{"controller"})
 
 	waitingObjects = prometheus.NewDesc("ctrlkit_finalizer_waiting_objects",

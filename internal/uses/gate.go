@@ -14,10 +14,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
-	"github.com/ctrlkit/ctrlkit/internal/apply"
 	"github.com/ctrlkit/ctrlkit/internal/errkit"
+	"github.com/ctrlkit/ctrlkit/internal/finalizer"
 	"github.com/ctrlkit/ctrlkit/internal/object"
-	"github.com/ctrlkit/ctrlkit/internal/watches"
+	"github.com/ctrlkit/ctrlkit/internal/view"
 )
 
 // maxNamed bounds the objects that one message names.
@@ -28,14 +28,14 @@ const maxNamed = 5
 type Visit struct {
 	keeper *Keeper
 	uid    types.UID
-	pinned map[watches.Ref]*target
+	pinned map[view.Ref]*target
 	// Versions holds the version of each object that the gate has looked at; "" if it is missing.
-	Versions map[watches.Ref]string
+	Versions map[view.Ref]string
 }
 
 // Visit begins a pass's dealings.
 func (k *Keeper) Visit(uid types.UID) *Visit {
-	return &Visit{keeper: k, uid: uid, pinned: map[watches.Ref]*target{}, Versions: map[watches.Ref]string{}}
+	return &Visit{keeper: k, uid: uid, pinned: map[view.Ref]*target{}, Versions: map[view.Ref]string{}}
 }
 
 // Pin keeps the holds on what obj names, even if obj is changed or loses its finalizer meanwhile.
@@ -188,15 +188,15 @@ var errChanged = errors.New("it has changed")
 
 // setHeld adds or removes the hold at exactly the version that was judged. The caller has
 // the target pinned and locked.
-func (k *Keeper) setHeld(ctx context.Context, ref watches.Ref, judged *summary, held bool) error {
+func (k *Keeper) setHeld(ctx context.Context, ref view.Ref, judged *summary, held bool) error {
 	patch, err := k.holdPatch(ref, judged, held)
 	if err != nil {
 		return err
 	}
 	reply := k.blank(ref)
-	err = k.opts.Writer.Patch(ctx, reply, client.RawPatch(types.MergePatchType, patch), apply.FinalizerManager(k.holds[0]), watches.SkipConsistency)
+	err = k.opts.Writer.Patch(ctx, reply, client.RawPatch(types.MergePatchType, patch), finalizer.Manager(k.holds[0]), object.SkipConsistency)
 	if err == nil {
-		k.remember(ref, k.summarize(ref.Kind, reply))
+		k.remember(ctx, ref, k.summarize(ref.Kind, reply))
 		if object.HasFinalizer(reply, k.holds...) != held {
 			return errors.New("the server accepted the write but undid it: look for a mutating webhook")
 		}
@@ -211,10 +211,10 @@ func (k *Keeper) setHeld(ctx context.Context, ref watches.Ref, judged *summary, 
 	live := k.blank(ref)
 	switch readErr := k.opts.Reader.Get(ctx, ref.Key, live); {
 	case apierrors.IsNotFound(readErr):
-		k.remember(ref, &summary{ObjectMeta: metaAt(judged.ResourceVersion)})
+		k.remember(ctx, ref, nil)
 		return errChanged
 	case readErr == nil && live.GetResourceVersion() != judged.ResourceVersion:
-		k.remember(ref, k.summarize(ref.Kind, live))
+		k.remember(ctx, ref, k.summarize(ref.Kind, live))
 		return errChanged
 	case !held && !apierrors.IsTooManyRequests(err):
 		k.doubt(ref, judged)
@@ -222,7 +222,7 @@ func (k *Keeper) setHeld(ctx context.Context, ref watches.Ref, judged *summary, 
 	return err
 }
 
-func (k *Keeper) holdPatch(ref watches.Ref, judged *summary, held bool) ([]byte, error) {
+func (k *Keeper) holdPatch(ref view.Ref, judged *summary, held bool) ([]byte, error) {
 	finalizers := slices.DeleteFunc(slices.Clone(judged.Finalizers), func(f string) bool { return slices.Contains(k.holds, f) })
 	annotations := map[string]*string{}
 	if !held {
@@ -240,22 +240,27 @@ func (k *Keeper) holdPatch(ref watches.Ref, judged *summary, held bool) ([]byte,
 	return json.Marshal(map[string]any{"metadata": metadata})
 }
 
-func (k *Keeper) remember(ref watches.Ref, reply *summary) {
+// remember takes what the server has said of ref, which is nil if it has gone.
+func (k *Keeper) remember(ctx context.Context, ref view.Ref, reply *summary) {
+	window, _ := k.window(ctx, ref.Kind, ref.Key.Namespace) // one that has failed learns nothing
+	if reply == nil || isGone(reply) {
+		window.Learn(ref.Key, nil)
+	} else {
+		window.Learn(ref.Key, reply)
+	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	t := k.target(ref)
-	t.reply, t.doubted = reply, ""
+	k.target(ref).doubted = ""
 }
 
 // doubt lasts until the next write of the hold is answered, or the object changes.
-func (k *Keeper) doubt(ref watches.Ref, judged *summary) {
+func (k *Keeper) doubt(ref view.Ref, judged *summary) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	t := k.target(ref)
-	t.reply, t.doubted = judged, judged.ResourceVersion // the reply keeps the target
+	k.target(ref).doubted = judged.ResourceVersion
 }
 
-func (k *Keeper) isDoubted(ref watches.Ref, used *summary) bool {
+func (k *Keeper) isDoubted(ref view.Ref, used *summary) bool {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	return k.target(ref).doubted == used.ResourceVersion

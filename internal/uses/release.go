@@ -10,14 +10,13 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/ctrlkit/ctrlkit/internal/backoff"
 	"github.com/ctrlkit/ctrlkit/internal/object"
-	"github.com/ctrlkit/ctrlkit/internal/watches"
+	"github.com/ctrlkit/ctrlkit/internal/view"
 )
 
 const (
@@ -30,11 +29,9 @@ const (
 	requestTimeout     = time.Minute
 )
 
-func metaAt(version string) metav1.ObjectMeta { return metav1.ObjectMeta{ResourceVersion: version} }
-
 // Run adds and removes holds until ctx ends. Only the leader runs it.
 func (k *Keeper) Run(ctx context.Context) {
-	delay := retryMin
+	failures := 0
 	for {
 		refs, next := k.takeDue()
 		if len(refs) == 0 {
@@ -51,16 +48,17 @@ func (k *Keeper) Run(ctx context.Context) {
 			return
 		}
 		if len(failed) == 0 {
-			delay = retryMin
+			failures = 0
 			continue
 		}
+		delay := backoff.Range{Min: retryMin, Max: retryMax}.After(failures)
 		k.opts.Log.Error(err, "Cannot add or remove a hold; trying again", "after", delay)
 		k.later(delay, failed...)
-		delay = min(2*delay, retryMax)
+		failures++
 	}
 }
 
-func (k *Keeper) later(delay time.Duration, refs ...watches.Ref) {
+func (k *Keeper) later(delay time.Duration, refs ...view.Ref) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	for _, ref := range refs {
@@ -69,7 +67,7 @@ func (k *Keeper) later(delay time.Duration, refs ...watches.Ref) {
 }
 
 // takeDue returns what is due, or else a channel that fires when something will be.
-func (k *Keeper) takeDue() (refs []watches.Ref, next <-chan time.Time) {
+func (k *Keeper) takeDue() (refs []view.Ref, next <-chan time.Time) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	now, first := time.Now(), time.Time{}
@@ -84,13 +82,13 @@ func (k *Keeper) takeDue() (refs []watches.Ref, next <-chan time.Time) {
 	if !first.IsZero() {
 		next = time.After(first.Sub(now))
 	}
-	slices.SortFunc(refs, func(a, b watches.Ref) int { return strings.Compare(a.String(), b.String()) })
+	slices.SortFunc(refs, func(a, b view.Ref) int { return strings.Compare(a.String(), b.String()) })
 	return refs, next
 }
 
 // candidate is a held object that has no user in the cache.
 type candidate struct {
-	ref  watches.Ref
+	ref  view.Ref
 	used *summary
 	// target is its entry, with the count of arrivals when it was judged.
 	target   *target
@@ -98,8 +96,8 @@ type candidate struct {
 }
 
 // judge gives each of refs the hold that its users call for. All removals share one list.
-func (k *Keeper) judge(ctx context.Context, refs []watches.Ref) (failed []watches.Ref, err error) {
-	note := func(ref watches.Ref, failure error) {
+func (k *Keeper) judge(ctx context.Context, refs []view.Ref) (failed []view.Ref, err error) {
+	note := func(ref view.Ref, failure error) {
 		if errors.Is(failure, errChanged) {
 			k.later(retryMin, ref)
 		} else if failure != nil {
@@ -135,7 +133,7 @@ func (k *Keeper) judge(ctx context.Context, refs []watches.Ref) (failed []watche
 	return failed, err
 }
 
-func (k *Keeper) pinForJudging(ref watches.Ref) *target {
+func (k *Keeper) pinForJudging(ref view.Ref) *target {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	t := k.target(ref)
@@ -143,7 +141,7 @@ func (k *Keeper) pinForJudging(ref watches.Ref) *target {
 	return t
 }
 
-func (k *Keeper) unpinAfterJudging(ref watches.Ref, t *target) {
+func (k *Keeper) unpinAfterJudging(ref view.Ref, t *target) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	t.pins--
@@ -155,7 +153,7 @@ func (k *Keeper) unpinAfterJudging(ref watches.Ref, t *target) {
 }
 
 // judgeFromCache puts a missing hold back, and returns a candidate if one may have to go.
-func (k *Keeper) judgeFromCache(ctx context.Context, ref watches.Ref, t *target) (*candidate, error) {
+func (k *Keeper) judgeFromCache(ctx context.Context, ref view.Ref, t *target) (*candidate, error) {
 	if ref.Key.Name == "" || ref.Key.Namespace == "" && k.namespaced[ref.Kind] {
 		return nil, nil // the gate reports such a key
 	}
@@ -201,12 +199,12 @@ func (k *Keeper) usersOf(t *target, used *summary) (names []string) {
 	return names
 }
 
-func (k *Keeper) explainUsers(ref watches.Ref, used *summary, users []string) {
+func (k *Keeper) explainUsers(ref view.Ref, used *summary, users []string) {
 	k.explainSome(ref, used, users, len(users))
 }
 
 // explainSome says who holds an object that is waiting to go, now and from time to time.
-func (k *Keeper) explainSome(ref watches.Ref, used *summary, users []string, total int) {
+func (k *Keeper) explainSome(ref view.Ref, used *summary, users []string, total int) {
 	slices.Sort(users)
 	if k.explain(used, "it is used by "+k.opts.Kind.GVK.Kind+" "+listSome(users, total, ", ")) {
 		k.later(recheckLeaving, ref)
@@ -241,7 +239,7 @@ func (k *Keeper) release(ctx context.Context, c candidate) error {
 }
 
 // usersBeyondTheCache names the users of the candidates that the cache does not show.
-func (k *Keeper) usersBeyondTheCache(ctx context.Context, candidates []candidate) (map[watches.Ref][]string, error) {
+func (k *Keeper) usersBeyondTheCache(ctx context.Context, candidates []candidate) (map[view.Ref][]string, error) {
 	k.mu.Lock()
 	unknown, sawBroken := len(k.unknown), k.sawBroken
 	k.sawBroken = false
@@ -256,23 +254,18 @@ func (k *Keeper) usersBeyondTheCache(ctx context.Context, candidates []candidate
 		return nil, errors.New("the Keys of Uses panic for an object")
 	}
 	scopes := k.opts.Informers.Scopes(k.opts.Kind)
-	if !sawBroken && slices.Equal(scopes, []watches.Scope{{}}) && k.opts.Records.CaughtUp() {
+	if !sawBroken && slices.Equal(scopes, []view.Scope{{}}) && k.opts.Records.CaughtUp() {
 		return nil, nil
 	}
 
-	wanted := map[watches.Ref]*summary{}
+	wanted := map[view.Ref]*summary{}
 	for _, c := range candidates {
 		wanted[c.ref] = c.used
 	}
-	users := map[watches.Ref][]string{}
-	err := k.listUsers(ctx, metav1.NamespaceAll, wanted, users)
-	if apierrors.IsForbidden(err) {
-		for _, namespace := range k.visibleNamespaces(candidates) {
-			if err = k.listUsers(ctx, namespace, wanted, users); err != nil {
-				break
-			}
-		}
-	}
+	users := map[view.Ref][]string{}
+	err := view.Everywhere(func() []string { return k.visibleNamespaces(candidates) }, func(namespace string) error {
+		return k.listUsers(ctx, namespace, wanted, users)
+	})
 	if err != nil && sawBroken {
 		k.NoteBroken()
 	}
@@ -295,7 +288,7 @@ func (k *Keeper) visibleNamespaces(candidates []candidate) []string {
 }
 
 // listUsers adds to users those of the wanted objects that the server has in a namespace.
-func (k *Keeper) listUsers(ctx context.Context, namespace string, wanted map[watches.Ref]*summary, users map[watches.Ref][]string) error {
+func (k *Keeper) listUsers(ctx context.Context, namespace string, wanted map[view.Ref]*summary, users map[view.Ref][]string) error {
 	gvk := k.opts.Kind.GVK
 	for next := ""; ; {
 		page := &unstructured.UnstructuredList{}
@@ -319,7 +312,7 @@ func (k *Keeper) listUsers(ctx context.Context, namespace string, wanted map[wat
 
 // mayConcern reports whether an object that cannot be read counts as a possible user. One
 // broken object of another installation must not keep every hold of this one.
-func (k *Keeper) mayConcern(namespace string, wanted map[watches.Ref]*summary) bool {
+func (k *Keeper) mayConcern(namespace string, wanted map[view.Ref]*summary) bool {
 	for ref := range wanted {
 		if ref.Key.Namespace == namespace || ref.Key.Namespace == "" {
 			return true
@@ -328,7 +321,7 @@ func (k *Keeper) mayConcern(namespace string, wanted map[watches.Ref]*summary) b
 	return len(k.namespaces) == 0 || namespace == "" || slices.Contains(k.namespaces, namespace)
 }
 
-func (k *Keeper) addUser(raw *unstructured.Unstructured, wanted map[watches.Ref]*summary, users map[watches.Ref][]string) error {
+func (k *Keeper) addUser(raw *unstructured.Unstructured, wanted map[view.Ref]*summary, users map[view.Ref][]string) error {
 	if !object.HasFinalizer(raw, k.opts.Finalizers...) {
 		return nil
 	}

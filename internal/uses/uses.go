@@ -23,9 +23,10 @@ import (
 	"k8s.io/client-go/tools/events"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/ctrlkit/ctrlkit/internal/decode"
 	"github.com/ctrlkit/ctrlkit/internal/errkit"
 	"github.com/ctrlkit/ctrlkit/internal/object"
-	"github.com/ctrlkit/ctrlkit/internal/watches"
+	"github.com/ctrlkit/ctrlkit/internal/view"
 )
 
 const holdPrefix = "in-use.ctrlkit.dev/"
@@ -63,15 +64,15 @@ type Options struct {
 	Finalizers []string
 
 	Records   *object.Store
-	Informers *watches.Informers
-	Pool      *watches.Pool
+	Informers *decode.Informers
+	View      *view.View
 	Writer    client.Writer
 	// Reader reads from the server.
 	Reader   client.Reader
 	Recorder events.EventRecorder
 	Log      logr.Logger
 	// Wake asks for a pass of an object that names one which has changed.
-	Wake func(user types.UID, changed watches.Ref, event watches.Event)
+	Wake func(user types.UID, changed view.Ref, event view.Event)
 }
 
 // Keeper looks after the holds of one controller.
@@ -82,17 +83,15 @@ type Keeper struct {
 	// namespaced and namespaces are set by Start. Without the latter, all are watched if that is allowed.
 	namespaced map[schema.GroupVersionKind]bool
 	namespaces []string
-	// narrow holds the kinds that may not be watched in all namespaces.
-	narrow sync.Map
 
 	mu sync.Mutex
 	// namers holds each object of the controller that names anything, or whose Keys panics.
 	namers map[types.UID]*namer
 	// unknown holds the users whose Keys panics.
 	unknown sets.Set[types.UID]
-	targets map[watches.Ref]*target
+	targets map[view.Ref]*target
 	// due holds the objects whose holds are to be judged, and when.
-	due  map[watches.Ref]time.Time
+	due  map[view.Ref]time.Time
 	poke chan struct{}
 	// sawBroken is set while the index may lack an object that has stopped or resumed decoding.
 	sawBroken bool
@@ -108,7 +107,7 @@ type namer struct {
 
 // need is one object that is named, with the condition that it must meet.
 type need struct {
-	ref       watches.Ref
+	ref       view.Ref
 	condition string
 }
 
@@ -123,8 +122,6 @@ type target struct {
 	judgeAgain bool
 	// writing lets one caller at a time change the hold.
 	writing chan struct{}
-	// reply is a copy from the server that the cache may not have yet.
-	reply *summary
 	// doubted is the version at which a removal of the hold may have landed. No pass counts
 	// on that hold, and the keeper does not count on its being off.
 	doubted string
@@ -134,8 +131,8 @@ type target struct {
 func New(opts Options) *Keeper {
 	k := &Keeper{
 		opts: opts, namespaced: map[schema.GroupVersionKind]bool{},
-		namers: map[types.UID]*namer{}, unknown: sets.New[types.UID](), targets: map[watches.Ref]*target{},
-		due: map[watches.Ref]time.Time{}, poke: make(chan struct{}, 1),
+		namers: map[types.UID]*namer{}, unknown: sets.New[types.UID](), targets: map[view.Ref]*target{},
+		due: map[view.Ref]time.Time{}, poke: make(chan struct{}, 1),
 	}
 	for _, finalizer := range opts.Finalizers {
 		k.holds = append(k.holds, HoldName(opts.Kind.GVK.GroupKind(), finalizer))
@@ -156,7 +153,7 @@ func (k *Keeper) needsOf(ctx context.Context, obj client.Object) (needs []need, 
 			} else if key.Namespace == "" {
 				key.Namespace = obj.GetNamespace()
 			}
-			needs = append(needs, need{ref: watches.Ref{Kind: use.Kind, Key: key}, condition: use.Condition})
+			needs = append(needs, need{ref: view.Ref{Kind: use.Kind, Key: key}, condition: use.Condition})
 		}
 	}
 	return needs, nil
@@ -215,7 +212,7 @@ func (k *Keeper) NoteBroken() {
 
 func (k *Keeper) replace(uid types.UID, old, fresh *namer) {
 	delete(k.namers, uid)
-	named := sets.New[watches.Ref]()
+	named := sets.New[view.Ref]()
 	if fresh != nil {
 		k.namers[uid] = fresh
 		for _, n := range fresh.needs {
@@ -254,7 +251,7 @@ func (k *Keeper) replace(uid types.UID, old, fresh *namer) {
 }
 
 // target returns the entry of ref, which it makes if need be. The caller has the lock.
-func (k *Keeper) target(ref watches.Ref) *target {
+func (k *Keeper) target(ref view.Ref) *target {
 	t := k.targets[ref]
 	if t == nil {
 		t = &target{namers: sets.New[types.UID](), users: sets.New[types.UID](), writing: make(chan struct{}, 1)}
@@ -263,14 +260,14 @@ func (k *Keeper) target(ref watches.Ref) *target {
 	return t
 }
 
-func (k *Keeper) dropIfUnused(ref watches.Ref) {
-	if t := k.targets[ref]; t != nil && len(t.namers) == 0 && t.pins == 0 && t.reply == nil {
+func (k *Keeper) dropIfUnused(ref view.Ref) {
+	if t := k.targets[ref]; t != nil && len(t.namers) == 0 && t.pins == 0 && t.doubted == "" {
 		delete(k.targets, ref)
 	}
 }
 
 // schedule has the hold on ref judged after a delay at the latest. The caller has the lock.
-func (k *Keeper) schedule(ref watches.Ref, after time.Duration) {
+func (k *Keeper) schedule(ref view.Ref, after time.Duration) {
 	at := time.Now().Add(after)
 	if earlier, ok := k.due[ref]; !ok || at.Before(earlier) {
 		k.due[ref] = at

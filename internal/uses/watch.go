@@ -14,9 +14,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/ctrlkit/ctrlkit/internal/discovery"
 	"github.com/ctrlkit/ctrlkit/internal/object"
 	"github.com/ctrlkit/ctrlkit/internal/status"
-	"github.com/ctrlkit/ctrlkit/internal/watches"
+	"github.com/ctrlkit/ctrlkit/internal/view"
 )
 
 // summary is all that is kept of a used object: its name, version, finalizers and owners,
@@ -42,7 +43,7 @@ func (k *Keeper) conditionsOf(kind schema.GroupVersionKind) (conditions []string
 }
 
 // blank returns an object for a request to fill, with a status only if that is needed.
-func (k *Keeper) blank(ref watches.Ref) client.Object {
+func (k *Keeper) blank(ref view.Ref) client.Object {
 	var obj client.Object = &summary{}
 	if len(k.conditionsOf(ref.Kind)) > 0 {
 		obj = &unstructured.Unstructured{}
@@ -77,40 +78,6 @@ func (k *Keeper) summarize(kind schema.GroupVersionKind, obj client.Object) *sum
 	return s
 }
 
-// summaries is the watches.Store of one used kind. The keeper's lock guards it.
-type summaries struct {
-	keeper *Keeper
-	kind   schema.GroupVersionKind
-	byKey  map[client.ObjectKey]*summary
-}
-
-func (s *summaries) Trim(obj client.Object) client.Object { return s.keeper.summarize(s.kind, obj) }
-
-func (s *summaries) Put(obj client.Object) client.Object {
-	return s.swap(client.ObjectKeyFromObject(obj), obj.(*summary))
-}
-
-func (s *summaries) Remove(key client.ObjectKey) client.Object { return s.swap(key, nil) }
-
-func (s *summaries) swap(key client.ObjectKey, fresh *summary) (old client.Object) {
-	s.keeper.mu.Lock()
-	defer s.keeper.mu.Unlock()
-	if kept := s.byKey[key]; kept != nil {
-		old = kept
-	}
-	s.byKey[key] = fresh
-	if fresh == nil {
-		delete(s.byKey, key)
-	}
-	return old
-}
-
-func (s *summaries) Keys() []client.ObjectKey {
-	s.keeper.mu.Lock()
-	defer s.keeper.mu.Unlock()
-	return slices.Collect(maps.Keys(s.byKey))
-}
-
 // isGone reports whether a reply shows an object that the write has let go.
 func isGone(s *summary) bool {
 	return s.UID == "" || object.Terminating(s) && len(s.Finalizers) == 0 && !object.InGracePeriod(s)
@@ -119,12 +86,12 @@ func isGone(s *summary) bool {
 // Resolve finds the used kinds on the server. It comes before any other call.
 func (k *Keeper) Resolve(ctx context.Context) error {
 	for i, use := range k.opts.Uses {
-		mapping, err := k.opts.Pool.Mapping(ctx, use.Kind)
+		mapping, err := k.opts.View.Kinds.Mapping(ctx, use.Kind)
 		if err != nil {
 			return fmt.Errorf("resolve Uses[%d]: %w", i, err)
 		}
 		k.mu.Lock()
-		k.namespaced[use.Kind] = watches.IsNamespaced(mapping)
+		k.namespaced[use.Kind] = discovery.IsNamespaced(mapping)
 		k.mu.Unlock()
 	}
 	k.opts.Log.Info("What this controller's objects use is held by a finalizer", "finalizer", k.holds[0])
@@ -141,7 +108,7 @@ func (k *Keeper) Watch(ctx context.Context, namespaces []string) error {
 			places = []string{metav1.NamespaceAll}
 		}
 		for _, namespace := range places {
-			_, err := k.store(ctx, use.Kind, namespace)
+			_, err := k.window(ctx, use.Kind, namespace)
 			if err != nil && (namespaces != nil || !k.namespaced[use.Kind] || !apierrors.IsForbidden(err)) {
 				return fmt.Errorf("start Uses[%d]: %w", i, err)
 			}
@@ -150,47 +117,33 @@ func (k *Keeper) Watch(ctx context.Context, namespaces []string) error {
 	return nil
 }
 
-// store returns the summaries of a kind in a namespace, from a watch of all if there is one.
-func (k *Keeper) store(ctx context.Context, kind schema.GroupVersionKind, namespace string) (*summaries, error) {
-	open := func() (*summaries, func(watches.Event)) {
-		return &summaries{keeper: k, kind: kind, byKey: map[client.ObjectKey]*summary{}}, func(event watches.Event) { k.onEvent(kind, event) }
-	}
-	spec := watches.Spec{Purpose: "uses", Kind: kind, MetadataOnly: len(k.conditionsOf(kind)) == 0}
-	if _, narrow := k.narrow.Load(kind); narrow || len(k.namespaces) > 0 {
-		spec.Namespace = namespace
-	}
-	store, _, err := watches.Get(ctx, k.opts.Pool, spec.Purpose, spec, open)
-	if apierrors.IsForbidden(err) && spec.Namespace == "" && k.namespaces == nil {
-		k.narrow.Store(kind, true)
-	}
-	return store, err
+// window shows the summaries of a kind in a namespace.
+func (k *Keeper) window(ctx context.Context, kind schema.GroupVersionKind, namespace string) (view.Window, error) {
+	return k.opts.View.Select("uses", kind, func() view.Query {
+		return view.Query{
+			MetadataOnly: len(k.conditionsOf(kind)) == 0, Namespaces: k.namespaces,
+			Summarize: func(obj client.Object) client.Object { return k.summarize(kind, obj) },
+			OnEvent:   func(event view.Event) { k.onEvent(kind, event) },
+		}
+	}).Open(ctx, "uses", namespace)
 }
 
 // current returns the newest summary of ref, or nil if there is no such object.
-func (k *Keeper) current(ctx context.Context, ref watches.Ref) (*summary, error) {
-	store, err := k.store(ctx, ref.Kind, ref.Key.Namespace)
+func (k *Keeper) current(ctx context.Context, ref view.Ref) (*summary, error) {
+	window, err := k.window(ctx, ref.Kind, ref.Key.Namespace)
 	if err != nil {
 		return nil, err
 	}
-	// Under the lock, so that the reply is not dropped between the two looks.
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	newest := store.byKey[ref.Key]
-	if t := k.targets[ref]; t != nil && t.reply != nil && newest != nil {
-		if object.Covers(t.reply.ResourceVersion, newest.ResourceVersion) {
-			newest = t.reply
-		}
+	if newest, exists := window.Summary(ref.Key).(*summary); exists && !isGone(newest) {
+		return newest, nil
 	}
-	if newest == nil || isGone(newest) {
-		return nil, nil
-	}
-	return newest, nil
+	return nil, nil
 }
 
 func (k *Keeper) isHeld(s *summary) bool { return s != nil && object.HasFinalizer(s, k.holds...) }
 
-func (k *Keeper) onEvent(kind schema.GroupVersionKind, event watches.Event) {
-	ref := watches.Ref{Kind: kind, Key: client.ObjectKeyFromObject(event.Object())}
+func (k *Keeper) onEvent(kind schema.GroupVersionKind, event view.Event) {
+	ref := view.Ref{Kind: kind, Key: client.ObjectKeyFromObject(event.Object())}
 	before, _ := event.Old.(*summary)
 	after, _ := event.New.(*summary)
 	changed := before == nil || after == nil || object.Terminating(before) != object.Terminating(after) ||
@@ -200,12 +153,8 @@ func (k *Keeper) onEvent(kind schema.GroupVersionKind, event watches.Event) {
 	var wake []types.UID
 	k.mu.Lock()
 	t := k.targets[ref]
-	if t != nil && t.reply != nil {
-		caughtUp := after == nil || event.Rewound || !object.Covers(t.reply.ResourceVersion, after.ResourceVersion) ||
-			object.Covers(after.ResourceVersion, t.reply.ResourceVersion) && !isGone(t.reply) && after.ResourceVersion != t.doubted
-		if caughtUp {
-			t.reply = nil
-		}
+	if t != nil && (after == nil || event.Rewound || !object.Covers(t.doubted, after.ResourceVersion)) {
+		t.doubted = ""
 	}
 	if t != nil && !event.Initial && (changed || lostHold) {
 		wake = t.namers.UnsortedList()

@@ -15,6 +15,7 @@ import (
 
 	"github.com/ctrlkit/ctrlkit"
 	"github.com/ctrlkit/ctrlkit/external"
+	"github.com/ctrlkit/ctrlkit/internal/testing/expect"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testapi"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testenv"
 	"github.com/ctrlkit/ctrlkit/kittest"
@@ -45,14 +46,14 @@ func startControls(t *testing.T, c *kittest.Cluster, namespace string, traces tr
 			return []client.ObjectKey{{Name: "for-" + w.Name}}
 		}}},
 	})
-	must(t, err)
-	stop = func() { must(t, controller.Stop(context.Background())) }
+	expect.NoError(t, err)
+	stop = func() { expect.NoError(t, controller.Stop(context.Background())) }
 	t.Cleanup(stop)
 	return stop
 }
 
 func setValue(t *testing.T, c *kittest.Cluster, w *widget, value string) {
-	must(t, c.Client().Patch(t.Context(), w, client.RawPatch(types.MergePatchType, []byte(`{"spec":{"value":"`+value+`"}}`))))
+	expect.NoError(t, c.Client().Patch(t.Context(), w, client.RawPatch(types.MergePatchType, []byte(`{"spec":{"value":"`+value+`"}}`))))
 }
 
 func has(condition string) func(*widget) bool {
@@ -64,8 +65,8 @@ func TestNewObjectsGetTheHoldsIntentsAndPausesOfTheFixtures(t *testing.T) {
 		defer startControls(t, c, namespace, nil, func() {})()
 		for _, name := range []string{"unseen", "paused"} {
 			w := &widget{ObjectMeta: named(namespace, name)}
-			must(t, c.Client().Create(t.Context(), &corev1.Secret{ObjectMeta: named(namespace, "for-"+name)}))
-			must(t, c.Client().Create(t.Context(), w))
+			expect.NoError(t, c.Client().Create(t.Context(), &corev1.Secret{ObjectMeta: named(namespace, "for-"+name)}))
+			expect.NoError(t, c.Client().Create(t.Context(), w))
 			kittest.WaitFor(t, c, w, func(w *widget) bool {
 				return len(w.Finalizers) > 0 && (name == "unseen" && has("Creating")(w) || meta.IsStatusConditionTrue(w.Status.Conditions, "Ready"))
 			})
@@ -89,8 +90,8 @@ func TestStoredHoldsIntentsAndPausesAreUnderstood(t *testing.T) {
 	paused, secret := &widget{ObjectMeta: named(namespace, "paused")}, &corev1.Secret{ObjectMeta: named(namespace, "for-paused")}
 	setValue(t, c, paused, "")
 	kittest.WaitFor(t, c, paused, func(w *widget) bool { return !has("Paused")(w) })
-	must(t, c.Client().Delete(t.Context(), secret))
+	expect.NoError(t, c.Client().Delete(t.Context(), secret))
 	kittest.WaitFor(t, c, secret, nil)
-	must(t, c.Client().Delete(t.Context(), paused))
+	expect.NoError(t, c.Client().Delete(t.Context(), paused))
 	kittest.WaitGone(t, c, secret)
 }

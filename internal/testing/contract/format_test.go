@@ -20,6 +20,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/ctrlkit/ctrlkit/ensure"
+	"github.com/ctrlkit/ctrlkit/internal/testing/expect"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testapi"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testenv"
 	"github.com/ctrlkit/ctrlkit/kittest"
@@ -36,7 +37,7 @@ var record = flag.Bool("record", false, "write the fixtures of a new format; nev
 type stored map[string]*unstructured.Unstructured
 
 func (f fixtureSet) objects(t *testing.T) (objects stored) {
-	must(t, yaml.Unmarshal([]byte(read(t, f.file)), &objects))
+	expect.NoError(t, yaml.Unmarshal([]byte(read(t, f.file)), &objects))
 	return objects
 }
 
@@ -51,7 +52,7 @@ func snapshot(t *testing.T, c *kittest.Cluster, namespace string) stored {
 	} {
 		list := &unstructured.UnstructuredList{}
 		list.SetGroupVersionKind(kind)
-		must(t, c.Client().List(t.Context(), list, client.InNamespace(namespace)))
+		expect.NoError(t, c.Client().List(t.Context(), list, client.InNamespace(namespace)))
 		for _, obj := range list.Items {
 			if obj.GetNamespace() == namespace || strings.HasPrefix(obj.GetName(), namespace+"-") {
 				obj.SetResourceVersion("")
@@ -63,7 +64,7 @@ func snapshot(t *testing.T, c *kittest.Cluster, namespace string) stored {
 }
 
 func (f fixtureSet) createNamespace(t *testing.T, c *kittest.Cluster) {
-	must(t, client.IgnoreAlreadyExists(c.Client().Create(t.Context(), &corev1.Namespace{ObjectMeta: named("", f.namespace)})))
+	expect.NoError(t, client.IgnoreAlreadyExists(c.Client().Create(t.Context(), &corev1.Namespace{ObjectMeta: named("", f.namespace)})))
 }
 
 var uid = regexp.MustCompile(`[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}`)
@@ -107,7 +108,7 @@ func (f fixtureSet) compare(t *testing.T, fill func(c *kittest.Cluster, namespac
 	objects := snapshot(t, c, namespace)
 	if *record {
 		data, err := yaml.Marshal(objects)
-		must(t, err)
+		expect.NoError(t, err)
 		write(t, filepath.Join(root, f.file), "# Objects as format 1 stores them, by their keys in etcd. Never edit or record this again.\n"+string(data))
 	}
 	if got, want := objects.marks(namespace), f.objects(t).marks(f.namespace); !got.Equal(want) {
@@ -122,8 +123,8 @@ func (f fixtureSet) store(t *testing.T, c *kittest.Cluster) {
 	objects := f.objects(t)
 	for _, key := range slices.Backward(slices.Sorted(maps.Keys(objects))) {
 		data, err := json.Marshal(objects[key])
-		must(t, err)
-		must(t, testenv.Plane(t).Store(t.Context(), key, data))
+		expect.NoError(t, err)
+		expect.NoError(t, testenv.Plane(t).Store(t.Context(), key, data))
 		kittest.WaitFor(t, c, objects[key], nil)
 	}
 }
@@ -138,7 +139,7 @@ func TestObjectsOfFormat1AreTakenUpWithNoWriteAndDeletedCleanly(t *testing.T) {
 	takeUp(t, c, format1.namespace)
 	deleteWidgets(t, c, format1.namespace)
 	_, err := ensure.Set{Name: format1.namespace, Kinds: []client.Object{&corev1.ConfigMap{}}}.Ensure(t.Context(), c.Client())
-	must(t, err)
+	expect.NoError(t, err)
 	if left := slices.Collect(maps.Keys(snapshot(t, c, format1.namespace))); !slices.Equal(left, []string{"/registry/configmaps/format-1/ready-retained"}) {
 		t.Errorf("left: %v, want the retained child alone", left)
 	}

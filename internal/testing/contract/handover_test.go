@@ -2,49 +2,79 @@ package contract
 
 import (
 	"maps"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 
+	sdktrace "go.opentelemetry.io/otel/sdk/trace"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/ctrlkit/ctrlkit/internal/testing/expect"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testapi"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testenv"
 	"github.com/ctrlkit/ctrlkit/kittest"
 )
 
-const firstRelease = "ac28d5bd7f9bfd36b47dd2d5917030e91507b090"
+const (
+	firstRelease  = "ac28d5bd7f9bfd36b47dd2d5917030e91507b090"
+	secondRelease = "b7351e414f99f67d771203fac0c4e18ad6e67436"
+)
 
-// buildFirstRelease returns a program that runs TestOneTurn with the code of that commit. It
-// has today's dependencies, which are compiled already.
-func buildFirstRelease(t *testing.T) (program string) {
-	if version := command(t, root, nil, "go", "list", "-m", "-f", "{{.Version}}", "sigs.k8s.io/controller-runtime"); strings.HasPrefix(version, "v0.24.") {
-		t.Skip("the first release needs controller-runtime v0.25, on which `make newest` runs this test")
+// buildRelease returns a program that runs the second release's TestOneTurn, on the same operator as
+// here, with the code of a commit. It has today's dependencies, which are compiled already.
+func buildRelease(t *testing.T, commit string) (program string) {
+	if err := exec.Command("git", "cat-file", "-e", commit).Run(); err != nil {
+		t.Fatal("this clone lacks the earlier releases: run git fetch --unshallow")
 	}
-	if err := exec.Command("git", "cat-file", "-e", firstRelease).Run(); err != nil && os.Getenv("CI") == "" {
-		t.Skip("this clone lacks the first release: run git fetch --unshallow")
-	}
-	dir, archive := t.TempDir(), filepath.Join(t.TempDir(), "first.tar")
-	command(t, command(t, root, nil, "git", "rev-parse", "--show-toplevel"), nil, "git", "archive", "-o", archive, firstRelease)
+	dir, archive, top := t.TempDir(), filepath.Join(t.TempDir(), "release.tar"), command(t, root, nil, "git", "rev-parse", "--show-toplevel")
+	command(t, top, nil, "git", "archive", "-o", archive, commit)
 	command(t, dir, nil, "tar", "-xf", archive)
 	write(t, filepath.Join(dir, "go.mod"), read(t, "go.mod"))
 	write(t, filepath.Join(dir, "go.sum"), read(t, "go.sum"))
-	turn := strings.ReplaceAll(read(t, "internal/testing/contract/turn_test.go"), "/internal/testing/", "/internal/")
-	write(t, filepath.Join(dir, "internal/contract/turn_test.go"), turn)
-	program = filepath.Join(dir, "first")
-	command(t, dir, []string{"GOWORK=off"}, "go", "test", "-c", "-mod=mod", "-race", "-vet=off", "-o", program, "./internal/contract")
+	contract := "internal/testing/contract"
+	if commit == firstRelease {
+		turn := command(t, top, nil, "git", "show", secondRelease+":"+contract+"/turn_test.go")
+		contract = "internal/contract"
+		write(t, filepath.Join(dir, contract, "turn_test.go"), strings.ReplaceAll(turn, "/internal/testing/", "/internal/"))
+	}
+	program = filepath.Join(dir, "release")
+	command(t, dir, []string{"GOWORK=off"}, "go", "test", "-c", "-mod=mod", "-race", "-vet=off", "-o", program, "./"+contract)
 	return program
 }
 
-func TestTheFirstReleaseAndThisOneHandOverWithNoWrite(t *testing.T) {
-	plane, program := testenv.Plane(t), buildFirstRelease(t)
+// takeUp starts the operator on what another has left, and fails if that costs a write.
+func takeUp(t *testing.T, c *kittest.Cluster, namespace string) (stop func()) {
+	ended := make(passEnds, 100)
+	stop = startOperator(t, c, namespace, sdktrace.NewTracerProvider(sdktrace.WithSyncer(ended)))
+	ended.wait(t, len(widgetNames))
+	counted, err := client.New(c.Config(), client.Options{Scheme: testapi.Scheme()})
+	expect.NoError(t, err)
+	if changes, err := defaults(namespace).Ensure(t.Context(), counted); err != nil || len(changes) > 0 || len(c.Writes()) > 0 {
+		t.Fatalf("error: %v; changes: %v; writes: %v", err, changes, c.Writes())
+	}
+	return stop
+}
+
+func deleteWidgets(t *testing.T, c *kittest.Cluster, namespace string) {
+	for _, name := range widgetNames {
+		w := &widget{ObjectMeta: named(namespace, name)}
+		expect.NoError(t, c.Client().Delete(t.Context(), w))
+		kittest.WaitGone(t, c, w)
+	}
+}
+
+func TestTheSecondReleaseAndThisOneHandOverWithNoWrite(t *testing.T) { handOver(t, secondRelease) }
+
+func handOver(t *testing.T, commit string) {
+	plane, program := testenv.Plane(t), buildRelease(t, commit)
 	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
 	write(t, kubeconfig, string(plane.Kubeconfig()))
-	first := func(t *testing.T, turn, namespace string) {
+	earlier := func(t *testing.T, turn, namespace string) {
 		out := command(t, ".", []string{"TURN=" + turn, "TURN_NAMESPACE=" + namespace, "TURN_KUBECONFIG=" + kubeconfig}, program, "-test.v", "-test.run", "^TestOneTurn$")
 		if !strings.Contains(out, "--- PASS: TestOneTurn") {
-			t.Fatalf("the first release took no turn:\n%s", out)
+			t.Fatalf("the earlier release took no turn:\n%s", out)
 		}
 	}
 	wantEmptied := func(t *testing.T, c *kittest.Cluster, namespace string) {
@@ -59,9 +89,9 @@ func TestTheFirstReleaseAndThisOneHandOverWithNoWrite(t *testing.T) {
 
 	t.Run("up, back and up", func(t *testing.T) {
 		c, namespace := testenv.New(t)
-		first(t, "fill", namespace)
+		earlier(t, "fill", namespace)
 		takeUp(t, c, namespace)()
-		first(t, "take up", namespace)
+		earlier(t, "take up", namespace)
 		takeUp(t, c, namespace)
 		deleteWidgets(t, c, namespace)
 		wantEmptied(t, c, namespace)
@@ -69,7 +99,7 @@ func TestTheFirstReleaseAndThisOneHandOverWithNoWrite(t *testing.T) {
 	t.Run("back", func(t *testing.T) {
 		c, namespace := testenv.New(t)
 		populate(t, c, namespace, nil)()
-		first(t, "empty", namespace)
+		earlier(t, "empty", namespace)
 		wantEmptied(t, kittest.Connect(t, plane.Config(), kittest.Options{Scheme: testapi.Scheme()}), namespace)
 	})
 }

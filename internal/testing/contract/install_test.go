@@ -15,6 +15,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/ctrlkit/ctrlkit/internal/testing/expect"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testenv"
 	"github.com/ctrlkit/ctrlkit/kittest"
 )
@@ -53,7 +54,7 @@ func TestTheReadmeProgramInstallsAndRuns(t *testing.T) {
 	proxy := t.TempDir()
 	for _, extension := range []string{".info", ".mod", ".zip"} {
 		data, err := os.ReadFile(filepath.Join(downloads, version+extension))
-		must(t, err)
+		expect.NoError(t, err)
 		write(t, filepath.Join(proxy, module, "@v", version+extension), string(data))
 	}
 	forget(t, modules, downloads, version)
@@ -71,7 +72,7 @@ func forget(t *testing.T, modules, downloads, version string) {
 	}
 	for _, path := range append(paths, filepath.Join(modules, module+"@"+version)) {
 		_ = filepath.WalkDir(path, func(name string, _ fs.DirEntry, _ error) error { return os.Chmod(name, 0o700) }) // RemoveAll reports
-		must(t, os.RemoveAll(path))
+		expect.NoError(t, os.RemoveAll(path))
 	}
 }
 
@@ -90,16 +91,16 @@ func buildAndRun(t *testing.T, version string, source []string) {
 	program := exec.CommandContext(t.Context(), filepath.Join(dir, "first"))
 	var out bytes.Buffer
 	program.Env, program.Stdout, program.Stderr = []string{"KUBECONFIG=" + filepath.Join(dir, "kubeconfig")}, &out, &out
-	must(t, program.Start())
+	expect.NoError(t, program.Start())
 
 	ignored := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "ignored"}}
 	greeting := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "greeting", Labels: map[string]string{"hello": "true"}}}
-	must(t, c.Client().Create(t.Context(), ignored))
-	must(t, c.Client().Create(t.Context(), greeting))
+	expect.NoError(t, c.Client().Create(t.Context(), ignored))
+	expect.NoError(t, c.Client().Create(t.Context(), greeting))
 	kittest.WaitFor(t, c, greeting, func(m *corev1.ConfigMap) bool { return len(m.Finalizers) > 0 })
-	must(t, c.Client().Delete(t.Context(), greeting))
+	expect.NoError(t, c.Client().Delete(t.Context(), greeting))
 	kittest.WaitGone(t, c, greeting)
-	must(t, program.Process.Signal(syscall.SIGTERM))
+	expect.NoError(t, program.Process.Signal(syscall.SIGTERM))
 	if err := program.Wait(); err != nil || !strings.Contains(out.String(), "hello, greeting") || !strings.Contains(out.String(), "goodbye, greeting") {
 		t.Errorf("exit: %v, output:\n%s", err, out.String())
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/go-logr/logr"
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 
+	"github.com/ctrlkit/ctrlkit/internal/testing/expect"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testenv"
 )
 
@@ -24,24 +25,17 @@ func TestMain(m *testing.M) {
 	testenv.Main(m)
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func read(t *testing.T, path string) string {
 	t.Helper()
 	data, err := os.ReadFile(filepath.Join(root, path))
-	must(t, err)
+	expect.NoError(t, err)
 	return string(data)
 }
 
 func write(t *testing.T, path, content string) {
 	t.Helper()
-	must(t, os.MkdirAll(filepath.Dir(path), 0o700))
-	must(t, os.WriteFile(path, []byte(content), 0o600))
+	expect.NoError(t, os.MkdirAll(filepath.Dir(path), 0o700))
+	expect.NoError(t, os.WriteFile(path, []byte(content), 0o600))
 }
 
 func command(t *testing.T, dir string, env []string, args ...string) string {
@@ -58,7 +52,7 @@ func command(t *testing.T, dir string, env []string, args ...string) string {
 
 // files lists the project's files that end in suffix, relative to its root.
 func files(t *testing.T, suffix string) (paths []string) {
-	must(t, filepath.WalkDir(root, func(path string, entry os.DirEntry, err error) error {
+	expect.NoError(t, filepath.WalkDir(root, func(path string, entry os.DirEntry, err error) error {
 		if err != nil {
 			return err
 		}

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
+	"github.com/ctrlkit/ctrlkit/internal/testing/expect"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testenv"
 	"github.com/ctrlkit/ctrlkit/kittest"
 )
@@ -128,13 +129,13 @@ func TestSpanAttributeAndMetricNamesStay(t *testing.T) {
 	// Ensure has a span below its caller's, which never ends here and so is not recorded.
 	caller, _ := traces.Tracer("caller").Start(t.Context(), "caller")
 	_, err := defaults(namespace).Ensure(caller, c.Client())
-	must(t, err)
+	expect.NoError(t, err)
 	w := &widget{ObjectMeta: named(namespace, "ready")}
-	must(t, c.Client().Delete(t.Context(), w))
+	expect.NoError(t, c.Client().Delete(t.Context(), w))
 	kittest.WaitGone(t, c, w)
 
 	families, err := metrics.Registry.Gather()
-	must(t, err)
+	expect.NoError(t, err)
 	labels := map[string]sets.Set[string]{}
 	for _, family := range families {
 		if strings.HasPrefix(family.GetName(), "ctrlkit") {

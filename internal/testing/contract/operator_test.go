@@ -19,6 +19,7 @@ import (
 	"github.com/ctrlkit/ctrlkit/children"
 	"github.com/ctrlkit/ctrlkit/dag"
 	"github.com/ctrlkit/ctrlkit/ensure"
+	"github.com/ctrlkit/ctrlkit/internal/testing/expect"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testapi"
 	"github.com/ctrlkit/ctrlkit/kittest"
 	"github.com/ctrlkit/ctrlkit/observe"
@@ -93,13 +94,13 @@ func startOperator(t *testing.T, c *kittest.Cluster, namespace string, traces tr
 			Retain:  func(parent *widget, child client.Object) bool { return child.GetName() == parent.Name+"-retained" },
 		}},
 	})
-	must(t, err)
+	expect.NoError(t, err)
 	controller, err := ctrlkit.Start(logr.NewContext(t.Context(), logr.Discard()), c.Config(), graph, ctrlkit.Config[*widget]{
 		Finalizer: "test.ctrlkit.dev/cleanup", Condition: "Ready",
 		Scheme: testapi.Scheme(), Namespaces: []string{namespace}, TracerProvider: traces,
 	})
-	must(t, err)
-	stop = func() { must(t, controller.Stop(context.Background())) }
+	expect.NoError(t, err)
+	stop = func() { expect.NoError(t, controller.Stop(context.Background())) }
 	t.Cleanup(stop)
 	return stop
 }
@@ -107,11 +108,11 @@ func startOperator(t *testing.T, c *kittest.Cluster, namespace string, traces tr
 // populate has the operator make one of everything.
 func populate(t *testing.T, c *kittest.Cluster, namespace string, traces trace.TracerProvider) (stop func()) {
 	_, err := defaults(namespace).Ensure(t.Context(), c.Client())
-	must(t, err)
+	expect.NoError(t, err)
 	stop = startOperator(t, c, namespace, traces)
 	for _, name := range widgetNames {
 		w := &widget{ObjectMeta: named(namespace, name)}
-		must(t, c.Client().Create(t.Context(), w))
+		expect.NoError(t, c.Client().Create(t.Context(), w))
 		kittest.WaitFor(t, c, w, func(w *widget) bool {
 			return w.Status.ObservedGeneration == w.Generation && (name != "ready" || meta.IsStatusConditionTrue(w.Status.Conditions, "Ready"))
 		})

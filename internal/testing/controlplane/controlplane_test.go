@@ -22,19 +22,13 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/ctrlkit/ctrlkit/internal/testing/controlplane"
+	"github.com/ctrlkit/ctrlkit/internal/testing/expect"
 )
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func install(t *testing.T, dir string, programs ...string) string {
-	must(t, os.MkdirAll(dir, 0o700))
+	expect.NoError(t, os.MkdirAll(dir, 0o700))
 	for _, program := range programs {
-		must(t, os.WriteFile(filepath.Join(dir, program), nil, 0o700))
+		expect.NoError(t, os.WriteFile(filepath.Join(dir, program), nil, 0o700))
 	}
 	return dir
 }
@@ -66,7 +60,7 @@ func TestFindPrefersAssetsThenTheCacheThenThePath(t *testing.T) {
 func TestServersEndWithAProcessThatDies(t *testing.T) {
 	if os.Getenv("CONTROLPLANE_SUBPROCESS") != "" {
 		plane, err := controlplane.Start(t.Context(), controlplane.Options{})
-		must(t, err)
+		expect.NoError(t, err)
 		wantNoRights(t, plane)
 		fmt.Println(plane.Config().Host)
 		_, _ = os.Stdin.Read(make([]byte, 1)) // until the parent has looked
@@ -79,10 +73,10 @@ func TestServersEndWithAProcessThatDies(t *testing.T) {
 	cmd := exec.Command(os.Args[0], "-test.run="+t.Name())
 	cmd.Env = append(os.Environ(), "CONTROLPLANE_SUBPROCESS=1", "TMPDIR="+dir)
 	stdin, err := cmd.StdinPipe()
-	must(t, err)
+	expect.NoError(t, err)
 	stdout, err := cmd.StdoutPipe()
-	must(t, err)
-	must(t, cmd.Start())
+	expect.NoError(t, err)
+	expect.NoError(t, cmd.Start())
 	output := bufio.NewReader(stdout)
 	line, _ := output.ReadString('\n')
 	server, err := url.Parse(strings.TrimSpace(line))
@@ -98,8 +92,8 @@ func TestServersEndWithAProcessThatDies(t *testing.T) {
 	if !listening() {
 		t.Error("the server is not listening")
 	}
-	must(t, errors.Join(stdin.Close(), cmd.Wait()))
-	must(t, wait.PollUntilContextTimeout(t.Context(), 50*time.Millisecond, time.Minute, true, func(context.Context) (bool, error) {
+	expect.NoError(t, errors.Join(stdin.Close(), cmd.Wait()))
+	expect.NoError(t, wait.PollUntilContextTimeout(t.Context(), 50*time.Millisecond, time.Minute, true, func(context.Context) (bool, error) {
 		left, err := os.ReadDir(dir)
 		return len(left) == 0, err
 	}))
@@ -110,9 +104,9 @@ func TestServersEndWithAProcessThatDies(t *testing.T) {
 
 func wantNoRights(t *testing.T, plane *controlplane.Plane) {
 	_, kubeconfig, err := plane.User("nobody")
-	must(t, err)
+	expect.NoError(t, err)
 	cfg, err := clientcmd.RESTConfigFromKubeConfig(kubeconfig)
-	must(t, err)
+	expect.NoError(t, err)
 	if _, err := corev1client.NewForConfigOrDie(cfg).Namespaces().List(t.Context(), metav1.ListOptions{}); !apierrors.IsForbidden(err) {
 		t.Fatalf("a new user's request: %v, want forbidden", err)
 	}

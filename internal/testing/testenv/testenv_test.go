@@ -10,19 +10,13 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/ctrlkit/ctrlkit/internal/testing/expect"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testapi"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testenv"
 	"github.com/ctrlkit/ctrlkit/kittest"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 func TestUserHasOnlyTheGrantedRules(t *testing.T) {
 	c, ns := testenv.New(t)
@@ -31,8 +25,8 @@ func TestUserHasOnlyTheGrantedRules(t *testing.T) {
 	}
 	user := testenv.User(t, c, ns, rule("configmaps"))
 	cl, err := client.New(user, client.Options{})
-	must(t, err)
-	must(t, cl.List(t.Context(), &corev1.ConfigMapList{}, client.InNamespace(ns)))
+	expect.NoError(t, err)
+	expect.NoError(t, cl.List(t.Context(), &corev1.ConfigMapList{}, client.InNamespace(ns)))
 	if err := cl.List(t.Context(), &corev1.ConfigMapList{}); !apierrors.IsForbidden(err) {
 		t.Errorf("listing in all namespaces: %v, want forbidden", err)
 	}
@@ -40,7 +34,7 @@ func TestUserHasOnlyTheGrantedRules(t *testing.T) {
 		t.Errorf("listing Secrets: %v, want forbidden", err)
 	}
 	testenv.Grant(t, c, user, "", rule("secrets"))
-	must(t, cl.List(t.Context(), &corev1.SecretList{}))
+	expect.NoError(t, cl.List(t.Context(), &corev1.SecretList{}))
 	if requests := c.Requests(); requests[len(requests)-1].String() != "list secrets: 200" {
 		t.Errorf("the user's requests were not recorded: %v", requests)
 	}
@@ -52,11 +46,11 @@ func TestChildrenOfAWidgetAreCollected(t *testing.T) {
 		t.Skip("kube-controller-manager is not installed")
 	}
 	parent := &testapi.Widget{ObjectMeta: metav1.ObjectMeta{Namespace: ns, Name: "parent"}}
-	must(t, c.Client().Create(t.Context(), parent))
+	expect.NoError(t, c.Client().Create(t.Context(), parent))
 	child := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: ns, Name: "child",
 		OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(parent, testapi.GroupVersion.WithKind("Widget"))}}}
-	must(t, c.Client().Create(t.Context(), child))
-	must(t, c.Client().Delete(t.Context(), parent))
+	expect.NoError(t, c.Client().Create(t.Context(), child))
+	expect.NoError(t, c.Client().Delete(t.Context(), parent))
 	kittest.WaitGone(t, c, child)
 }
 
@@ -66,8 +60,8 @@ func TestInstalledCRDIsServedAndSurvivesARestart(t *testing.T) {
 	gadget := &unstructured.Unstructured{Object: map[string]any{
 		"apiVersion": ns + ".example.com/v1", "kind": "Gadget", "metadata": map[string]any{"namespace": ns, "name": "a"},
 	}}
-	must(t, c.Client().Create(t.Context(), gadget))
-	must(t, testenv.Plane(t).RestartAPIServer(t.Context(), func() {
+	expect.NoError(t, c.Client().Create(t.Context(), gadget))
+	expect.NoError(t, testenv.Plane(t).RestartAPIServer(t.Context(), func() {
 		if err := c.Client().List(t.Context(), &corev1.SecretList{}); err == nil {
 			t.Error("the server answered while it was down")
 		}

@@ -1,0 +1,250 @@
+// Package discovery knows which kinds and versions a server has, and whether they may be watched.
+package discovery
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/discovery"
+	"k8s.io/client-go/metadata"
+	"k8s.io/client-go/rest"
+
+	"github.com/ctrlkit/ctrlkit/internal/backoff"
+	"github.com/ctrlkit/ctrlkit/internal/errkit"
+)
+
+// Timeout bounds one request for the kinds that a server has, or for access to one.
+const Timeout = 20 * time.Second
+
+// ErrNotServed is the error for a kind that the server had, and has no more.
+var ErrNotServed = errors.New("the server does not serve it: install its CustomResourceDefinition")
+
+// Client finds out at once what an informer would only retry without end.
+//
+// It does its own discovery. controller-runtime's mapper takes no context and holds
+// one lock for all groups, so one API that hangs would stop every pass.
+type Client struct {
+	Metadata  metadata.Interface
+	discovery *discovery.DiscoveryClient
+	// groups holds a *groupVersion for each schema.GroupVersion.
+	groups sync.Map
+	// uninstalled holds when each schema.GroupKind was last found to be served at no version.
+	uninstalled sync.Map
+}
+
+type groupVersion struct {
+	// asking lets one caller at a time ask the server.
+	asking chan struct{}
+	// mappings holds a *meta.RESTMapping for each kind.
+	mappings sync.Map
+}
+
+// New returns an Client that asks the server of config.
+func New(config *rest.Config, httpClient *http.Client) (*Client, error) {
+	metadataClient, err := metadata.NewForConfigAndClient(config, httpClient)
+	if err != nil {
+		return nil, err
+	}
+	discoveryClient, err := discovery.NewDiscoveryClientForConfigAndClient(config, httpClient)
+	return &Client{Metadata: metadataClient, discovery: discoveryClient}, err
+}
+
+// Mapping resolves a kind, with an error that names the fix.
+func (c *Client) Mapping(ctx context.Context, kind schema.GroupVersionKind) (*meta.RESTMapping, error) {
+	group := c.group(kind)
+	if known, ok := group.mappings.Load(kind.Kind); ok {
+		return known.(*meta.RESTMapping), nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, Timeout)
+	defer cancel()
+	select {
+	case group.asking <- struct{}{}:
+		defer func() { <-group.asking }()
+	case <-ctx.Done():
+		return nil, explainMapping(kind, ctx.Err())
+	}
+	if known, ok := group.mappings.Load(kind.Kind); ok {
+		return known.(*meta.RESTMapping), nil
+	}
+	mapping, _, err := c.discover(ctx, kind)
+	return mapping, err
+}
+
+// HasStatus asks the server whether a kind has a status subresource.
+func (c *Client) HasStatus(ctx context.Context, kind schema.GroupVersionKind) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, Timeout)
+	defer cancel()
+	mapping, served, err := c.discover(ctx, kind)
+	if err != nil {
+		return false, err
+	}
+	return slices.ContainsFunc(served, func(r metav1.APIResource) bool { return r.Name == mapping.Resource.Resource+"/status" }), nil
+}
+
+// ServedAt asks the server for the versions at which it serves a kind now, the preferred one first.
+func (c *Client) ServedAt(ctx context.Context, kind schema.GroupKind) ([]string, error) {
+	ctx, cancel := context.WithTimeout(ctx, Timeout)
+	defer cancel()
+	group := &metav1.APIGroup{}
+	if kind.Group == "" {
+		group.Versions = []metav1.GroupVersionForDiscovery{{Version: "v1"}}
+	} else if err := c.discovery.RESTClient().Get().AbsPath("/apis", kind.Group).Do(ctx).Into(group); err != nil && !apierrors.IsNotFound(err) {
+		return nil, explainMapping(kind.WithVersion(""), err)
+	}
+	var served []string
+	for _, offered := range group.Versions {
+		if _, _, err := c.discover(ctx, kind.WithVersion(offered.Version)); err == nil {
+			served = append(served, offered.Version)
+		} else if !meta.IsNoMatchError(err) {
+			return nil, err
+		}
+	}
+	if len(served) == 0 {
+		c.uninstalled.Store(kind, time.Now())
+	}
+	return served, nil
+}
+
+// WasUninstalled reports whether ServedAt has found no version of a kind in the last minute. It
+// spares a kind that nobody needs a request in every pass.
+func (c *Client) WasUninstalled(kind schema.GroupKind) bool {
+	at, known := c.uninstalled.Load(kind)
+	return known && time.Since(at.(time.Time)) <= time.Minute
+}
+
+// MarkInstalled says that a kind has just been seen to be served.
+func (c *Client) MarkInstalled(kind schema.GroupKind) { c.uninstalled.Delete(kind) }
+
+func (c *Client) group(kind schema.GroupVersionKind) *groupVersion {
+	group, ok := c.groups.Load(kind.GroupVersion())
+	if !ok {
+		group, _ = c.groups.LoadOrStore(kind.GroupVersion(), &groupVersion{asking: make(chan struct{}, 1)})
+	}
+	return group.(*groupVersion)
+}
+
+// discover asks for all the resources of kind's group and version, and remembers them.
+func (c *Client) discover(ctx context.Context, kind schema.GroupVersionKind) (found *meta.RESTMapping, served []metav1.APIResource, err error) {
+	root, list := "/apis", &metav1.APIResourceList{}
+	if kind.Group == "" {
+		root = "/api"
+	}
+	// The discovery client's own method takes a context only from client-go v0.37.
+	err = c.discovery.RESTClient().Get().AbsPath(root, kind.GroupVersion().String()).Do(ctx).Into(list)
+	if err == nil {
+		served = list.APIResources
+	} else if !apierrors.IsNotFound(err) {
+		return nil, nil, explainMapping(kind, err)
+	}
+	for _, resource := range served {
+		if strings.Contains(resource.Name, "/") {
+			continue
+		}
+		mapping := &meta.RESTMapping{
+			Resource:         kind.GroupVersion().WithResource(resource.Name),
+			GroupVersionKind: kind.GroupVersion().WithKind(resource.Kind),
+			Scope:            meta.RESTScopeRoot,
+		}
+		if resource.Namespaced {
+			mapping.Scope = meta.RESTScopeNamespace
+		}
+		c.group(kind).mappings.Store(resource.Kind, mapping)
+		if resource.Kind == kind.Kind {
+			found = mapping
+		}
+	}
+	if found == nil {
+		return nil, nil, explainMapping(kind, &meta.NoKindMatchError{GroupKind: kind.GroupKind(), SearchedVersions: []string{kind.Version}})
+	}
+	return found, served, nil
+}
+
+// Mapping is [Client.Mapping] for code that has only a client's mapper.
+func Mapping(mapper meta.RESTMapper, kind schema.GroupVersionKind) (*meta.RESTMapping, error) {
+	mapping, err := mapper.RESTMapping(kind.GroupKind(), kind.Version)
+	if err != nil {
+		return nil, explainMapping(kind, err)
+	}
+	return mapping, nil
+}
+
+func explainMapping(kind schema.GroupVersionKind, err error) error {
+	if meta.IsNoMatchError(err) {
+		resource, _ := meta.UnsafeGuessKindToResource(kind)
+		return fmt.Errorf("cannot list %s: %w: install its CustomResourceDefinition", resource.GroupResource(), err)
+	}
+	return fmt.Errorf("discover kind %s: %w", kind.Kind, err)
+}
+
+// IsLasting reports whether an error says that a kind is missing or forbidden, which no retry cures.
+func IsLasting(err error) bool {
+	for _, status := range errkit.FindAll[*apierrors.StatusError](err) {
+		if apierrors.IsForbidden(status) || apierrors.IsUnauthorized(status) {
+			return true
+		}
+	}
+	return meta.IsNoMatchError(err) || errors.Is(err, ErrNotServed)
+}
+
+// Insist calls try until it succeeds, fails in a lasting way, or ctx ends.
+func Insist(ctx context.Context, try func() error) error {
+	for {
+		err := try()
+		if err == nil || IsLasting(err) || !backoff.Sleep(ctx, time.Second) {
+			return err
+		}
+	}
+}
+
+// IsNamespaced reports whether the objects of a mapping live in namespaces.
+func IsNamespaced(mapping *meta.RESTMapping) bool {
+	return mapping.Scope.Name() == meta.RESTScopeNameNamespace
+}
+
+// Check tries a list and a watch of a resource, in one namespace or in all.
+func (c *Client) Check(ctx context.Context, resource schema.GroupVersionResource, namespace, fieldSelector string) error {
+	ctx, cancel := context.WithTimeout(ctx, Timeout)
+	defer cancel()
+	objects := c.Metadata.Resource(resource).Namespace(namespace)
+	// A selector that matches nothing spares the watch its initial events.
+	none := metav1.ListOptions{FieldSelector: fieldSelector, LabelSelector: "ctrlkit.dev/probe,!ctrlkit.dev/probe", ResourceVersion: "0"}
+	var listErr error
+	var wg sync.WaitGroup
+	wg.Go(func() { _, listErr = objects.List(ctx, none) })
+	stream, watchErr := objects.Watch(ctx, none)
+	if watchErr == nil {
+		stream.Stop()
+	}
+	wg.Wait()
+	return errors.Join(Explain("list", resource, namespace, listErr), Explain("watch", resource, namespace, watchErr))
+}
+
+// Explain adds the fix to the error of a list or a watch.
+func Explain(verb string, resource schema.GroupVersionResource, namespace string, err error) error {
+	if err == nil {
+		return nil
+	}
+	what := fmt.Sprintf("cannot %s %s", verb, resource.GroupResource())
+	if namespace != "" {
+		what += " in namespace " + namespace
+	}
+	switch {
+	case apierrors.IsForbidden(err):
+		return fmt.Errorf("%s: grant %q in the controller's role: %w", what, verb, err)
+	case apierrors.IsNotFound(err):
+		// Not wrapped: a missing kind must not pass for a missing object.
+		return fmt.Errorf("%s: %w", what, ErrNotServed)
+	default:
+		return fmt.Errorf("%s: %w", what, err)
+	}
+}
