@@ -140,3 +140,14 @@ func TestAStepThatComesUponHalfDoneWorkMayHaveAnythingButDataReplaced(t *testing
 	wantSurvived(t, startingOver(func() client.Object { return configMap("default", "a") }), afterTheCreate)
 	wantCaught(t, startingOver(func() client.Object { return claimNamed("a") }), afterTheCreate, "this run:  deleted once")
 }
+
+func TestNobodyDeletesAClaimThatIsInUse(t *testing.T) {
+	t.Parallel()
+	var faults []string
+	for v := range kittest.Matching(t, options, member(false), "^step1_deleted") {
+		faults = append(faults, v.Fault)
+	}
+	if want := []string{"step1_deleted_Pod_default_a"}; !slices.Equal(faults, want) {
+		t.Errorf("got %q, want %q", faults, want)
+	}
+}

@@ -69,7 +69,8 @@ func recorder(faulty bool) operator {
 
 func TestAnEditThatOneRefusedWriteLosesIsFound(t *testing.T) {
 	t.Parallel()
-	wantCaught(t, trialOf(recorder(true), createWidget, editWidget), "^step2_refused_update_configmaps_default_c5", "data.value\n    clean run: large\n    this run:  small")
+	wantCaught(t, trialOf(recorder(true), createWidget, editWidget), "^step2_refused_update_configmaps_default_c5", "data.value\n    clean run: large\n    this run:  small",
+		"what led there:\n  - step 2\n      update widgets/status default/a: 200\n")
 	wantSurvived(t, trialOf(recorder(false), createWidget, editWidget), "^step2_refused")
 }
 

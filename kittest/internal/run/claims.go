@@ -31,8 +31,8 @@ func (r *run) markReused(churn compare.Churn, objects []unstructured.Unstructure
 		}
 		if mounted[namespace] == nil {
 			var err error
-			if mounted[namespace], err = r.mountedByNewPods(namespace); err != nil {
-				return fmt.Errorf("listing pods: %w", err)
+			if mounted[namespace], err = r.mountedClaims(namespace, r.latestAt); err != nil {
+				return err
 			}
 		}
 		key := r.names.key(claim, objects)
@@ -44,20 +44,33 @@ func (r *run) markReused(churn compare.Churn, objects []unstructured.Unstructure
 	return nil
 }
 
-func (r *run) mountedByNewPods(namespace string) (sets.Set[string], error) {
+// inUse reports whether obj is a claim that a Pod mounts. To delete it only makes it terminating, which no operator can undo.
+func (r *run) inUse(obj *unstructured.Unstructured) bool {
+	if obj.GetKind() != "PersistentVolumeClaim" {
+		return false
+	}
+	mounted, err := r.mountedClaims(obj.GetNamespace(), time.Time{})
+	return err == nil && mounted.Has(obj.GetName())
+}
+
+// mountedClaims returns the names of the claims of the Pods that were made since a time.
+func (r *run) mountedClaims(namespace string, since time.Time) (sets.Set[string], error) {
 	// The trial's scheme may lack Pods.
 	data, err := r.cluster.Raw.Get().AbsPath("api", "v1").Namespace(namespace).Resource("pods").SetHeader("Accept", "application/json").DoRaw(r.ctx)
 	var pods corev1.PodList
 	if err == nil {
 		err = json.Unmarshal(data, &pods)
 	}
+	if err != nil {
+		return nil, fmt.Errorf("listing pods: %w", err)
+	}
 	claims := sets.New[string]()
 	for _, pod := range pods.Items {
 		for _, volume := range pod.Spec.Volumes {
-			if volume.PersistentVolumeClaim != nil && !pod.CreationTimestamp.Time.Before(r.latestAt.Truncate(time.Second)) {
+			if volume.PersistentVolumeClaim != nil && !pod.CreationTimestamp.Time.Before(since.Truncate(time.Second)) {
 				claims.Insert(volume.PersistentVolumeClaim.ClaimName)
 			}
 		}
 	}
-	return claims, err
+	return claims, nil
 }

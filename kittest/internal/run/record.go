@@ -85,6 +85,7 @@ func Play(t *testing.T, setup Setup, script Script) *Record {
 }
 
 // Story tells what happened up to the end of a step, or of the run if that came first.
+// It leaves out the steps before the first fault, which went as in the clean run.
 func (r *Record) Story(step int) string {
 	if r.run.cluster == nil {
 		return ""
@@ -93,7 +94,11 @@ func (r *Record) Story(step int) string {
 	if step < len(r.Phases) {
 		until = r.Phases[step].told
 	}
-	return r.run.story.tell(r.run.requests[:min(until.requests, len(r.run.requests))], until.notes, &r.run.names)
+	var from mark
+	if faults := r.Script.Faults; len(faults) > 0 && faults[0].Step > 0 && faults[0].Step <= min(step, len(r.Phases)) {
+		from = r.Phases[faults[0].Step-1].told
+	}
+	return r.run.story.tell(r.run.requests, from, until, &r.run.names)
 }
 
 // Struck reports whether every fault had fired by the end of a step.

@@ -49,7 +49,7 @@ func (r *run) snapshot(step int, objects []unstructured.Unstructured, p *Phase) 
 			if !obj.GetCreationTimestamp().After(r.begunAt) && !r.made(obj, 0) {
 				p.Standard = append(p.Standard, key)
 			}
-			if !p.Bounded && replaceable(obj, objects) && r.made(obj, since) && !slices.Contains(p.Made, key) {
+			if !p.Bounded && replaceable(obj, objects) && r.made(obj, since) && !r.inUse(obj) && !slices.Contains(p.Made, key) {
 				p.Made = append(p.Made, key)
 			}
 		}

@@ -44,19 +44,23 @@ func (s *story) add(requests int, text string, turn bool) {
 	s.notes[requests] = append(s.notes[requests], line{text: "- " + firstLine, turn: turn})
 }
 
-// tell merges the notes with the writes. Each chapter is shortened by itself,
+// tell merges the notes with the writes, from the beginning of a step to a mark. Each chapter is shortened by itself,
 // so that a loop or a retry does not bury what set it off.
-func (s *story) tell(requests []wire.Request, lastNotes int, names *namer) string {
+func (s *story) tell(requests []wire.Request, from, until mark, names *namer) string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	var (
 		told    []string
 		chapter []line
 	)
-	for i := range len(requests) + 1 {
+	requests = requests[:min(until.requests, len(requests))]
+	for i := from.requests; i <= len(requests); i++ {
 		notes := s.notes[i]
 		if i == len(requests) {
-			notes = notes[:min(lastNotes, len(notes))]
+			notes = notes[:min(until.notes, len(notes))]
+		}
+		if i == from.requests {
+			notes = notes[min(from.notes, len(notes)):]
 		}
 		for _, note := range notes {
 			if note.turn {
