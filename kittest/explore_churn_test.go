@@ -7,7 +7,10 @@ import (
 	"slices"
 	"testing"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
@@ -149,5 +152,38 @@ func TestNobodyDeletesAClaimThatIsInUse(t *testing.T) {
 	}
 	if want := []string{"step1_deleted_Pod_default_a"}; !slices.Equal(faults, want) {
 		t.Errorf("got %q, want %q", faults, want)
+	}
+}
+
+func TestWhatAWorkloadDoesByItselfIsNoAlarm(t *testing.T) {
+	t.Parallel()
+	// It keeps a StatefulSet and revisions of its own, and gives the Pod a child. After an error it takes one more edit.
+	op := watching(func(ctx context.Context, c client.Client, w *testapi.Widget) error {
+		set, pod := &appsv1.StatefulSet{ObjectMeta: namedA}, &corev1.Pod{}
+		keep := func(minReady int32) error {
+			_, err := controllerutil.CreateOrUpdate(ctx, c, set, func() error {
+				set.Spec.Selector, set.Spec.Template, set.Spec.MinReadySeconds = &metav1.LabelSelector{MatchLabels: appLabels}, podTemplate(), minReady
+				set.Spec.Template.Spec.Containers[0].Image = w.Spec.Value
+				return nil
+			})
+			return err
+		}
+		if err := createOnce(ctx, c, &appsv1.ControllerRevision{ObjectMeta: namedA, Data: runtime.RawExtension{Raw: []byte("{}")}}); err != nil {
+			return errors.Join(err, keep(1))
+		}
+		if err := keep(0); err != nil || c.Get(ctx, client.ObjectKey{Namespace: "default", Name: "a-0"}, pod) != nil || pod.DeletionTimestamp != nil {
+			return err
+		}
+		child := configMap("default", "a")
+		return errors.Join(controllerutil.SetControllerReference(pod, child, scheme), createOnce(ctx, c, child))
+	}, &appsv1.StatefulSet{}, &corev1.ConfigMap{})
+	tried := 0
+	for v := range kittest.Matching(t, withWorkloads, trialOf(op, createWidget, editWidget), "^step1_refused_create_controllerrevisions_default_a$|^step2_watch-held_pods") {
+		if tried++; v.Outcome != "survived" {
+			t.Errorf("%s: %s\n%s", v.Fault, v.Outcome, v.Report)
+		}
+	}
+	if tried != 2 {
+		t.Errorf("%d faults were tried", tried)
 	}
 }

@@ -145,7 +145,7 @@ func decodeObjects(data []byte) []unstructured.Unstructured {
 // orphaned reports whether obj has owners, and all of them have gone.
 func (r *run) orphaned(obj *unstructured.Unstructured) bool {
 	owners := obj.GetOwnerReferences()
-	return len(owners) > 0 && r.history.anyDeletes() && !slices.ContainsFunc(owners, func(ref metav1.OwnerReference) bool {
+	return len(owners) > 0 && !slices.ContainsFunc(owners, func(ref metav1.OwnerReference) bool {
 		owner := &metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: ref.APIVersion, Kind: ref.Kind}}
 		err := r.cluster.Client.Get(r.ctx, client.ObjectKey{Namespace: obj.GetNamespace(), Name: ref.Name}, owner)
 		return !apierrors.IsNotFound(err) && (err != nil || owner.UID == ref.UID)
@@ -186,14 +186,14 @@ func (r *run) churn(objects []unstructured.Unstructured) compare.Churn {
 	return churn
 }
 
-// orphans describes what the operator has made in this step for an owner that the user had deleted
-// from a cluster at rest. In any other case, a pass may have begun before the deletion.
-func (r *run) orphans(atRest bool) (found []string) {
+// orphans describes what the operator has made in this step for an owner that has gone, if the user
+// deleted something from a cluster at rest. In any other case, a pass may have begun before the deletion.
+func (r *run) orphans(deletedAtRest bool) (found []string) {
 	c := &r.census
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, o := range c.orphans {
-		if owner := c.objects[o.owner.UID]; atRest && owner != nil && owner.settled && !owner.deleted && !r.ignores(o.obj) {
+		if owner := c.objects[o.owner.UID]; deletedAtRest && owner != nil && owner.settled && !owner.deleted && !r.ignores(o.obj) {
 			found = append(found, r.names.key(o.obj, c.namespaces))
 		}
 	}

@@ -18,7 +18,7 @@ type history struct {
 	mu      sync.Mutex
 	events  map[string][][]byte // by resource; they are decoded only when a question needs them
 	byUser  sets.Set[schema.GroupResource]
-	deletes bool // someone has deleted something
+	deletes int // by the user
 }
 
 // byOperator marks the context of a request on its way from the operator.
@@ -36,13 +36,15 @@ func (h *history) overhear(resource string, event []byte) {
 func (h *history) observeWrite(req *http.Request, resource schema.GroupResource) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.deletes = h.deletes || req.Method == http.MethodDelete
-	if req.Context().Value(byOperator{}) == nil {
-		h.byUser = sets.New(resource).Union(h.byUser)
+	if req.Context().Value(byOperator{}) != nil {
+		return
+	}
+	if h.byUser = sets.New(resource).Union(h.byUser); req.Method == http.MethodDelete {
+		h.deletes++
 	}
 }
 
-func (h *history) anyDeletes() bool {
+func (h *history) usersDeletes() int {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return h.deletes

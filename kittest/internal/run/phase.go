@@ -35,11 +35,12 @@ type recording struct {
 	run              *run
 	step             int
 	from, taken      int // requests before the step, and by the time that the user had taken it
+	deletesBefore    int
 	eventsBefore     map[string]int
 	observer         *wire.Injection
 	bound            time.Duration
 	begunAt, takenAt time.Time
-	atRest           bool // the operator did not write while the user took the step, or just before
+	deletedAtRest    bool // the user deleted something, and the operator did not write meanwhile or just before
 
 	mu     sync.Mutex
 	echoes map[string]bool
@@ -52,7 +53,7 @@ func (r *run) record(step int) *recording {
 		// The clean run may have written a kind that this one only should have.
 		r.cluster.Footprint.Include(r.Clean[step].places)
 	}
-	rec := &recording{run: r, step: step, begunAt: time.Now(), from: tap.Len(), eventsBefore: tap.Events(), echoes: map[string]bool{}}
+	rec := &recording{run: r, step: step, begunAt: time.Now(), deletesBefore: r.history.usersDeletes(), from: tap.Len(), eventsBefore: tap.Events(), echoes: map[string]bool{}}
 	rec.observer = tap.Inject(wire.Fault{Match: func(req wire.Request) bool {
 		if req.IsWrite() {
 			rec.mu.Lock()
@@ -70,7 +71,7 @@ func (r *run) record(step int) *recording {
 func (rec *recording) stepTaken(bound time.Duration) {
 	rec.taken, rec.takenAt, rec.bound = rec.run.cluster.Tap.Len(), time.Now(), bound
 	last := rec.run.lastWrite.Load()
-	rec.atRest = last == nil || last.Before(rec.begunAt.Add(-time.Second))
+	rec.deletedAtRest = rec.run.history.usersDeletes() > rec.deletesBefore && (last == nil || last.Before(rec.begunAt.Add(-time.Second)))
 }
 
 func (rec *recording) phase() Phase {

@@ -208,7 +208,7 @@ func (r *run) step(step int) error {
 	}
 	p := recording.phase()
 	if seen && step > 0 {
-		if err := r.takeStock(step, objects, recording.atRest, &p); err != nil {
+		if err := r.takeStock(step, objects, recording.deletedAtRest, &p); err != nil {
 			return fmt.Errorf("after %s, %w", plan.StepName(step), err)
 		}
 	}

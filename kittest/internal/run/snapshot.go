@@ -14,10 +14,10 @@ import (
 )
 
 // takeStock adds to p what a step has led to.
-func (r *run) takeStock(step int, objects []unstructured.Unstructured, atRest bool, p *Phase) error {
+func (r *run) takeStock(step int, objects []unstructured.Unstructured, deletedAtRest bool, p *Phase) error {
 	p.State = r.snapshot(step, objects, p)
 	p.State.Follow(r.latest)
-	p.Orphans = r.orphans(atRest)
+	p.Orphans = r.orphans(deletedAtRest)
 	if p.Churn = r.churn(objects); !p.Bounded {
 		p.Failing = r.failing(step, objects)
 	}
@@ -68,7 +68,13 @@ func (r *run) snapshot(step int, objects []unstructured.Unstructured, p *Phase) 
 }
 
 func (r *run) ignores(obj *unstructured.Unstructured) bool {
-	return r.trial.Ignore != nil && r.trial.Ignore(obj)
+	return (r.Workloads && isRevision(obj)) || (r.trial.Ignore != nil && r.trial.Ignore(obj))
+}
+
+// isRevision reports whether obj is a workload's record of its edits, which a fault rightly changes.
+func isRevision(obj *unstructured.Unstructured) bool {
+	owner := metav1.GetControllerOfNoCopy(obj)
+	return (obj.GetKind() == "ControllerRevision" || obj.GetKind() == "ReplicaSet") && owner != nil && owner.APIVersion == "apps/v1"
 }
 
 func (r *run) normalized(obj *unstructured.Unstructured) *unstructured.Unstructured {
