@@ -1,6 +1,7 @@
 package kittest_test
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -122,4 +123,33 @@ func explorePolling(t *testing.T, every time.Duration) {
 		t.Skip("only a benchmark runs this")
 	}
 	kittest.Explore(t, options, trialOf(polling(every, &atomic.Int64{}), createWidget, editWidget, deleteWidget))
+}
+
+func TestAnOperatorThatRestsGetsItsFullTimeFromTheFaultOn(t *testing.T) {
+	t.Parallel()
+	// Ten minutes after an error, it leaves a ConfigMap behind.
+	late := func() kittest.Trial {
+		var failedAt time.Time
+		return kittest.Trial{Steps: []step{createWidget, editWidget},
+			Operator: eachWidget(func(ctx context.Context, c client.Client, w *testapi.Widget) (reconcile.Result, error) {
+				if !failedAt.IsZero() && time.Since(failedAt) >= 10*time.Minute {
+					return reconcile.Result{}, cmp.Or(echo(ctx, c, w, "a"), echo(ctx, c, w, "late"))
+				}
+				if echo(ctx, c, w, "a") != nil {
+					failedAt = time.Now()
+					return reconcile.Result{RequeueAfter: 10 * time.Minute}, echo(ctx, c, w, "a")
+				}
+				return reconcile.Result{}, nil
+			})}
+	}
+	wantCaught(t, late, "^step2_refused", "ConfigMap default/late")
+
+	// Its steps before the fault are cut short only if that changes nothing.
+	coolsDown := watching(func(ctx context.Context, c client.Client, w *testapi.Widget) error {
+		if w.Generation > 1 && time.Since(w.CreationTimestamp.Time) < 10*time.Minute {
+			return nil
+		}
+		return echo(ctx, c, w, "a")
+	})
+	wantSurvived(t, trialOf(coolsDown, createWidget, editWidget), "^step2_(refused|downtime)")
 }

@@ -39,8 +39,8 @@ func New(t *testing.T, setup run.Setup) (*Judge, error) {
 			return nil, unrepeatable(v.Report)
 		}
 	}
-	if slices.ContainsFunc(clean, func(p run.Phase) bool { return p.Cycle > 0 }) {
-		// An operator may poll for a while and then act, which a hurried run would miss.
+	if slices.ContainsFunc(clean, func(p run.Phase) bool { return p.Cycle > 0 || p.Silent }) {
+		// An operator may wait for a while and then act, which a hurried run would miss.
 		j.hurried = verdictOn(j.play(t, run.Script{Hurried: true}), j.expected).Outcome == Survived
 	}
 	var steps []plan.Step

@@ -19,7 +19,7 @@ type Judge struct {
 	Budget time.Duration
 
 	setup    run.Setup
-	hurried  bool // the operator polls, and runs wait for no more than two of its cycles
+	hurried  bool // see run.Script
 	expected course
 	skipping map[plan.Fault]course // what the runs that skip a state led to; nil where there can be none
 	verdicts map[plan.Fault]Verdict
@@ -66,10 +66,11 @@ func (j *Judge) TryBoth(t *testing.T, first, second plan.Fault) Verdict {
 
 // try takes the cheapest way to a verdict. A failure stands only once the run has had its full time.
 func (j *Judge) try(t *testing.T, faults ...plan.Fault) Verdict {
-	v := j.verdict(t, j.play(t, run.Script{Faults: faults, Hurried: j.hurried}))
+	r := j.play(t, run.Script{Faults: faults, Hurried: j.hurried})
+	v := j.verdict(t, r)
 	// More time may bring a write that has not come, but no event into a hold that is over.
 	atWatch := faults[0].Mishap == plan.WatchHeld || faults[0].Mishap == plan.WatchExpired
-	if j.hurried && (v.Outcome == Failed || (v.neverFired && !atWatch)) {
+	if r.Hurried && (v.Outcome == Failed || (v.neverFired && !atWatch)) {
 		v = j.verdict(t, j.play(t, run.Script{Faults: faults}))
 	}
 	return v

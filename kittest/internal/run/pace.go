@@ -47,11 +47,19 @@ func (r *run) await(step int, bound time.Duration) (objects []unstructured.Unstr
 	return objects, err == nil, err
 }
 
-// settle waits out two of the operator's cycles in a hurried run, and else all of p.
+// settle waits out all of p, unless the run is hurried. Then it waits for two cycles of an operator
+// that polls. Before the first fault, it also leaves out a quiet time in which the clean run saw nothing.
 func (r *run) settle(ctx context.Context, step int, p testbed.Pace) ([]unstructured.Unstructured, error) {
-	if !r.script.Hurried || r.Clean[step].Cycle == 0 {
+	if !r.script.Hurried {
 		return r.cluster.Settle(ctx, p)
 	}
+	if clean := r.Clean[step]; clean.Cycle == 0 {
+		if clean.Silent && !slices.ContainsFunc(r.faults, func(f *armed) bool { return f.Step <= step }) {
+			r.hurried, p.Quiet = true, time.Second
+		}
+		return r.cluster.Settle(ctx, p)
+	}
+	r.hurried = true
 	const moment, least = 3 * time.Second, 10 * time.Second // a moment is for what follows at once from a step or a restart
 	p.Lead, p.Quiet = moment+offBeat, max(least, 2*r.Clean[step].Cycle)
 	for {
@@ -109,6 +117,19 @@ func (r *rhythm) note(activity string) {
 		r.times = map[string][]time.Time{}
 	}
 	r.times[activity] = append(r.times[activity], time.Now())
+}
+
+// silent reports whether the operator did nothing in the quiet time that has just ended.
+func (r *rhythm) silent() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	start := time.Now().Add(-testbed.FakePace.Quiet)
+	for _, times := range r.times {
+		if slices.ContainsFunc(times, start.Before) {
+			return false
+		}
+	}
+	return r.listening
 }
 
 // cycle returns a time within which the operator repeated all that it did in the

@@ -22,6 +22,7 @@ type Phase struct {
 	Failing  []Failing
 	CheckErr error
 	Cycle    time.Duration // above 0 if the operator polls; see rhythm.cycle
+	Silent   bool          // it did nothing while the step was watched for changes; only in a clean run
 	End      int           // how many requests had been sent by its end
 
 	events    map[string]int // by resource, how many the watches had brought by its end
@@ -81,6 +82,7 @@ func (rec *recording) phase() Phase {
 	defer rec.mu.Unlock()
 	p := Phase{Step: plan.Step{Echoes: rec.echoes, Watched: map[string]bool{}, Bounded: rec.bound > 0}, events: tap.Events(), End: tap.Len(), places: r.cluster.Footprint.Places()}
 	p.overtaken = slices.ContainsFunc(r.faults, func(f *armed) bool { return f.Mishap == plan.Overtaken && f.Step == rec.step })
+	p.Silent = rec.step > 0 && !p.Bounded && r.rhythm.silent()
 	if cycle := r.rhythm.cycle(); !p.Bounded && rec.step > 0 {
 		p.Cycle = cycle
 	}

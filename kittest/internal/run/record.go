@@ -47,7 +47,7 @@ type Setup struct {
 type Script struct {
 	Faults    []plan.Fault
 	Variation int  // above 0, the run has other UIDs, versions and times
-	Hurried   bool // it waits for no more than two cycles of an operator that polls
+	Hurried   bool // it may cut short the waits in which the clean run saw nothing new
 	Unchecked bool // Trial.Check is not called
 }
 
@@ -58,6 +58,7 @@ type Record struct {
 
 	Phases    []Phase   // by step, as far as the run got
 	Err       error     // what ended it early
+	Hurried   bool      // some wait was cut short
 	Timed     bool      // some step bounded its own time
 	Idle      bool      // the operator made no write, and the trial has no Check
 	Unmended  []Failing // that no later step has put right
@@ -78,7 +79,7 @@ func Play(t *testing.T, setup Setup, script Script) *Record {
 		return &Record{Script: script, Frozen: frozen}
 	}
 	return &Record{
-		Script: script, Phases: r.phases, Err: r.err, Timed: r.timed, NamesUsed: r.namesUsed, run: r,
+		Script: script, Phases: r.phases, Err: r.err, Timed: r.timed, Hurried: r.hurried, NamesUsed: r.namesUsed, run: r,
 		Unmended: r.passes.neverMended(), Budget: r.trial.Budget,
 		Idle: r.trial.Check == nil && !slices.ContainsFunc(r.requests, wire.Request.IsWrite),
 	}

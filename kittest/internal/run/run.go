@@ -60,6 +60,7 @@ type run struct {
 	interrupt   atomic.Pointer[context.CancelCauseFunc] // ends the wait after a step, during that wait
 	unseenUntil int                                     // the first step whose outcome the operator sees
 	catchUp     func(pause func())                      // shows it that outcome
+	hurried     bool                                    // some wait has been cut short
 	timed       bool                                    // some step so far has bounded its own time
 	latestAt    time.Time
 	latest      compare.Snapshot
