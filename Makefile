@@ -10,23 +10,22 @@ gotest = GOGC=400 go test -vet=off -p 3 -parallel 4 -timeout 30m $(TESTFLAGS)
 
 test:
 	hack/install controlplane postgres browser
-	$(gotest) -race $$(go list ./... | grep -v /examples/)
-	$(gotest) -race -skip '/^after_' ./examples/...
-	cd examples/database && $(gotest) -race -skip '/^after_' ./...
+	$(gotest) -race -skip '/^after_step' ./...
+	cd examples/database && $(gotest) -race -skip '/^after_step' ./...
 
-# The examples' trials with two faults in one run, which under -race would take as long as all other tests.
+# The trials of the examples and of children with two faults in one run, which under -race would take as long as all other tests.
 pairs:
-	$(call each,$(gotest) -run '(SurvivesEveryFault|NoFaultDoubles|WhateverFails)/^after_' $$(go list ./... | grep /examples/))
+	$(call each,$(gotest) -run '(SurvivesEveryFault|NoFault|WhateverFails)/^after_' $$(go list ./... | grep -E '/examples/|/children$$'))
 
 # The oldest supported server, behind an etcd that cannot stream a list.
 oldest:
 	hack/install oldest
-	KUBEBUILDER_ASSETS=$(CURDIR)/.cache/oldest/bin $(gotest) -race . ./children
+	KUBEBUILDER_ASSETS=$(CURDIR)/.cache/oldest/bin $(gotest) -race -skip '/^after_step' . ./children
 
 newest:
 	hack/install controlplane
 	copy=$$(hack/newest) && cd "$$copy" && GOGC=400 go build -race ./... && \
-		$(gotest) -race -tags newest . ./children ./inspect ./memcluster ./internal/... && \
+		$(gotest) -race -skip '/^after_step' -tags newest . ./children ./inspect ./memcluster ./internal/... && \
 		$(gotest) -race -run 'Envtest|Manager' ./kittest
 
 demo:

@@ -22,6 +22,7 @@ import (
 	"github.com/ctrlkit/ctrlkit/internal/testing/standin"
 	"github.com/ctrlkit/ctrlkit/internal/testing/wire"
 	"github.com/ctrlkit/ctrlkit/kittest/internal/rights"
+	"github.com/ctrlkit/ctrlkit/kittest/internal/testbed"
 )
 
 // Options describes a test cluster. The zero value has the built-in kinds only.
@@ -108,7 +109,7 @@ func InMemory(t testing.TB, opts Options) *Cluster {
 // skipped, or fails if $CI is set.
 func Real(t testing.TB, opts Options) *Cluster {
 	t.Helper()
-	if bubble() != "" {
+	if testbed.Bubble() != "" {
 		t.Fatal("kittest: a real server cannot run on a fake clock; use InMemory inside synctest.Test")
 	}
 	plane, err := controlplane.Start(t.Context(), controlplane.Options{CRDs: opts.CRDs, Collector: true})
@@ -157,7 +158,7 @@ func Connect(t testing.TB, server *rest.Config, opts Options) *Cluster {
 // newCluster gives the stand-ins for workload controllers a config of their own. The mapper may be nil.
 func newCluster(server, forWorkloads *rest.Config, mapper meta.RESTMapper, opts Options) (*Cluster, error) {
 	c := &Cluster{timeout: cmp.Or(opts.Timeout, time.Minute), close: func() {}}
-	if bubble() != "" {
+	if testbed.Bubble() != "" {
 		c.timeout = cmp.Or(opts.Timeout, 2*time.Hour)
 	}
 	c.direct = c.footprint.Wrap(server)

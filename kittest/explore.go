@@ -127,7 +127,7 @@ func newJudge(t *testing.T, opts Options, newTrial func() Trial) (*judge.Judge, 
 	if newTrial == nil {
 		return nil, errors.New("newTrial is nil")
 	}
-	if bubble() != "" {
+	if testbed.Bubble() != "" {
 		return nil, errors.New("call Explore outside synctest.Test: it brings its own fake clock")
 	}
 	holdToRole, err := shareRole(t, &opts)

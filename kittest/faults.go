@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/ctrlkit/ctrlkit/internal/testing/wire"
+	"github.com/ctrlkit/ctrlkit/kittest/internal/testbed"
 )
 
 // Fault is something that happens to the operator's requests.
@@ -58,7 +59,7 @@ func (c *Cluster) Inject(f Fault) *Injection {
 				return nil
 			}
 			return fmt.Errorf("the fault that was injected at %s:%d never fired; mend its Match, wait for it with Wait, or call Fired if it need not strike; the operator's last requests:\n%s",
-				filepath.Base(file), line, lastLines(c.Requests(), 20))
+				filepath.Base(file), line, testbed.LastLines(c.Requests(), 20))
 		})
 	}
 	return in
@@ -82,7 +83,7 @@ func (in *Injection) Wait(t testing.TB) {
 	select {
 	case <-in.injection.Done():
 	case <-ctx.Done():
-		t.Fatalf("kittest: %v", in.cluster.gaveUp(ctx, "the fault to strike; the operator's last requests:\n%s", lastLines(in.cluster.Requests(), 20)))
+		t.Fatalf("kittest: %v", in.cluster.gaveUp(ctx, "the fault to strike; the operator's last requests:\n%s", testbed.LastLines(in.cluster.Requests(), 20)))
 	}
 }
 

@@ -3,8 +3,6 @@ package kittest
 import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/yaml"
-
-	"github.com/ctrlkit/ctrlkit/kittest/internal/testbed"
 )
 
 // toYAML prints an object for a test's log, without managed fields or a Secret's values.
@@ -26,5 +24,3 @@ func toYAML(obj *unstructured.Unstructured) string {
 	}
 	return string(text)
 }
-
-func lastLines[T any](items []T, n int) string { return testbed.LastLines(items, n) }

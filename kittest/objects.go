@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"strings"
 	"time"
+
+	"github.com/ctrlkit/ctrlkit/kittest/internal/testbed"
 )
 
 // dump returns the operator's last writes and, as YAML, up to 50 objects of the
@@ -14,7 +16,7 @@ func (c *Cluster) dump() string {
 	ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
 	defer cancel()
 	var b strings.Builder
-	b.WriteString("the operator's writes:\n" + lastLines(c.Writes(), 30))
+	b.WriteString("the operator's writes:\n" + testbed.LastLines(c.Writes(), 30))
 	objects, err := c.testbed().Objects(ctx)
 	for _, obj := range objects[:min(len(objects), most)] {
 		b.WriteString("---\n" + toYAML(&obj))

@@ -13,8 +13,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
@@ -39,7 +42,11 @@ func polling(every time.Duration, passes *atomic.Int64) operator {
 	}
 	return kittest.Manager(scheme, func(mgr manager.Manager) error {
 		c := mgr.GetClient()
-		return builder.ControllerManagedBy(mgr).For(&testapi.Widget{}).Complete(reconcile.AsReconciler(c, widgetReconciler{c, pass}))
+		repair := handler.Funcs{DeleteFunc: func(_ context.Context, _ event.DeleteEvent, q workqueue.TypedRateLimitingInterface[reconcile.Request]) {
+			q.Add(reconcile.Request{NamespacedName: client.ObjectKey{Namespace: "default", Name: "a"}})
+		}}
+		return builder.ControllerManagedBy(mgr).For(&testapi.Widget{}).Watches(&corev1.ConfigMap{}, repair).
+			Complete(reconcile.AsReconciler(c, widgetReconciler{c, pass}))
 	})
 }
 

@@ -109,3 +109,19 @@ func TestExploreAdvisesOnWhatOnlySomeClustersAsk(t *testing.T) {
 		t.Errorf("it failed:\n%s", output)
 	}
 }
+
+func TestAMissingRuleIsNamedThoughTheClusterDiffersToo(t *testing.T) {
+	t.Parallel()
+	// After a failed write it leaves a note, and gives up.
+	op := eachWidget(func(ctx context.Context, c client.Client, w *testapi.Widget) (reconcile.Result, error) {
+		if _, err := markReady(ctx, c, w); err != nil {
+			_ = c.Create(ctx, configMap(w.Namespace, w.Name))
+		}
+		return reconcile.Result{}, nil
+	})
+	var reports string
+	for v := range kittest.Matching(t, withRole(t, clusterRole(widgetRules)), trialOf(op, createWidget), "refused") {
+		reports += v.Report
+	}
+	wantText(t, reports, "the role does not allow the operator to create configmaps")
+}

@@ -224,7 +224,7 @@ func (r *Runner) WaitPass(t testing.TB, key client.ObjectKey, after Moment) Pass
 		return i >= 0
 	})
 	if err != nil {
-		t.Fatalf("kittest: %v", r.cluster.gaveUp(ctx, "a pass for %s; the earlier ones:\n%s", key, lastLines(r.Passes(key), 10)))
+		t.Fatalf("kittest: %v", r.cluster.gaveUp(ctx, "a pass for %s; the earlier ones:\n%s", key, testbed.LastLines(r.Passes(key), 10)))
 	}
 	return pass
 }

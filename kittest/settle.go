@@ -22,7 +22,7 @@ func (c *Cluster) Settle(t testing.TB) {
 	p := testbed.Pace{Quiet: time.Second, Limit: c.timeout}
 	ctx, cancel := context.WithCancelCause(context.Background())
 	defer cancel(nil)
-	if bubble() != "" {
+	if testbed.Bubble() != "" {
 		p = testbed.FakePace
 		guard := c.testbed().GuardAgainstLoops(1, cancel)
 		t.Cleanup(guard.Remove) // after a failure it stays, or the loop would go on

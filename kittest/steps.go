@@ -20,6 +20,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit/kittest/internal/run"
+	"github.com/ctrlkit/ctrlkit/kittest/internal/testbed"
 )
 
 // Step is one thing that the user does in a [Trial].
@@ -53,7 +54,7 @@ func Delete(sources ...string) Step {
 // Sleep returns a step in which time passes, to reach a timer that settling does not. d must be within Options.Timeout.
 func Sleep(d time.Duration) Step {
 	return func(ctx context.Context, _ client.Client) error {
-		if err := sleep(ctx, d); err != nil {
+		if err := testbed.Sleep(ctx, d); err != nil {
 			return fmt.Errorf("sleeping for %v: %w; raise Options.Timeout", d, err)
 		}
 		return nil

@@ -16,6 +16,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/apimachinery/pkg/watch"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/ctrlkit/ctrlkit/kittest/internal/testbed"
 )
 
 // WaitFor returns the object with obj's kind, namespace and name once it exists
@@ -96,7 +98,7 @@ func (c *Cluster) await(obj client.Object, goal string, done func(*unstructured.
 func (c *Cluster) beginWait() (ctx context.Context, end func()) {
 	// Not the test's context, which has ended by the time that a cleanup waits.
 	ctx, cancel := context.WithTimeout(context.Background(), c.timeout)
-	if bubble() == "" {
+	if testbed.Bubble() == "" {
 		return ctx, cancel
 	}
 	const slack = 10 // for tests with many objects

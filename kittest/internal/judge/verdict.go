@@ -53,7 +53,7 @@ func verdictOn(r *run.Record, expected course, alternatives ...course) Verdict {
 		return Verdict{Outcome: Stuck, Faults: faults, Gist: "the fake clock has stopped", Report: fmt.Sprintf("fault: %s\n%v\n", plan.Describe(faults), r.Frozen)}
 	}
 	for step, p := range r.Phases {
-		if p.State == nil || expected == nil {
+		if p.State == nil || expected == nil || r.Forbidden { // whatever differs then follows from the missing rule
 			continue
 		}
 		if differences := expected.differences(r, step, alternatives); len(differences) > 0 {

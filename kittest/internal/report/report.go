@@ -98,7 +98,11 @@ func (f *Findings) After(t *testing.T, first plan.Fault, body func(*testing.T)) 
 	t.Run("after_"+first.Name(), func(t *testing.T) {
 		t.Helper()
 		f.skipIfStopped(t, plan.Turn{Fault: first, Pairs: true})
-		if body(t); t.Failed() {
+		body(t)
+		if past(f.limits.Deadline) && f.stop == "" {
+			f.stop = tooLate // the run of the first fault may have been given up
+		}
+		if t.Failed() {
 			t.Parallel() // see fail
 		}
 	})
@@ -106,7 +110,6 @@ func (f *Findings) After(t *testing.T, first plan.Fault, body func(*testing.T)) 
 
 func (f *Findings) skipIfStopped(t *testing.T, turn plan.Turn) {
 	t.Helper()
-	past := func(limit time.Time) bool { return !limit.IsZero() && time.Now().After(limit) }
 	switch {
 	case f.stop != "":
 	case past(f.limits.Budget) && f.tried() > 0: // a pass on no fault at all would mean nothing
@@ -119,6 +122,8 @@ func (f *Findings) skipIfStopped(t *testing.T, turn plan.Turn) {
 	f.selected, f.left = true, append(f.left, turn)
 	t.Skipf("not tried: %s", f.stop)
 }
+
+func past(limit time.Time) bool { return !limit.IsZero() && time.Now().After(limit) }
 
 func (f *Findings) failed() int { return f.counts[judge.Failed] + f.counts[judge.Stuck] }
 func (f *Findings) tried() int  { return f.counts[judge.Survived] + f.failed() }

@@ -58,6 +58,7 @@ type Record struct {
 
 	Phases    []Phase   // by step, as far as the run got
 	Err       error     // what ended it early
+	Forbidden bool      // Err is about a rule that the role lacks
 	Hurried   bool      // some wait was cut short
 	Timed     bool      // some step bounded its own time
 	Idle      bool      // the operator made no write, and the trial has no Check
@@ -79,7 +80,7 @@ func Play(t *testing.T, setup Setup, script Script) *Record {
 		return &Record{Script: script, Frozen: frozen}
 	}
 	return &Record{
-		Script: script, Phases: r.phases, Err: r.err, Timed: r.timed, Hurried: r.hurried, NamesUsed: r.namesUsed, run: r,
+		Script: script, Phases: r.phases, Err: r.err, Forbidden: r.forbidden, Timed: r.timed, Hurried: r.hurried, NamesUsed: r.namesUsed, run: r,
 		Unmended: r.passes.neverMended(), Budget: r.trial.Budget,
 		Idle: r.trial.Check == nil && !slices.ContainsFunc(r.requests, wire.Request.IsWrite),
 	}

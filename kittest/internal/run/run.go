@@ -62,12 +62,13 @@ type run struct {
 	catchUp     func(pause func())                      // shows it that outcome
 	hurried     bool                                    // some wait has been cut short
 	timed       bool                                    // some step so far has bounded its own time
+	latest      compare.Snapshot                        // of the last step that was judged
 	latestAt    time.Time
-	latest      compare.Snapshot
 
 	phases    []Phase
 	namesUsed sets.Set[string]
 	err       error
+	forbidden bool
 	requests  []wire.Request // up to the end, or to err
 }
 
@@ -94,7 +95,7 @@ func (r *run) play() {
 		r.err = err
 	}
 	if err := r.cluster.Forbidden(); err != nil {
-		r.err = err
+		r.err, r.forbidden = err, true
 	}
 	r.background.Wait()
 	time.Sleep(time.Minute) // the clock stops with this goroutine, and others may need it to finish
