@@ -110,6 +110,10 @@ func TestRulesAreEnoughForARealServerAndEachIsNeededThereAsUnderARole(t *testing
 		all = append(all, rbac.RightsOf(rule)...)
 	}
 	server, _ := testenv.New(t)
+	must(t, chores(t.Context(), server.Config(), choresIn(t, server)))
+	if fmt.Sprint(server.Rules()) != fmt.Sprint(want) {
+		t.Errorf("on a real server, the rules are %v", server.Rules())
+	}
 	for _, without := range append(slices.Clone(all), rbac.Right{}) {
 		var kept []rbacv1.PolicyRule
 		for _, r := range all {
