@@ -41,7 +41,7 @@ linters:
             - {pkg: github.com/ctrlkit/ctrlkit, desc: see docs/architecture.md}
         # The layers of docs/architecture.md. Each may import only those before it.
         layer-0:
-          files: ["${base-path}/internal/errkit/*.go", "${base-path}/internal/backoff/*.go", "!$test"]
+          files: ["${base-path}/internal/errkit/*.go", "${base-path}/internal/backoff/*.go", "${base-path}/internal/ledger/*.go", "!$test"]
           list-mode: lax
           deny:
             - {pkg: github.com/ctrlkit/ctrlkit, desc: see docs/architecture.md}
@@ -51,6 +51,7 @@ linters:
           allow:
             - github.com/ctrlkit/ctrlkit/internal/errkit
             - github.com/ctrlkit/ctrlkit/internal/backoff
+            - github.com/ctrlkit/ctrlkit/internal/ledger
           deny:
             - {pkg: github.com/ctrlkit/ctrlkit, desc: see docs/architecture.md}
         layer-2:
@@ -59,6 +60,7 @@ linters:
           allow:
             - github.com/ctrlkit/ctrlkit/internal/errkit
             - github.com/ctrlkit/ctrlkit/internal/backoff
+            - github.com/ctrlkit/ctrlkit/internal/ledger
             - github.com/ctrlkit/ctrlkit/internal/object
             - github.com/ctrlkit/ctrlkit/internal/discovery
             - github.com/ctrlkit/ctrlkit/internal/limiter
@@ -72,6 +74,7 @@ linters:
           allow:
             - github.com/ctrlkit/ctrlkit/internal/errkit
             - github.com/ctrlkit/ctrlkit/internal/backoff
+            - github.com/ctrlkit/ctrlkit/internal/ledger
             - github.com/ctrlkit/ctrlkit/internal/object
             - github.com/ctrlkit/ctrlkit/internal/discovery
             - github.com/ctrlkit/ctrlkit/internal/limiter
@@ -90,6 +93,7 @@ linters:
           allow:
             - github.com/ctrlkit/ctrlkit/internal/errkit
             - github.com/ctrlkit/ctrlkit/internal/backoff
+            - github.com/ctrlkit/ctrlkit/internal/ledger
             - github.com/ctrlkit/ctrlkit/internal/object
             - github.com/ctrlkit/ctrlkit/internal/discovery
             - github.com/ctrlkit/ctrlkit/internal/limiter

@@ -1,7 +1,7 @@
 MODULES := . examples/database
 each = for module in $(MODULES); do (cd $$module && $(1)) || exit 1; done
 
-.PHONY: test pairs oldest newest demo lint soak bench jaeger
+.PHONY: test pairs oldest newest demo lint models soak bench jaeger
 
 # Tests mostly wait on a server, so more of them run at once than there are cores.
 # Their heaps are small, and collecting them under -race is slow. `make lint` has vetted them,
@@ -40,6 +40,9 @@ lint:
 	$(call each,GOGC=400 go build -o /dev/null ./... && GOGC=400 go vet ./... && $(CURDIR)/.cache/lint/bin/golangci-lint run ./...)
 	$(call each,go mod tidy -diff)
 	GOGC=400 hack/apidiff
+
+models:
+	hack/models/check
 
 soak:
 	hack/install controlplane

@@ -78,11 +78,6 @@ func refusals(t *testing.T) map[string]refusal {
 		return func(r *reconciler, _ *config) { *r = mended }
 	}
 	observes := func(field string) observe.Set[*widget] { return observe.Set[*widget]{Field: field} }
-	lagging := func(intent string) reconciler {
-		resource := counted(&atomic.Int32{})
-		resource.Lag, resource.Intent = time.Second, intent
-		return resource
-	}
 	noDestroy := counted(&atomic.Int32{})
 	noDestroy.Destroy = nil
 	finalized := config{Finalizer: ours}
@@ -117,10 +112,6 @@ func refusals(t *testing.T) map[string]refusal {
 			becomes(graphOf(t, step{Name: "a", Run: observes("status.observedConfig")}, step{Name: "b", Run: observes("spec.observedConfig")})),
 		},
 		"a resource with no Destroy": {noDestroy, finalized, []string{"Destroy is nil: set a function"}, becomes(counted(&atomic.Int32{}))},
-		"an Intent that a step keeps": {
-			graphOf(t, step{Name: "a", Run: lagging("Made"), Condition: "Made"}), finalized, []string{`in step "a"`, `Intent "Made" is already taken: name a condition type`},
-			becomes(graphOf(t, step{Name: "a", Run: lagging("Making"), Condition: "Made"})),
-		},
 		"Pods in Uses": {
 			funcs{}, config{Finalizer: ours, Uses: []ctrlkit.Use[*widget]{{Kind: &corev1.Pod{}, Keys: func(*widget) []client.ObjectKey { return nil }}}},
 			[]string{"Uses[0].Kind: is Pod", "set Keys to nil"}, func(_ *reconciler, cfg *config) { cfg.Uses[0].Keys = nil },

@@ -3,7 +3,6 @@ package ctrlkit
 import (
 	"context"
 	"slices"
-	"sync"
 	"sync/atomic"
 
 	"github.com/go-logr/logr"
@@ -20,6 +19,7 @@ import (
 	"github.com/ctrlkit/ctrlkit/internal/events"
 	"github.com/ctrlkit/ctrlkit/internal/finalizer"
 	"github.com/ctrlkit/ctrlkit/internal/host"
+	"github.com/ctrlkit/ctrlkit/internal/ledger"
 	"github.com/ctrlkit/ctrlkit/internal/limiter"
 	"github.com/ctrlkit/ctrlkit/internal/link"
 	"github.com/ctrlkit/ctrlkit/internal/object"
@@ -36,6 +36,7 @@ type engine[T client.Object] struct {
 	reconciler Reconciler[T]
 	kind       object.Kind
 	setting    *link.Setting
+	book       ledger.Book
 
 	queue      *queue.Queue
 	records    *object.Store
@@ -72,6 +73,7 @@ type engine[T client.Object] struct {
 // newEngine takes a checked config.
 func newEngine[T client.Object](r Reconciler[T], cfg Config[T], kind object.Kind, setting *link.Setting) *engine[T] {
 	e := &engine[T]{cfg: cfg.withDefaults(kind.GVK.Kind), reconciler: r, kind: kind, setting: setting, records: &object.Store{}}
+	e.book = ledger.NewBook(kind.GVK.GroupKind(), setting.Finalizers)
 	e.queue = queue.New(cfg.Debounce, e.forget)
 	e.tracer = e.cfg.TracerProvider.Tracer(telemetry.Scope)
 	e.passTracer = telemetry.NewPassTracer(e.tracer, e.cfg.Name, kind.GVK)
@@ -151,11 +153,8 @@ func (e *engine[T]) makeClients(mgr manager.Manager) (err error) {
 
 func (e *engine[T]) work(ctx context.Context, workers controller.Controller) error {
 	if e.keeper != nil {
-		var keeping sync.WaitGroup
-		defer keeping.Wait()
-		ctx, cancel := context.WithCancel(ctx)
-		defer cancel()
-		keeping.Go(func() { e.keeper.Run(ctx) })
+		// Nobody may come after this process to take off what its last passes have let go.
+		defer e.keeper.Start(logr.NewContext(e.passes, e.log))(e.cfg.ShutdownGrace * 4 / 5)
 	}
 	defer e.saveWhatIsOwed(ctx)
 	return workers.Start(ctx)
@@ -227,7 +226,7 @@ func (e *engine[T]) forget(uid types.UID) {
 	}
 	e.records.Forget(uid, e.isBroken)
 	if e.keeper != nil {
-		e.keeper.Sync(uid)
+		e.keeper.Forget(uid)
 	}
 }
 

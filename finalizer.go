@@ -23,16 +23,33 @@ func (e *engine[T]) asks(question func(T) bool, obj client.Object) bool {
 	return question != nil && question(e.kind.Copy(obj).(T))
 }
 
+// addFinalizer stores with it what is known by then. For a new object, that is step 1 of "Holds" in docs/protocols.md.
 func (p *pass[T]) addFinalizer(ctx context.Context) (Action, error) {
-	if action, err := p.passGate(ctx); err != nil || action.pending {
-		return action, err
+	l, from, err := p.openLedger(ctx)
+	if err != nil {
+		return Done(), err
 	}
-	name := p.engine.cfg.Finalizer
-	if handled := p.record.Handled(); handled != nil && object.HasFinalizer(handled, name) {
-		p.redidFinalizers = true
+	name, handled := p.engine.cfg.Finalizer, p.record.Handled()
+	p.redidFinalizers = p.redidFinalizers || handled != nil && object.HasFinalizer(handled, name)
+	// An object that has been ours may have something to clean up, whatever the gate says today.
+	if from == blank {
+		verdict := p.passGate(ctx, nil)
+		if verdict.WaitsFor != "" || verdict.Err != nil {
+			return waitAtGate(verdict)
+		}
+		l.Uses = verdict.Claims
+	}
+	changes, err := p.changesFor(p.object, l)
+	if err != nil {
+		return Done(), err
 	}
 	adding, span := telemetry.Start(ctx, telemetry.AddFinalizerSpan, telemetry.FinalizerNames.StringSlice([]string{name}))
-	reply, err := p.engine.finalizers.Add(adding, p.record, p.object, name)
+	var reply client.Object
+	if len(changes) > 0 {
+		reply, err = p.writeLedger(adding, changes, true)
+	} else {
+		reply, err = p.engine.finalizers.Add(adding, p.record, p.object, name)
+	}
 	telemetry.End(span, object.IgnoreGone(err))
 	if err != nil {
 		return Done(), fmt.Errorf("add finalizer: %w", err)
@@ -45,17 +62,17 @@ func (p *pass[T]) dropFormerFinalizers(ctx context.Context) (Action, error) {
 	if handled := p.record.Handled(); handled != nil && !object.HasFinalizer(handled, former...) {
 		p.redidFinalizers = true
 	}
-	reply, err := p.removeFinalizers(ctx, p.object, former)
+	reply, err := p.removeFinalizers(ctx, p.object, nil, former)
 	if err != nil {
 		return Done(), err
 	}
 	return p.decide(ctx, reply)
 }
 
-func (p *pass[T]) deleteAndRelease(ctx context.Context) (Action, error) {
-	action, err := p.delete(ctx)
-	if err != nil || action.pending {
-		return action, err
+// release follows a Delete that is done. It takes the finalizer and the ledger off in one write.
+func (p *pass[T]) release(ctx context.Context, action Action) (Action, error) {
+	if err := p.liftForgottenHolds(ctx, p.Ledger().Uses); err != nil {
+		return Done(), err
 	}
 	if err := context.Cause(p.engine.passes); err != nil {
 		return Done(), err // another process may be in charge by now
@@ -71,7 +88,7 @@ func (p *pass[T]) deleteAndRelease(ctx context.Context) (Action, error) {
 	ctx, cancel := object.ClosingContext(ctx)
 	defer cancel()
 	newest, _ := p.record.Newest() // the write has a guard of its own
-	reply, err := p.removeFinalizers(ctx, newest, p.engine.setting.Finalizers)
+	reply, err := p.removeFinalizers(ctx, newest, p.ledgerAtRelease, p.engine.setting.Finalizers)
 	if p.history.releaseRefused = err != nil; err != nil {
 		return Done(), err
 	}
@@ -103,9 +120,9 @@ func (p *pass[T]) goesOnRelease() bool {
 	return object.Terminating(obj) && !foreign && !object.InGracePeriod(obj)
 }
 
-func (p *pass[T]) removeFinalizers(ctx context.Context, obj client.Object, names []string) (client.Object, error) {
+func (p *pass[T]) removeFinalizers(ctx context.Context, obj client.Object, alongside func(client.Object) ([]string, error), names []string) (client.Object, error) {
 	ctx, span := telemetry.Start(ctx, telemetry.RemoveFinalizerSpan, telemetry.FinalizerNames.StringSlice(names))
-	reply, err := p.engine.finalizers.Remove(ctx, p.record, obj, names...)
+	reply, err := p.engine.finalizers.Remove(ctx, p.record, obj, alongside, names...)
 	telemetry.End(span, object.IgnoreGone(err))
 	if err != nil {
 		return nil, fmt.Errorf("remove finalizer: %w", err)

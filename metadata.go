@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	"github.com/ctrlkit/ctrlkit/internal/ledger"
 	"github.com/ctrlkit/ctrlkit/internal/object"
 )
 
@@ -40,7 +41,7 @@ func (p *pass[T]) checkMetadataSaved(ctx context.Context, before, obj client.Obj
 }
 
 func sameMetadata(a, b client.Object) bool {
-	return maps.Equal(a.GetLabels(), b.GetLabels()) && maps.Equal(a.GetAnnotations(), b.GetAnnotations()) &&
+	return maps.Equal(a.GetLabels(), b.GetLabels()) && ledger.SameButForBookkeeping(a.GetAnnotations(), b.GetAnnotations()) &&
 		slices.Equal(a.GetFinalizers(), b.GetFinalizers()) && reflect.DeepEqual(a.GetOwnerReferences(), b.GetOwnerReferences())
 }
 
@@ -62,7 +63,9 @@ func metadataEntries(obj client.Object) map[string]any {
 		entries[fmt.Sprintf("the label %q", key)] = value
 	}
 	for key, value := range obj.GetAnnotations() {
-		entries[fmt.Sprintf("the annotation %q", key)] = value
+		if !ledger.IsBookkeeping(key) {
+			entries[fmt.Sprintf("the annotation %q", key)] = value
+		}
 	}
 	for _, name := range obj.GetFinalizers() {
 		entries[fmt.Sprintf("the finalizer %q", name)] = true

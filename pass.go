@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/ctrlkit/ctrlkit/internal/errkit"
+	"github.com/ctrlkit/ctrlkit/internal/ledger"
 	"github.com/ctrlkit/ctrlkit/internal/object"
 	"github.com/ctrlkit/ctrlkit/internal/queue"
 	"github.com/ctrlkit/ctrlkit/internal/status"
@@ -47,8 +48,13 @@ type pass[T client.Object] struct {
 	// releasedAs is the object after the pass has released it, or nil.
 	releasedAs client.Object
 
-	// used and writer are made on first use, and req and client are filled with the latter.
-	used   *uses.Visit
+	// ledger is the newest that the pass has seen, if any, and closedLedger is set once the pass has removed it.
+	ledger       *ledger.Ledger
+	closedLedger bool
+
+	// used is nil without Uses.
+	used *uses.Visit
+	// writer is made on first use, and req and client are filled with it.
 	writer *status.Writer
 	// replayed is set if req began with changes that an earlier pass could not save.
 	replayed bool
@@ -64,8 +70,10 @@ type pass[T client.Object] struct {
 	lostChanges atomic.Bool
 
 	others view.Visit
-	// mu guards afterCall, which the steps of a graph share.
-	mu        sync.Mutex
+	// mu guards the rest, which the steps of a graph share.
+	mu sync.Mutex
+	// inCall is the ledger that the functions work from.
+	inCall    ledger.Ledger
 	afterCall []func(client.Object) error
 }
 
@@ -78,6 +86,8 @@ type history struct {
 	releaseRefused bool
 	// meant is the status as the last pass meant to leave it, if its save came upon changes of others.
 	meant status.Tree
+	// erased is the ledger that the object had lost when the last pass ended.
+	erased *ledger.Ledger
 }
 
 // Reconcile runs the pass whose turn it is. The queue has the timers: the result is
@@ -88,8 +98,12 @@ func (e *engine[T]) Reconcile(ctx context.Context, request reconcile.Request) (r
 	if record == nil {
 		return reconcile.Result{}, nil // the object's first event is under way, and will wake it
 	}
+	p := &pass[T]{engine: e, turn: turn, record: record, history: object.Recall[history](record)}
+	if e.keeper != nil {
+		p.used = e.keeper.Visit(turn.UID) // before the copy is taken, whose claims must last
+	}
 	newest, stale := record.Newest()
-	p := &pass[T]{engine: e, turn: turn, record: record, history: object.Recall[history](record), object: newest.(T)}
+	p.object = newest.(T)
 	p.others.View, p.others.Reader, p.others.Seen = e.view, turn.UID, turn
 	defer p.letGo()
 	if record.Released() || !stale && p.hasNothingToDo() {
@@ -110,7 +124,7 @@ func (e *engine[T]) Reconcile(ctx context.Context, request reconcile.Request) (r
 	cause := p.describeCause(span)
 
 	action, err := p.loadAndCall(ctx, stale)
-	result := p.judgeAndSave(ctx, action, err)
+	result := p.dropOldClaims(ctx, p.judgeAndSave(ctx, action, err))
 	p.finish(ctx, result)
 	p.endSpan(span, cause, result)
 	return result.forMetrics()
@@ -151,13 +165,12 @@ func (p *pass[T]) loadAndCall(ctx context.Context, stale bool) (_ Action, err er
 }
 
 // decide takes the next step from obj, the newest copy. A step that changes the
-// finalizers comes back here with the reply.
+// finalizers or the ledger comes back here with the reply.
 func (p *pass[T]) decide(ctx context.Context, obj client.Object) (Action, error) {
 	p.decisions++
 	if p.decisions > object.MaxRaces {
-		return Done(), errors.New("another writer keeps changing the finalizers")
+		return Done(), errors.New("another writer keeps changing the finalizers, or the object between each read and write of its ledger")
 	}
-	obj = p.pinWhatItUses(ctx, obj)
 	p.object = obj.(T)
 	p.turn.MarkSeen(string(obj.GetUID()), obj.GetResourceVersion())
 	step := p.nextStep()
@@ -180,6 +193,8 @@ func (p *pass[T]) nextStep() step[T] {
 	ours := !p.leaving || current || former
 
 	switch {
+	case !ours && !object.Terminating(p.object) && len(p.engine.book.KeysOn(p.object)) > 0:
+		return (*pass[T]).closeLedger
 	case !ours && p.showsPause():
 		return (*pass[T]).endPause
 	case !ours:
@@ -193,25 +208,61 @@ func (p *pass[T]) nextStep() step[T] {
 	case !p.leaving:
 		return (*pass[T]).createOrUpdate
 	default:
-		return (*pass[T]).deleteAndRelease
+		return (*pass[T]).delete
 	}
 }
 
 func (p *pass[T]) createOrUpdate(ctx context.Context) (Action, error) {
-	if action, err := p.passGate(ctx); err != nil || action.pending {
-		return action, err
+	l, from, err := p.openLedger(ctx)
+	if err != nil {
+		return Done(), err
 	}
+	verdict := uses.Verdict{Claims: l.Uses}
+	if from != erased { // whose claims must first be stored again
+		verdict = p.passGate(ctx, l.Uses)
+	}
+	l.Uses, l.Teardown = verdict.Claims, ""
+	switch changes, err := p.changesFor(p.object, l); {
+	case err != nil:
+		return Done(), err
+	case len(changes) > 0:
+		return p.storeAndDecide(ctx, changes)
+	case verdict.WaitsFor != "" || verdict.Err != nil:
+		return waitAtGate(verdict)
+	}
+	p.inCall = l
 	action, err := p.engine.reconciler.CreateOrUpdate(ctx, p.request())
 	return action, p.endCall(ctx, action, err)
 }
 
+// delete is step 9 of "Holds" in docs/protocols.md. A terminating object can get no new hold, and nor can
+// one whose teardown is recorded. So if the same copy has none, nothing will use the object again.
 func (p *pass[T]) delete(ctx context.Context) (Action, error) {
-	if action, err := p.awaitUsers(ctx); err != nil || action.pending {
-		return action, err
+	l, from, err := p.openLedger(ctx)
+	if err != nil {
+		return Done(), err
 	}
+	terminating := object.Terminating(p.object)
+	if !terminating {
+		l.Teardown = cmp.Or(l.Teardown, p.object.GetResourceVersion())
+	}
+	switch changes, err := p.changesFor(p.object, l); {
+	case terminating && from != erased: // it is about to go, and a remover understands it as it is
+	case err != nil:
+		return Done(), err
+	case len(changes) > 0:
+		return p.storeAndDecide(ctx, changes)
+	}
+	if users := uses.UsersOf(p.object); users != "" {
+		return Pending(users, 0).WithReason(status.ReasonInUse), nil
+	}
+	p.inCall = l
 	action, err := p.engine.reconciler.Delete(ctx, p.request())
 	action.pending = action.pending || action.timed
-	return action, p.endCall(ctx, action, err)
+	if err = p.endCall(ctx, action, err); err != nil || action.pending {
+		return action, err
+	}
+	return p.release(ctx, action)
 }
 
 // endCall follows a call of the reconciler, and returns its error with any that it finds itself.
@@ -278,7 +329,7 @@ func (p *pass[T]) finish(ctx context.Context, result outcome) {
 	}
 	version := progress.Last.GetResourceVersion()
 	disturbed := p.writer != nil && version != progress.Covered
-	if disturbed && (p.lostChanges.Load() || e.asksToWake(p.object, progress.Last)) {
+	if disturbed && (p.lostChanges.Load() || e.harmsLedger(p.object, progress.Last) || e.asksToWake(p.object, progress.Last)) {
 		// The save came upon changes that this pass has not seen. Their events would ask
 		// for the next pass too, and say how urgent it is, but a watch may lag.
 		cause := queue.Cause{Trigger: queue.Update, Subject: string(p.turn.UID), Version: version, Limited: true}
@@ -290,7 +341,7 @@ func (p *pass[T]) finish(ctx context.Context, result outcome) {
 	}
 	limit := p.chargeOwnWrites(ctx, result.err != nil, progress.Meant)
 	p.turn.Finish(queue.Result{Failed: result.err != nil, Requeue: result.timed, After: result.delay, Rest: result.rest, Limit: limit})
-	next := history{releaseRefused: p.history.releaseRefused, waitsFor: p.logWait(ctx, result)}
+	next := history{releaseRefused: p.history.releaseRefused, waitsFor: p.logWait(ctx, result), erased: p.erasedFrom(progress.Last)}
 	if disturbed {
 		next.meant = progress.Meant
 	}
@@ -313,7 +364,7 @@ func (p *pass[T]) finish(ctx context.Context, result outcome) {
 // leave stores what the next pass is to know. Most objects have nothing before or after, which must cost nothing.
 func (p *pass[T]) leave(next history) {
 	isZero := func(h history) bool {
-		return h.streak == streak{} && h.waitsFor == "" && !h.releaseRefused && h.meant == nil
+		return h.streak == streak{} && h.waitsFor == "" && !h.releaseRefused && h.meant == nil && h.erased == nil
 	}
 	if !isZero(next) || !isZero(object.Recall[history](p.record)) {
 		object.Remember(p.record, func(h *history) { *h = next })

@@ -136,10 +136,10 @@ func (p *pass[T]) track(ctx context.Context, key client.ObjectKey, obj client.Ob
 	return fmt.Errorf("track %s %s: %w", gvk.Kind, object.Name(key), err)
 }
 
-// letGo ends the pass's pins, and stops tracking what it did not read.
+// letGo ends the pass's dealings with what its object uses, and stops tracking what it did not read.
 func (p *pass[T]) letGo() {
 	if p.used != nil {
-		p.used.End()
+		p.used.End(p.releasedAs != nil)
 	}
 	p.others.End()
 }

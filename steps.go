@@ -2,12 +2,12 @@ package ctrlkit
 
 import (
 	"context"
-	"maps"
 	"time"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit/internal/errkit"
+	"github.com/ctrlkit/ctrlkit/internal/ledger"
 	"github.com/ctrlkit/ctrlkit/internal/link"
 	"github.com/ctrlkit/ctrlkit/internal/object"
 )
@@ -56,5 +56,5 @@ func (p *pass[T]) isLastWord(done bool) bool { return done && object.Terminating
 // endsRest reports whether a change is one that cuts a Failure.RetryAfter short.
 func endsRest(before, after client.Object) bool {
 	return object.Terminating(before) != object.Terminating(after) || object.SpecChanged(before, after) ||
-		!maps.Equal(before.GetAnnotations(), after.GetAnnotations())
+		!ledger.SameButForBookkeeping(before.GetAnnotations(), after.GetAnnotations())
 }

@@ -2,17 +2,23 @@ package ctrlkit
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"strings"
 
+	"github.com/go-logr/logr"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/ctrlkit/ctrlkit/internal/errkit"
+	"github.com/ctrlkit/ctrlkit/internal/ledger"
 	"github.com/ctrlkit/ctrlkit/internal/object"
 	"github.com/ctrlkit/ctrlkit/internal/queue"
 	"github.com/ctrlkit/ctrlkit/internal/status"
+	"github.com/ctrlkit/ctrlkit/internal/telemetry"
 	"github.com/ctrlkit/ctrlkit/internal/uses"
 	"github.com/ctrlkit/ctrlkit/internal/view"
 )
@@ -21,15 +27,15 @@ import (
 //
 // CreateOrUpdate is called only once each of them exists, meets Condition and has a
 // finalizer that holds it. Until then the object is pending with the reason
-// DependencyNotReady. The hold comes off once no object with [Config].Finalizer names
-// it any more. Read a used object with [Request.Track].
+// DependencyNotReady. What it uses is written down in an annotation of the object, and the
+// hold comes off once every user has moved on or gone. Read a used object with [Request.Track].
 type Use[T client.Object] struct {
 	// Kind is an empty object of the used kind. The controller needs get, list, watch
 	// and patch access to it. It cannot be Pod.
 	Kind client.Object
 	// Keys returns what an object uses. An empty namespace means the object's own. It
-	// must be quick and depend on the object alone. If it is nil, earlier holds on
-	// this kind are released and no new one is added.
+	// must be quick and depend on the object alone. If it is nil, every hold on this
+	// kind is released, also one that no object has a record of.
 	Keys func(T) []client.ObjectKey
 	// Condition, if set, is a condition of the used object that must be True on its
 	// current generation.
@@ -63,9 +69,10 @@ func (e *engine[T]) newKeeper(writer client.Writer) *uses.Keeper {
 	opts := uses.Options{
 		Kind: e.kind, Finalizers: e.setting.Finalizers, Records: e.records, Informers: e.informers, View: e.view,
 		Writer: writer, Reader: e.reader, Recorder: e.recorder, Log: e.log, Wake: e.onUsedEvent,
+		Leaving: e.leaving, Limiter: &e.limiter, Contested: e.reportContest,
 	}
 	for _, use := range e.cfg.Uses {
-		untyped := uses.Use{Condition: use.Condition}
+		untyped := uses.Use{Condition: use.Condition, HasConditions: status.HoldsConditions(use.Kind)}
 		untyped.Kind, _ = object.KindOf(use.Kind, e.mgr.GetScheme()) // the config has been checked
 		if use.Keys != nil {
 			untyped.Keys = func(obj client.Object) []client.ObjectKey { return use.Keys(e.kind.Copy(obj).(T)) }
@@ -82,62 +89,72 @@ func (e *engine[T]) onUsedEvent(user types.UID, changed view.Ref, event view.Eve
 	e.wakeFor(user, queue.Used, usedSubject(changed), changed, event)
 }
 
-// passGate returns a pending action until all that the object uses is there and held.
-func (p *pass[T]) passGate(ctx context.Context) (Action, error) {
-	if p.engine.keeper == nil {
-		return Done(), nil
+// passGate says what the object has to store, or to wait for, until all that it uses is there and held.
+func (p *pass[T]) passGate(ctx context.Context, stored []ledger.Claim) uses.Verdict {
+	if p.used == nil {
+		return uses.Verdict{Claims: stored}
 	}
-	waitsFor, err := p.visit().Pass(ctx, p.object)
-	for ref, version := range p.visit().Versions {
+	verdict := p.used.Pass(ctx, p.object, stored)
+	for ref, version := range p.used.Versions {
 		p.turn.MarkSeen(usedSubject(ref), version)
 	}
-	if waitsFor == "" {
-		return Done(), err
-	}
-	return Pending(waitsFor, 0).WithReason(status.ReasonDependencyNotReady), nil
+	return verdict
 }
 
-func (p *pass[T]) visit() *uses.Visit {
-	if p.used == nil {
-		p.used = p.engine.keeper.Visit(p.turn.UID)
+func waitAtGate(verdict uses.Verdict) (Action, error) {
+	if verdict.Err != nil {
+		return Done(), verdict.Err
 	}
-	return p.used
+	return Pending(verdict.WaitsFor, verdict.Recheck).WithReason(status.ReasonDependencyNotReady), nil
 }
 
-// pinWhatItUses keeps what obj names held for the rest of the pass. It returns the copy to work
-// from: a newer one that came before the pin may already have cost that one its holds.
-func (p *pass[T]) pinWhatItUses(ctx context.Context, obj client.Object) client.Object {
-	if p.engine.keeper == nil {
-		return obj
+// dropOldClaims is step 4 of "Holds" in docs/protocols.md. What the object has moved away from is let go
+// only once a pass with the new keys is done, and its status is stored.
+func (p *pass[T]) dropOldClaims(ctx context.Context, result outcome) outcome {
+	if p.leaving || result.pending || result.err != nil || result.gone || len(p.inCall.Uses) == 0 {
+		return result
 	}
-	for {
-		_ = p.visit().Pin(ctx, obj) // the step that needs the keys reports a panic
-		newest, _ := p.record.Newest()
-		if newest.GetResourceVersion() == obj.GetResourceVersion() || !object.Covers(newest.GetResourceVersion(), obj.GetResourceVersion()) {
-			return obj
+	needed := func(obj client.Object, claims []ledger.Claim) ([]ledger.Claim, error) {
+		if p.used == nil {
+			return nil, nil
 		}
-		obj = newest
+		return p.used.Needed(ctx, obj, claims)
 	}
+	kept, err := needed(p.object, p.inCall.Uses)
+	if len(kept) == len(p.inCall.Uses) {
+		return result
+	}
+	if err = errors.Join(err, p.liftForgottenHolds(ctx, p.inCall.Uses)); err == nil {
+		err = p.editLedger(ctx, p.req.Object, func(l *ledger.Ledger, newest client.Object) (err error) {
+			defer errkit.Recover(ctx, &err)
+			if p.isAsItBegan(newest) { // or else the next pass is on its way
+				l.Uses, err = needed(newest, l.Uses)
+			}
+			return err
+		})
+	}
+	if err = object.IgnoreGone(err); err != nil {
+		result.err, result.reason = fmt.Errorf("let go of what it no longer uses: %w", err), status.ReasonFailed
+		result.delay, result.timed = min(result.delayOr(p.backoff()), p.backoff()), true
+	}
+	return result
 }
 
-// awaitUsers returns a pending action while anything holds a leaving object.
-func (p *pass[T]) awaitUsers(ctx context.Context) (Action, error) {
-	if p.engine.keeper != nil {
-		if err := p.visit().Pin(ctx, p.object); err != nil {
-			return Done(), err
+// liftForgottenHolds lets go of the kinds that have left Uses, whose holds no watch would find once the claim has gone.
+func (p *pass[T]) liftForgottenHolds(ctx context.Context, claims []ledger.Claim) error {
+	e := p.engine
+	for _, claim := range claims {
+		if e.keeper.Counts(claim.Ref) {
+			continue
+		}
+		lifter := uses.Lifter{Client: &telemetry.Client{Client: e.mgr.GetClient()}, Reader: e.reader, Holds: uses.HoldNames(e.kind.GVK.GroupKind(), e.setting.Finalizers)}
+		// Anyone can write such a claim, so a lack of access must not stop the object.
+		if err := lifter.Lift(ctx, claim.Ref); apierrors.IsForbidden(err) {
+			logr.FromContextOrDiscard(ctx).Error(err, "Leaving a hold on a kind that is no longer in Uses", "finalizer", lifter.Holds[0])
+			e.recorder.Eventf(p.object, nil, corev1.EventTypeWarning, "HoldLeft", "Release", "Remove the finalizer %s by hand, if it is there: %s", lifter.Holds[0], err)
+		} else if err != nil {
+			return err
 		}
 	}
-	judged := client.Object(p.object)
-	// A terminating object can get no new hold. One that is torn down can for as long as its
-	// condition is True, so that goes first, and the holds are read from the reply.
-	if !object.Terminating(p.object) && len(uses.HoldsOn(judged)) == 0 && p.conditionIsTrue() {
-		if err := p.save(ctx, p.judge(ctx, Pending("", 0), nil)); err != nil {
-			return Done(), err
-		}
-		judged = p.writer.Progress().Last
-	}
-	if holds := uses.HoldsOn(judged); len(holds) > 0 {
-		return Pending("held by "+strings.Join(holds, ", ")+"; its events name the users", 0).WithReason(status.ReasonInUse), nil
-	}
-	return Done(), nil
+	return nil
 }

@@ -1,18 +1,14 @@
 package ctrlkit_test
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"flag"
 	"fmt"
-	"io"
 	"math/rand/v2"
-	"net/http"
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -81,7 +77,7 @@ func TestWhatIsUsedIsAwaitedHeldAndReleased(t *testing.T) {
 	r.ready(w)
 	waitHolds(r, first)
 
-	r.forceOff(testenv.Get(r, w)) // it no longer gets in, and the Secret goes
+	r.remove(w)
 	r.Gone(second)
 	r.wantCalls("late")
 }
@@ -141,76 +137,28 @@ func TestNoPassCountsOnAHoldWhoseRemovalMayHaveLanded(t *testing.T) {
 	r.wantFinalizers(secret, hold)
 }
 
-func TestARemovalThatIsStillUnderWayCannotTakeTheNextUsersHold(t *testing.T) {
-	r := newRig(t)
-	var armed atomic.Bool
-	underWay := make(chan func(), 1)
-	r.intercept(func(req *http.Request, next http.RoundTripper) (*http.Response, error) {
-		if req.Method != http.MethodPatch || !strings.HasSuffix(req.URL.Path, "/secrets/s") || !armed.Load() {
-			return next.RoundTrip(req)
-		}
-		body, err := io.ReadAll(req.Body)
-		late := req.Clone(t.Context())
-		if late.Body = io.NopCloser(bytes.NewReader(body)); err != nil || !bytes.Contains(body, []byte(`"finalizers":[]`)) {
-			return next.RoundTrip(late)
-		}
-		select {
-		case underWay <- func() {
-			reply, err := next.RoundTrip(late)
-			r.Must(err)
-			r.Must(reply.Body.Close())
-		}:
-		default:
-		}
-		return nil, errors.New("the connection broke")
-	})
-	start(r, funcs{}, usingSecrets())
-	secret := r.secret("s")
-	first := r.ready(r.user("a", "s"))
-	armed.Store(true)
-	r.remove(first)
-	land := receive(r, "the removal", underWay)
-	next := r.ready(r.user("b", "s"))
-
-	release := r.HoldWatches("secrets")
-	land()
-	r.wantFinalizers(secret, hold)
-	if writes := len(r.writesTo("s")); writes != 3 {
-		t.Errorf("%d writes reached the Secret, want the hold, the one that keeps it, and the late removal", writes)
-	}
-	release()
-	armed.Store(false)
-	r.remove(next)
-	if waitHolds(r, secret); len(testenv.Get(r, secret).Annotations) > 0 {
-		t.Errorf("the hold has left %v behind", testenv.Get(r, secret).Annotations)
-	}
-}
-
-func TestAHoldWhoseRemovalMayHaveLandedComesBackForAPausedUser(t *testing.T) {
+func TestAPausedUserKeepsItsClaimsAndMakesNoNewOne(t *testing.T) {
 	r, cfg := newRig(t), usingSecrets()
 	cfg.PauseIf = func(w *widget) bool { return w.Spec.Size > 0 }
 	start(r, funcs{}, cfg)
-	secret := r.secret("s")
-	w, paused := r.ready(r.user("a", "s")), r.ready(r.user("b", ""))
-	defer r.HoldWatches("secrets")()
-	r.Inject(kittest.Fault{Match: func(q kittest.Request) bool { return q.Name == "s" && q.Verb == "patch" }, LoseReply: true})
-	check := r.Inject(kittest.Fault{Match: func(q kittest.Request) bool { return q.Name == "s" && q.Verb == "get" }, Refuse: 500, Times: 1000})
-	r.remove(w)
-	check.Wait(t)
-	r.patch(paused, `{"spec":{"size":1,"value":"s"}}`)
-	r.waitFor(paused, func(w *widget) bool { return conditionOf(w, "Paused").Status == "True" })
-	check.Remove()
-	waitHolds(r, secret, hold)
+	old, next, w := r.secret("old"), r.secret("next"), r.ready(r.user("a", "old"))
+	r.patch(w, `{"spec":{"size":1,"value":"next"}}`)
+	r.waitFor(w, func(w *widget) bool { return conditionOf(w, "Paused").Status == "True" })
+	r.settle()
+	r.wantFinalizers(old, hold)
+	r.wantFinalizers(next)
+	r.patch(w, `{"spec":{"size":0}}`)
+	waitHolds(r, old)
+	r.wantFinalizers(next, hold)
 }
 
-func TestAHoldStaysWhileItsUsersAreUnknown(t *testing.T) {
+func TestAHoldStaysWhileItsUsersAreUnknownForLackOfALedger(t *testing.T) {
 	for name, spoil := range map[string]string{"does not decode": `{"spec":{"interval":"1d"}}`, "panic": `{"spec":{"value":"panic"}}`} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)
-			start(r, funcs{}, usingSecrets())
-			secret := r.secret("s")
-			w := r.ready(r.user("a", "s"))
+			secret, w := testenv.Create(r, &corev1.Secret{ObjectMeta: r.Meta("s", hold)}), r.widget("a", ours)
 			r.patch(w, "%s", spoil)
+			start(r, funcs{}, usingSecrets())
 			r.remove(secret)
 			r.Eventually("the holder says why", func() bool { return len(r.Logged("unknown whether anything uses it")) > 0 })
 			r.wantFinalizers(secret, hold)
@@ -236,12 +184,12 @@ func TestAnOwnerIsAwaitedButNotHeldAndUsingWhatOneOwnsIsAnError(t *testing.T) {
 	r.wantContains(conditionOf(r.reaches(parent, "Failed"), "Stalled").Message, "which it owns")
 }
 
-func TestAHeldObjectGetsNoDeleteAndItsConditionClosesTheGateFirst(t *testing.T) {
+func TestAHeldObjectGetsNoDeleteAndItsLedgerClosesTheGateFirst(t *testing.T) {
 	r, cfg := newRig(t), using(&widget{}, "Ready")
 	cfg.TearDownIf = func(w *widget) bool { return w.Labels["off"] != "" }
-	stored := make(chan metav1.Condition, 10)
+	stored := make(chan string, 10)
 	start(r, funcs{OnDelete: does(func(_ context.Context, req *request) error {
-		stored <- readiness(testenv.Get(r, req.Object))
+		stored <- testenv.Get(r, req.Object).Annotations[ledgerKey]
 		return nil
 	})}, cfg)
 	subnet := r.reaches(r.user("subnet", "network"), "DependencyNotReady")
@@ -258,9 +206,7 @@ func TestAHeldObjectGetsNoDeleteAndItsConditionClosesTheGateFirst(t *testing.T) 
 
 	r.patch(subnet, `{"metadata":{"labels":{"off":"yes"}}}`)
 	for range 2 {
-		if c := receive(r, "a Delete", stored); c.Status != "False" {
-			t.Errorf("Delete ran under %+v", c)
-		}
+		r.wantContains(receive(r, "a Delete", stored), `"teardown":"`)
 	}
 	waitHolds(r, network)
 }
@@ -314,7 +260,7 @@ func TestOneShardNeverReleasesWhatTheOtherUses(t *testing.T) {
 
 var manyUsers = flag.Int("users", 100, "how many users share one Secret")
 
-func TestManyUsersCostOneWriteEachWay(t *testing.T) {
+func TestManyUsersCostOneWriteToHoldAndAMarkAndARemoval(t *testing.T) {
 	r := newRig(t)
 	secret := r.secret("s")
 	start(r, funcs{}, usingSecrets())
@@ -332,7 +278,7 @@ func TestManyUsersCostOneWriteEachWay(t *testing.T) {
 		r.Must(r.Client().Delete(t.Context(), &widget{ObjectMeta: r.Meta(fmt.Sprint("w", i))}))
 	}
 	waitHolds(r, secret)
-	r.wantWrites("s", 2)
+	r.wantWrites("s", 3)
 	t.Logf("the removal of %d users took %d requests", users, len(r.Requests())-from)
 	if lists := slices.DeleteFunc(r.Requests()[from:], func(q kittest.Request) bool { return q.Verb != "list" }); len(lists) > 3 {
 		t.Errorf("their removal took %d lists", len(lists))

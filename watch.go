@@ -215,15 +215,19 @@ func (e *engine[T]) onOwnEvent(event view.Event) {
 	// In this order, no pass that is ending can forget the record, and none that is
 	// beginning can miss it.
 	e.queue.Add(client.ObjectKeyFromObject(obj), obj.GetUID())
-	e.records.Observe(obj, event.Rewound)
-	namesOthers := e.keeper != nil && e.keeper.Sync(obj.GetUID())
+	namesOthers := false
+	if e.keeper != nil {
+		namesOthers = e.keeper.Observe(obj, event.Rewound)
+	} else {
+		e.records.Observe(obj, event.Rewound)
+	}
 	cause := causeOf(event)
 	if cause.Trigger == queue.Update && !cause.Rewound {
-		lifecycle, lostFinalizer := namesOthers || e.movesLifecycle(event.Old, obj), e.lostFinalizer(event.Old, obj)
-		if !lifecycle && !lostFinalizer && !e.asksToWake(event.Old, obj) {
+		lifecycle, lostOurs := namesOthers || e.movesLifecycle(event.Old, obj), e.lostFinalizer(event.Old, obj) || e.harmsLedger(event.Old, obj)
+		if !lifecycle && !lostOurs && (onlyBookkeeping(event.Old, obj) || !e.asksToWake(event.Old, obj)) {
 			return
 		}
-		cause.EndsRest, cause.Limited = cause.EndsRest || lostFinalizer, cause.Limited && !lifecycle
+		cause.EndsRest, cause.Limited = cause.EndsRest || lostOurs, cause.Limited && !lifecycle
 	}
 	if cause.Trigger == queue.Update {
 		cause.Origin = e.originOf(e.kind.GVK.Kind, event)
@@ -241,7 +245,7 @@ func (e *engine[T]) movesLifecycle(before, after client.Object) (moves bool) {
 	var raisedAgainInThePass error
 	defer errkit.Recover(context.Background(), &raisedAgainInThePass)
 	return object.Terminating(before) != object.Terminating(after) ||
-		len(uses.HoldsOn(after)) < len(uses.HoldsOn(before)) && e.leaving(after) ||
+		uses.UsersOf(after) != uses.UsersOf(before) && e.leaving(after) ||
 		e.asks(e.cfg.TearDownIf, before) != e.asks(e.cfg.TearDownIf, after) ||
 		e.asks(e.cfg.PauseIf, before) != e.asks(e.cfg.PauseIf, after)
 }

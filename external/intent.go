@@ -2,143 +2,220 @@ package external
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
-	"reflect"
-	"slices"
-	"strings"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/validation"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/ctrlkit/ctrlkit"
-	"github.com/ctrlkit/ctrlkit/internal/errkit"
+	"github.com/ctrlkit/ctrlkit/internal/backoff"
+	"github.com/ctrlkit/ctrlkit/internal/ledger"
 	"github.com/ctrlkit/ctrlkit/internal/link"
 	"github.com/ctrlkit/ctrlkit/internal/object"
-	"github.com/ctrlkit/ctrlkit/internal/status"
 )
 
-// The reason and the form of the message are stored in clusters and can never change.
-const (
-	intentReason = "CreateBegun"
-	intentPrefix = "no further create before "
-)
+// entry is what the ledger says of one resource, as one call has found it.
+type entry struct {
+	pass   link.Pass
+	record *object.Record
+	object client.Object
+	step   string
 
-// defaultCreateTimeout bounds Create under a context that has no deadline.
-const defaultCreateTimeout = 5 * time.Minute
+	// stored means nothing unless isStored is set.
+	stored    ledger.Create
+	isStored  bool
+	formerUID types.UID
+	// wait is how long a miss still means "not yet", and formerWait what a condition of format 1 adds to that.
+	wait, formerWait time.Duration
+	// mine is the create that this call has begun.
+	mine ledger.Create
+}
 
-func isNotCreated(err error) bool {
-	return errkit.All(err, func(err error) bool {
-		_, marked := err.(notCreated) //nolint:errorlint // All does the unwrapping
-		return marked
+// memory is what the resources of one object remember, by their steps.
+type memory struct{ steps map[string]stepMemory }
+
+type stepMemory struct {
+	// looks counts those for a resource that has yet to show.
+	looks int
+	// mine is this process's last create. It outranks the stored one of the same pass, whose last write may have failed.
+	mine ledger.Create
+	// seenIn is the last pass that has run a resource here, and find that resource's Find.
+	seenIn types.UID
+	find   uintptr
+}
+
+// openEntry is step 1. It comes before Find, which says nothing of the time after it began.
+func openEntry[T client.Object](ctx context.Context, req *ctrlkit.Request[T], lag time.Duration) *entry {
+	e := &entry{pass: link.PassOf(req), record: link.RecordOf(req), object: req.Object, step: link.StepOf(ctx).Path}
+	l := ledgerOf(e.pass, req.Object)
+	e.stored, e.isStored = l.Creates[e.step]
+	e.formerUID, e.formerWait = l.FormerUID, e.honourConditions(lag)
+	e.wait = max(time.Until(e.known().Until), e.formerWait)
+	return e
+}
+
+// known returns the last create, as well as this process knows it.
+func (e *entry) known() ledger.Create {
+	if mine := object.Recall[memory](e.record).steps[e.step].mine; mine.Pass != "" && mine.Pass == e.stored.Pass {
+		return mine
+	}
+	return e.stored
+}
+
+func (e *entry) remember(edit func(*stepMemory)) {
+	object.Remember(e.record, func(m *memory) {
+		step := m.steps[e.step]
+		edit(&step)
+		m.steps = object.With(m.steps, e.step, step)
 	})
 }
 
-// identity tells the resources of one object apart.
-func (r Resource[T, R]) identity(ctx context.Context) string {
-	return fmt.Sprint(link.StepOf(ctx).Path, " ", reflect.ValueOf(r.Find).Pointer())
+// checkIsOnly refuses a second resource in one function, which would share the first one's entry.
+func (e *entry) checkIsOnly(ctx context.Context, find uintptr) (err error) {
+	pass := controller.ReconcileIDFromContext(ctx)
+	e.remember(func(m *stepMemory) {
+		if pass != "" && m.seenIn == pass && m.find != find {
+			err = reconcile.TerminalError(errors.New("external.Resource: one function runs two of them, and the ledger could not tell them apart: make each a step of a dag"))
+		}
+		m.seenIn, m.find = pass, find
+	})
+	return err
 }
 
-type intentUse struct {
-	pass     types.UID
-	resource string
+// looks spaces the looks for a new resource.
+var looks = backoff.Range{Min: time.Second, Max: 30 * time.Second}
+
+func (e *entry) lookAgain(atMost time.Duration) (action ctrlkit.Action) {
+	e.remember(func(m *stepMemory) {
+		action = ctrlkit.Pending("waiting for the resource to show after a create", min(looks.After(m.looks), atMost))
+		m.looks++
+	})
+	return action
 }
 
-// checkIntent refuses a type that the kit would overwrite, or that the object cannot hold.
-func (r Resource[T, R]) checkIntent(in *link.Setting, at link.Step) error {
-	taken := append([]string{status.TypeReady, status.TypeReconciling, status.TypeStalled, status.TypePaused, in.Condition}, at.Conditions...)
-	switch {
-	case len(validation.IsQualifiedName(r.Intent)) > 0:
-		return fmt.Errorf(`external.Resource: Intent %q is not a condition type: use a word such as "Creating"`, r.Intent)
-	case slices.Contains(taken, r.Intent):
-		return r.intentTaken()
-	case !status.HoldsConditions(in.Object):
-		return fmt.Errorf("external.Resource: %T cannot hold the Intent %q: give its status a []metav1.Condition", in.Object, r.Intent)
-	}
-	return nil
-}
+// errOvertaken says that the miss which a create rests on is out of date.
+var errOvertaken = errors.New("the object or its ledger has changed during Find")
 
-// checkIntentIsOurs refuses a type that someone else sets on the object, or that a hidden resource uses too.
-func (r Resource[T, R]) checkIntentIsOurs(ctx context.Context, req *ctrlkit.Request[T]) error {
-	if existing := r.intentOn(req.Object); existing != nil && existing["reason"] != intentReason {
-		return r.intentTaken()
-	}
-	if r.Intent == "" {
+// begin is step 2. It returns nil only once the server has shown that it has the intent.
+func (e *entry) begin(ctx context.Context, until time.Time) error {
+	e.mine = ledger.Create{Pass: rand.Text()[:12], Until: roundUp(until)}
+	err := e.edit(ctx, func(l *ledger.Ledger, undisturbed bool) error {
+		if !undisturbed || !e.isUnchanged(l) {
+			return errOvertaken
+		}
+		l.SetCreate(e.step, e.mine)
 		return nil
-	}
-	last, use := intentUse{}, intentUse{controller.ReconcileIDFromContext(ctx), r.identity(ctx)}
-	object.Remember(link.RecordOf(req), func(m *memory) { last, m.intents = m.intents[r.Intent], object.With(m.intents, r.Intent, use) })
-	if last.pass == use.pass && last != use && use.pass != "" {
-		return r.intentTaken()
-	}
-	return nil
-}
-
-func (r Resource[T, R]) intentTaken() error {
-	return fmt.Errorf("external.Resource: Intent %q is already taken: name a condition type that nothing else sets", r.Intent)
-}
-
-func (r Resource[T, R]) intentOn(obj client.Object) map[string]any {
-	if r.Intent == "" {
-		return nil
-	}
-	tree, _ := status.Of(obj) // a status that does not encode has no condition, and is reported by its save
-	return tree.Condition(r.Intent)
-}
-
-// remainingWait is how long a miss still means "not yet".
-func (r Resource[T, R]) remainingWait(obj client.Object) time.Duration {
-	intent := r.intentOn(obj)
-	if intent["reason"] != intentReason {
-		return 0
-	}
-	message, _ := intent["message"].(string)
-	until, err := time.Parse(time.RFC3339, strings.TrimPrefix(message, intentPrefix))
+	})
 	if err != nil {
-		// Someone has reworded it. The time of the condition is the next best thing.
-		since, _ := intent["lastTransitionTime"].(string)
-		until, _ = time.Parse(time.RFC3339, since)
-		until = until.Add(defaultCreateTimeout + r.Lag)
+		// The write may have landed, but no create follows it.
+		e.remember(func(m *stepMemory) { m.mine = ledger.Create{Pass: e.mine.Pass} })
+		return fmt.Errorf("record that a create begins: %w", err)
 	}
-	return max(time.Until(until), 0)
+	return nil
 }
 
-func intentMessage(until time.Time) string {
-	return intentPrefix + until.Add(time.Second-1).UTC().Format(time.RFC3339) // rounded up
+func (e *entry) isUnchanged(l *ledger.Ledger) bool {
+	now, isStored := l.Creates[e.step]
+	return isStored == e.isStored && now.Pass == e.stored.Pass && now.Until.Equal(e.stored.Until)
 }
 
-func (r Resource[T, R]) setIntent(obj client.Object, until time.Time) error {
-	return status.Edit(obj, func(tree status.Tree) {
-		tree.SetCondition(metav1.Condition{Type: r.Intent, Status: metav1.ConditionTrue, Reason: intentReason, Message: intentMessage(until)})
+func roundUp(t time.Time) time.Time { return t.Add(time.Second - 1).Truncate(time.Second).UTC() }
+
+// replace is step 4: it changes the intent only if that is still the one of that pass. A nil next removes the entry.
+func (e *entry) replace(ctx context.Context, pass string, next *ledger.Create) error {
+	e.remember(func(m *stepMemory) {
+		if m.mine = (ledger.Create{Pass: pass}); next != nil && next.Pass == pass {
+			m.mine = *next
+		}
+	})
+	ctx, cancel := object.ClosingContext(ctx)
+	defer cancel()
+	return e.edit(ctx, func(l *ledger.Ledger, _ bool) error {
+		if l.Creates[e.step].Pass == pass {
+			if delete(l.Creates, e.step); next != nil {
+				l.SetCreate(e.step, *next)
+			}
+		}
+		return nil
 	})
 }
 
-func (r Resource[T, R]) clearIntent(obj client.Object) error {
-	if r.intentOn(obj)["reason"] != intentReason {
-		return nil
-	}
-	return status.Edit(obj, func(tree status.Tree) { tree.RemoveCondition(r.Intent) })
+func (e *entry) shorten(ctx context.Context, until time.Time, returned bool) error {
+	return e.replace(ctx, e.mine.Pass, &ledger.Create{Pass: e.mine.Pass, Until: roundUp(until), Returned: returned})
 }
 
-// storeIntent returns nil only once the server has shown that it has the intent.
-func (r Resource[T, R]) storeIntent(ctx context.Context, req *ctrlkit.Request[T], until time.Time) error {
-	err := r.setIntent(req.Object, until)
-	if err == nil {
-		err = req.SaveStatus(ctx)
+// undo follows a create that has made nothing.
+func (e *entry) undo(ctx context.Context) error {
+	if !e.isStored {
+		return e.replace(ctx, e.mine.Pass, nil)
 	}
-	stored := client.Object(req.Object)
-	if pass := link.PassOf(req); pass != nil {
-		stored = pass.Status().Progress().Last
+	return e.replace(ctx, e.mine.Pass, &ledger.Create{Pass: e.mine.Pass, Failed: e.stored.Failed})
+}
+
+// failSearch returns the error of Find, and ends the wait if that says that the last create has failed.
+// Until Create has returned and its status is saved, Find can only be speaking of an earlier one.
+func (e *entry) failSearch(ctx context.Context, err error) error {
+	if !endsCreate(err) || e.wait == 0 || !e.known().Returned {
+		return err
 	}
-	if err == nil && r.intentOn(stored)["message"] != intentMessage(until) {
-		err = fmt.Errorf("the server did not keep the condition %s: check that the CRD has status.conditions", r.Intent)
+	return errors.Join(err, e.replace(ctx, e.stored.Pass, &ledger.Create{Pass: e.stored.Pass, Failed: true, Restored: e.stored.Restored}))
+}
+
+// noteSighting records that the resource exists. The intent stays: the next search may ask a replica that is behind.
+func (e *entry) noteSighting(ctx context.Context) error {
+	e.remember(func(m *stepMemory) { m.looks, m.mine.Failed = 0, false })
+	if e.isStored && !e.stored.Restored && !e.stored.Failed || e.pass != nil && !e.pass.Setting().Holds(e.object) {
+		return nil
 	}
-	if err != nil {
-		return fmt.Errorf("record that a create begins: %w", errors.Join(err, r.clearIntent(req.Object)))
+	return e.edit(ctx, func(l *ledger.Ledger, _ bool) error {
+		create := l.Creates[e.step]
+		create.Restored, create.Failed = false, false
+		l.SetCreate(e.step, create)
+		return nil
+	})
+}
+
+// close ends the entry of a resource that is no more. For a leaving object, the write that releases it does that.
+func (e *entry) close(ctx context.Context) error {
+	e.remember(func(m *stepMemory) { m.looks = 0 })
+	if !e.isStored || e.pass != nil && e.pass.IsLeaving() {
+		return nil
 	}
-	return nil
+	return e.edit(ctx, func(l *ledger.Ledger, _ bool) error {
+		if !e.isUnchanged(l) {
+			return errOvertaken
+		}
+		delete(l.Creates, e.step)
+		return nil
+	})
+}
+
+// literalBook keeps the ledger of a Request that no controller has made, on its object and nowhere else.
+var literalBook = ledger.NewBook(schema.GroupKind{Kind: "Literal"}, []string{""})
+
+func ledgerOf(pass link.Pass, obj client.Object) ledger.Ledger {
+	if pass != nil {
+		return pass.Ledger()
+	}
+	l, _, _ := literalBook.Read(obj) // only edit has written it
+	return l
+}
+
+func (e *entry) edit(ctx context.Context, edit func(l *ledger.Ledger, undisturbed bool) error) error {
+	if e.pass != nil {
+		return e.pass.EditLedger(ctx, e.object, edit)
+	}
+	l := ledgerOf(nil, e.object)
+	if err := edit(&l, true); err != nil {
+		return err
+	}
+	changes, err := literalBook.Changes(e.object, &l)
+	changes.ApplyTo(e.object)
+	return err
 }

@@ -7,22 +7,25 @@
 //
 // The author owes it a Find that recognizes the thing by the object's UID, for instance
 // through a tag, and a Lag that is no shorter than the provider's.
+//
+// The numbered steps in the comments are those of "Intents" in docs/protocols.md.
 package external
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
+	"slices"
 	"time"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/ctrlkit/ctrlkit"
-	"github.com/ctrlkit/ctrlkit/internal/backoff"
 	"github.com/ctrlkit/ctrlkit/internal/errkit"
 	"github.com/ctrlkit/ctrlkit/internal/link"
-	"github.com/ctrlkit/ctrlkit/internal/object"
 )
 
 // Resource is a [ctrlkit.Reconciler] for one thing of type R outside the cluster. It holds
@@ -43,15 +46,18 @@ type Resource[T client.Object, R any] struct {
 	Destroy func(ctx context.Context, req *ctrlkit.Request[T], found R) (ctrlkit.Action, error)
 
 	// Lag is how long Find may miss what Create has made. For so long after a Create, a
-	// miss leads to no second one and does not let the object go.
+	// miss leads to no second one and does not let the object go. The default is 30 s.
 	Lag time.Duration
-	// Intent is a condition type of this resource's own, which records that a create has
-	// begun. Lag requires it.
-	Intent string
 }
 
+const defaultLag = 30 * time.Second
+
+func (r Resource[T, R]) lag() time.Duration { return cmp.Or(r.Lag, defaultLag) }
+
 // NotCreated marks an error of Create as one after which nothing was made for certain,
-// so that the next try need not wait for Lag. It returns nil for nil.
+// so that the next try need not wait for Lag. From Find, it says that the operation which the
+// last Create began has failed: that ends the wait, and fails the pass with this error. A transient
+// failure says no such thing. It returns nil for nil.
 func NotCreated(err error) error {
 	if err == nil {
 		return nil
@@ -63,81 +69,90 @@ type notCreated struct{ error }
 
 func (n notCreated) Unwrap() error { return n.error }
 
-// looks spaces the looks for a new resource.
-var looks = backoff.Range{Min: time.Second, Max: 30 * time.Second}
+func isNotCreated(err error) bool {
+	return errkit.All(err, func(err error) bool {
+		_, marked := err.(notCreated) //nolint:errorlint // All does the unwrapping
+		return marked
+	})
+}
+
+// endsCreate reports whether an error of Find tells that the last create has failed. A provider's client
+// may mark each request that was throttled or not sent, and for a search that tells nothing.
+func endsCreate(err error) bool {
+	return isNotCreated(err) && !slices.ContainsFunc(errkit.FindAll[*ctrlkit.Failure](err), func(f *ctrlkit.Failure) bool { return f.Transient || f.RetryAfter > 0 })
+}
 
 // CreateOrUpdate gives Update what Find finds, and otherwise calls Create.
 func (r Resource[T, R]) CreateOrUpdate(ctx context.Context, req *ctrlkit.Request[T]) (ctrlkit.Action, error) {
-	if err := link.SettingOf(req, req.Object, req.Client).Refusal(ctx, r.describe); err != nil {
+	setting := link.SettingOf(req, req.Object, req.Client)
+	if err := setting.Refusal(ctx, r.describe); err != nil {
 		return ctrlkit.Done(), err
 	}
-	if err := r.checkIntentIsOurs(ctx, req); err != nil {
-		return ctrlkit.Done(), reconcile.TerminalError(err)
+	e := openEntry(ctx, req, r.lag())
+	if err := e.checkIsOnly(ctx, reflect.ValueOf(r.Find).Pointer()); err != nil {
+		return ctrlkit.Done(), err
 	}
-	// Before Find, which says nothing of the time after it began.
-	wait := r.remainingWait(req.Object)
 	found, ok, err := r.Find(ctx, req)
 	switch {
+	case endsCreate(err) && e.known().Failed: // that has been reported, and the backoff has passed
 	case err != nil:
-		return ctrlkit.Done(), err
+		return ctrlkit.Done(), e.failSearch(ctx, err)
 	case ok:
-		r.resetLooks(ctx, req)
-		return r.update(ctx, req, found, wait)
-	case wait > 0:
-		return ctrlkit.Pending(awaitingCreate, min(r.nextLook(ctx, req), wait)), nil
+		return r.update(ctx, req, e, found)
 	}
-	if !link.SettingOf(req, req.Object, req.Client).Holds(req.Object) {
+	switch {
+	case e.wait > 0:
+		return e.lookAgain(e.wait), nil
+	case !setting.Holds(req.Object):
 		return ctrlkit.Done(), reconcile.TerminalError(errors.New(
 			"external.Resource: the object has none of FormerFinalizers, so what Create makes would never be destroyed: set Config.Finalizer"))
 	}
-	if err := r.create(ctx, req); err != nil {
+	if err := e.checkNotRestored(); err != nil {
+		return ctrlkit.Done(), err
+	}
+	if err := r.create(ctx, req, e); err != nil && !errors.Is(err, errOvertaken) {
 		return ctrlkit.Done(), errkit.Telling{Err: err} // however brief the failure, the resource is missing
 	}
-	return ctrlkit.Pending(awaitingCreate, r.nextLook(ctx, req)), nil
+	return e.lookAgain(r.lag()), nil
 }
 
-const awaitingCreate = "waiting for the resource to show after a create"
-
-func (r Resource[T, R]) update(ctx context.Context, req *ctrlkit.Request[T], found R, wait time.Duration) (action ctrlkit.Action, err error) {
+func (r Resource[T, R]) update(ctx context.Context, req *ctrlkit.Request[T], e *entry, found R) (action ctrlkit.Action, err error) {
+	if err := e.noteSighting(ctx); err != nil {
+		return ctrlkit.Done(), err
+	}
 	if r.Update != nil {
 		action, err = r.Update(ctx, req, found)
 	}
-	// One sighting does not end the wait: the next search may ask a replica that is behind.
-	if wait > 0 {
-		return ctrlkit.Merge(action, ctrlkit.RequeueAfter(wait)), err
+	if e.formerWait > 0 { // the condition is removed by the first pass after that
+		action = ctrlkit.Merge(action, ctrlkit.RequeueAfter(e.formerWait))
 	}
-	return action, errors.Join(err, r.clearIntent(req.Object))
+	return action, err
 }
 
-func (r Resource[T, R]) create(ctx context.Context, req *ctrlkit.Request[T]) error {
-	if r.Lag == 0 {
-		err := r.Create(ctx, req)
-		return errors.Join(err, req.SaveStatus(ctx))
+// defaultCreateTimeout bounds Create under a context that has no deadline.
+const defaultCreateTimeout = 5 * time.Minute
+
+func (r Resource[T, R]) create(ctx context.Context, req *ctrlkit.Request[T], e *entry) error {
+	// Step 3: the deadline that is stored has to be one that the call is held to.
+	deadline, limited := ctx.Deadline()
+	if !limited {
+		deadline = time.Now().Add(defaultCreateTimeout)
 	}
-	// The deadline that is stored has to be one that the call is held to.
-	limited, cancel := context.WithTimeout(ctx, longestCreate(ctx))
+	ctx, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
-	deadline, _ := limited.Deadline()
-	if err := r.storeIntent(ctx, req, deadline.Add(r.Lag)); err != nil {
+	if err := e.begin(ctx, deadline.Add(r.lag())); err != nil {
 		return err
 	}
-	err := limited.Err()
-	if err != nil {
-		err = NotCreated(err)
-	} else {
-		err = r.Create(limited, req)
+	err := NotCreated(ctx.Err())
+	if err == nil {
+		err = r.Create(ctx, req)
 	}
+	// The status goes first. It may name the operation, whose failure Find can report from then on.
+	saveErr := req.SaveStatus(ctx)
 	if isNotCreated(err) {
-		return errors.Join(err, r.clearIntent(req.Object), req.SaveStatus(ctx))
+		return errors.Join(err, saveErr, e.undo(ctx))
 	}
-	return errors.Join(err, r.setIntent(req.Object, time.Now().Add(r.Lag)), req.SaveStatus(ctx))
-}
-
-func longestCreate(ctx context.Context) time.Duration {
-	if deadline, ok := ctx.Deadline(); ok {
-		return time.Until(deadline)
-	}
-	return defaultCreateTimeout
+	return errors.Join(err, saveErr, e.shorten(ctx, time.Now().Add(r.lag()), saveErr == nil))
 }
 
 // Delete gives Destroy what Find finds, and is done once Find misses and no create can
@@ -146,18 +161,33 @@ func (r Resource[T, R]) Delete(ctx context.Context, req *ctrlkit.Request[T]) (ct
 	if err := errors.Join(r.problems()...); err != nil {
 		return ctrlkit.Done(), err
 	}
-	wait := r.remainingWait(req.Object)
+	e := openEntry(ctx, req, r.lag())
 	found, ok, err := r.Find(ctx, req)
 	switch {
-	case err != nil:
-		return ctrlkit.Done(), err
+	case err != nil: // only a miss lets the object go
+		return ctrlkit.Done(), e.failSearch(ctx, err)
 	case ok:
-		return r.Destroy(ctx, req, found)
-	case wait > 0:
-		return ctrlkit.Pending(awaitingCreate, min(r.nextLook(ctx, req), wait)), nil
+		return r.destroy(ctx, req, e, found)
+	case e.wait > 0: // step 5
+		return e.lookAgain(e.wait), nil
 	}
-	r.resetLooks(ctx, req)
-	return ctrlkit.Done(), r.clearIntent(req.Object)
+	if err := e.checkNotRestored(); err != nil {
+		return ctrlkit.Done(), err
+	}
+	return ctrlkit.Done(), e.close(ctx)
+}
+
+func (r Resource[T, R]) destroy(ctx context.Context, req *ctrlkit.Request[T], e *entry, found R) (ctrlkit.Action, error) {
+	if e.stored.Restored { // or the miss that follows its end would stop the object
+		if err := e.noteSighting(ctx); err != nil {
+			return ctrlkit.Done(), err
+		}
+	}
+	action, err := r.Destroy(ctx, req, found)
+	if err != nil || action.WithReason("").WithMessage("") != ctrlkit.Done() {
+		return action, err
+	}
+	return action, e.close(ctx)
 }
 
 type describer interface {
@@ -166,15 +196,8 @@ type describer interface {
 
 func init() { link.Describes(describer.describe) }
 
-func (r Resource[T, R]) describe(in *link.Setting, at link.Step) link.Description {
-	part := link.Part{Step: at.Path, Cleanup: "external.Resource.Destroy", Problems: r.problems()}
-	if r.Intent != "" {
-		part.Claims = []link.Claim{{Field: "external.Resource.Intent", Value: r.Intent}}
-		if err := r.checkIntent(in, at); err != nil {
-			part.Problems = append(part.Problems, err)
-		}
-	}
-	return link.Description{part}
+func (r Resource[T, R]) describe(_ *link.Setting, at link.Step) link.Description {
+	return link.Description{{Step: at.Path, Cleanup: "external.Resource.Destroy", Creates: true, Problems: r.problems()}}
 }
 
 func (r Resource[T, R]) problems() (errs []error) {
@@ -186,27 +209,6 @@ func (r Resource[T, R]) problems() (errs []error) {
 	add(r.Find == nil, "Find is nil: set a function that looks for the resource")
 	add(r.Create == nil, "Create is nil: set a function that makes the resource")
 	add(r.Destroy == nil, "Destroy is nil: set a function; one that only returns Done keeps the resource")
-	add(r.Lag < 0, "Lag is negative: use 0 if Find sees at once what Create has made")
-	add(r.Lag > 0 && r.Intent == "", `Lag needs an Intent: name a condition type of its own, such as "Creating"`)
+	add(r.Lag < 0, "Lag is negative: leave it out, or set how long Find may miss what Create has made")
 	return errs
-}
-
-// memory is what the resources of one object remember.
-type memory struct {
-	// looks counts, by identity, the looks for a resource that has yet to show.
-	looks map[string]int
-	// intents has the last use of each condition type as an Intent.
-	intents map[string]intentUse
-}
-
-func (r Resource[T, R]) nextLook(ctx context.Context, req *ctrlkit.Request[T]) (delay time.Duration) {
-	object.Remember(link.RecordOf(req), func(m *memory) {
-		earlier := m.looks[r.identity(ctx)]
-		delay, m.looks = looks.After(earlier), object.With(m.looks, r.identity(ctx), earlier+1)
-	})
-	return delay
-}
-
-func (r Resource[T, R]) resetLooks(ctx context.Context, req *ctrlkit.Request[T]) {
-	object.Remember(link.RecordOf(req), func(m *memory) { m.looks = object.With(m.looks, r.identity(ctx), 0) })
 }

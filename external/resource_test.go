@@ -3,8 +3,10 @@ package external_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -20,6 +22,7 @@ import (
 	"github.com/ctrlkit/ctrlkit/internal/testing/expect"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testapi"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testenv"
+	"github.com/ctrlkit/ctrlkit/internal/testing/wire"
 	"github.com/ctrlkit/ctrlkit/kittest"
 )
 
@@ -49,7 +52,7 @@ func (m *machines) with(do func()) {
 
 func (m *machines) resource() resource {
 	return resource{
-		Lag: lag, Intent: "Creating",
+		Lag: lag,
 		Find: func(context.Context, *request) (_ string, ok bool, _ error) {
 			m.with(func() { m.looks, ok = append(m.looks, time.Now()), m.exists && !m.hidden })
 			return "machine", ok, nil
@@ -119,8 +122,9 @@ func TestAMissMeansNotYetUntilLagHasPassedAlsoAfterASightingAndARestart(t *testi
 				r.T.Errorf("it looked after %d seconds", gaps)
 			}
 		})
-		if r.wantCreatesAfter(time.Minute, m, 1); r.condition("Creating") != nil {
-			r.T.Error("the intent is still there")
+		r.wantCreatesAfter(time.Minute, m, 1)
+		if writes := slices.DeleteFunc(r.Writes(), func(q kittest.Request) bool { return !writesAnIntent(q) }); len(writes) != 2 {
+			r.T.Errorf("the create has cost %v", writes)
 		}
 	})
 }
@@ -163,12 +167,17 @@ func TestOnlyACreateThatSurelyFailedIsRetriedWithinLag(t *testing.T) {
 
 func TestCreateWaitsForTheServerToConfirmTheIntent(t *testing.T) {
 	onFakeClock(t, func(r rig, m *machines) {
-		outage := r.Inject(kittest.Fault{Match: func(q kittest.Request) bool { return q.Subresource == "status" }, Refuse: http.StatusInternalServerError, Times: -1})
+		r.Inject(kittest.Fault{Match: writesAnIntent, LoseReply: true})
+		outage := r.Inject(kittest.Fault{Match: writesAnIntent, Refuse: http.StatusInternalServerError, Times: -1})
 		r.run(m.resource())
 		r.wantCreatesAfter(3*time.Second, m, 0)
 		outage.Remove()
 		r.wantCreatesAfter(10*time.Second, m, 1)
 	})
+}
+
+func writesAnIntent(q kittest.Request) bool {
+	return q.IsWrite() && strings.Contains(wire.Behind(q).Body, "until")
 }
 
 // hidden keeps a reconciler from the checks at start.
@@ -178,19 +187,11 @@ func hidden(r ctrlkit.Reconciler[*widget]) ctrlkit.Reconciler[*widget] {
 
 func TestABadResourceNamesTheFixAndCreatesNothing(t *testing.T) {
 	type reconciler = ctrlkit.Reconciler[*widget]
-	graph := func(steps ...dag.Step[*widget]) reconciler {
-		g, err := dag.New(steps)
-		expect.NoError(t, err)
-		return g
-	}
 	for says, spoil := range map[string]func(resource) reconciler{
-		"Find is nil":                   func(r resource) reconciler { r.Find = nil; return r },
-		"Create is nil":                 func(r resource) reconciler { r.Create = nil; return r },
-		"Destroy is nil":                func(r resource) reconciler { r.Destroy = nil; return r },
-		"Lag needs an Intent":           func(r resource) reconciler { r.Intent = ""; return r },
-		"is not a condition type":       func(r resource) reconciler { r.Intent = "two words"; return r },
-		`"Synced" is already taken`:     func(r resource) reconciler { r.Intent = "Synced"; return r },
-		`Intent "Creating" is already `: func(r resource) reconciler { return graph(dag.Step[*widget]{Name: "a", Run: r, Condition: r.Intent}) },
+		"Find is nil":     func(r resource) reconciler { r.Find = nil; return r },
+		"Create is nil":   func(r resource) reconciler { r.Create = nil; return r },
+		"Destroy is nil":  func(r resource) reconciler { r.Destroy = nil; return r },
+		"Lag is negative": func(r resource) reconciler { r.Lag = -1; return r },
 	} {
 		t.Run(says, func(t *testing.T) {
 			onFakeClock(t, func(r rig, m *machines) {
@@ -208,17 +209,11 @@ func TestABadResourceNamesTheFixAndCreatesNothing(t *testing.T) {
 func TestTwoResourcesAreStepsOfOneGraphOnARealServer(t *testing.T) {
 	r, disks, machine := rig{testenv.OnServer(t)}, &machines{}, &machines{}
 	c := r.Cluster
-	disk := disks.resource()
-	disk.Intent = "CreatingDisk"
-	g, err := dag.New([]dag.Step[*widget]{{Name: "disk", Run: disk}, {Name: "machine", Run: machine.resource()}})
+	g, err := dag.New([]dag.Step[*widget]{{Name: "disk", Run: disks.resource()}, {Name: "machine", Run: machine.resource()}})
 	expect.NoError(t, err)
 	r.run(g)
 	kittest.WaitFor(t, c, r.widget(), func(w *widget) bool { return meta.IsStatusConditionTrue(w.Status.Conditions, "Synced") })
-	for _, intent := range []string{"Creating", "CreatingDisk"} {
-		if c := r.condition(intent); c == nil || c.Reason != "CreateBegun" {
-			t.Errorf("%s is %+v", intent, c)
-		}
-	}
+	expect.Contains(t, fmt.Sprint(testenv.Get(r, r.widget()).Annotations), `"/disk":{"pass":"`, `"/machine":{"pass":"`)
 	expect.NoError(t, c.Client().Delete(t.Context(), r.widget()))
 	kittest.WaitGone(t, c, r.widget())
 	for _, m := range []*machines{disks, machine} {

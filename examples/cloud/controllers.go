@@ -5,9 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
@@ -45,10 +47,7 @@ func (c controller[T]) addTo(mgr manager.Manager) error {
 			Keys: func(obj T) []client.ObjectKey { return []client.ObjectKey{{Name: obj.body().Spec.Parent}} },
 		})
 	}
-	resource := external.Resource[T, provider.Thing]{
-		Find: c.find, Create: c.create, Update: c.update, Destroy: c.destroy,
-		Lag: c.lag, Intent: "Creating",
-	}
+	resource := external.Resource[T, provider.Thing]{Find: c.find, Create: c.create, Update: c.update, Destroy: c.destroy, Lag: c.lag}
 	return ctrlkit.Register(mgr, resource, ctrlkit.Config[T]{
 		Finalizer: "cloud.ctrlkit.dev/cleanup",
 		Condition: "Ready",
@@ -76,9 +75,13 @@ func (c controller[T]) find(ctx context.Context, req *ctrlkit.Request[T]) (provi
 		err := fmt.Errorf("this object stands for %s: set spec.import back, and make a new one for %s", obj.Status.ID, id)
 		return provider.Thing{}, false, &ctrlkit.Failure{Err: err, Reason: "ImportChanged"}
 	}
-	// The tag finds what was created just before a crash, whose ID was never saved.
-	return cloud.Find(ctx, c.kind, cmp.Or(obj.Status.ID, obj.Spec.Import), string(obj.UID))
+	// The tag finds what was created just before a crash, whose ID was never saved, or before a restore.
+	former, _ := external.FormerUID(req)
+	return cloud.Find(ctx, c.kind, cmp.Or(obj.Status.ID, obj.Spec.Import), tag(obj, obj.UID), tag(obj, former))
 }
+
+// tag has the name too, so that a forged former UID finds nothing of another object's.
+func tag(obj *Resource, uid types.UID) string { return path.Join(obj.Namespace, obj.Name, string(uid)) }
 
 func (c controller[T]) create(ctx context.Context, req *ctrlkit.Request[T]) error {
 	obj, parentID := req.Object.body(), ""
@@ -94,7 +97,7 @@ func (c controller[T]) create(ctx context.Context, req *ctrlkit.Request[T]) erro
 	if err != nil {
 		return external.NotCreated(err)
 	}
-	thing, err := cloud.Create(ctx, c.kind, parentID, string(obj.UID))
+	thing, err := cloud.Create(ctx, c.kind, parentID, tag(obj, obj.UID))
 	obj.Status.ID = thing.ID
 	return err
 }

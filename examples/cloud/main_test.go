@@ -184,3 +184,32 @@ func TestNoFaultDoublesOrLeaksAResource(t *testing.T) {
 		}
 	})
 }
+
+func TestAfterARestoreWithNewUIDsTheResourcesAreFoundAgain(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		cloud := &provider.Cloud{Token: "t"}
+		cluster := func() (*kittest.Cluster, story, func()) {
+			c := kittest.InMemory(t, kittest.Options{Scheme: newScheme(), CRDs: crds()})
+			return c, story{out: io.Discard, cluster: c.Client(), cloud: cloud, namespace: "shop"}, c.Start(t, func(ctx context.Context, cluster *rest.Config) error {
+				return operate(ctx, cluster, through(inProcess{cloud}), time.Second)
+			})
+		}
+		lost, s, stop := cluster()
+		expect.NoError(t, s.build(t.Context()))
+		stop()
+
+		c, s, _ := cluster()
+		expect.NoError(t, s.create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: s.namespace}}, s.credentials()))
+		for _, obj := range []managed{s.instance(), s.subnet(), s.network()} {
+			saved := kittest.WaitFor(t, lost, obj, nil)
+			obj.SetAnnotations(saved.GetAnnotations()) // a backup tool restores no status
+			obj.SetFinalizers(saved.GetFinalizers())
+			expect.NoError(t, s.create(t.Context(), obj))
+		}
+		time.Sleep(time.Hour)
+		if instance := kittest.WaitFor(t, c, s.instance(), nil); len(cloud.Things()) != 3 || !meta.IsStatusConditionTrue(instance.Status.Conditions, "Ready") {
+			t.Errorf("the provider has %v, and the instance %+v", cloud.Things(), instance.Status)
+		}
+	})
+}

@@ -39,7 +39,7 @@ func usesCredentials(w *testapi.Widget) []client.ObjectKey {
 // graph keeps a resource, and then a ConfigMap that names it.
 func (r *replica) graph() (ctrlkit.Reconciler[*testapi.Widget], error) {
 	resource := external.Resource[*testapi.Widget, string]{
-		Lag: 3 * searchLag, Intent: "Creating",
+		Lag: 3 * searchLag,
 		Find: func(ctx context.Context, req *request) (string, bool, error) {
 			id, err := r.ask(ctx, req.Object, Call{Op: opSearch})
 			return id, id != "", err

@@ -20,6 +20,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 
+	"github.com/ctrlkit/ctrlkit/internal/ledger"
 	"github.com/ctrlkit/ctrlkit/internal/object"
 )
 
@@ -128,6 +129,7 @@ var recorded = []string{DigestAnnotation, corev1.LastAppliedConfigAnnotation, "d
 
 func tidy(body *unstructured.Unstructured) error {
 	delete(body.Object, "status")
+	ledger.Strip(body.Object)
 	given, _ := body.Object["metadata"].(map[string]any)
 	if annotations, ok := given["annotations"].(map[string]any); ok {
 		for _, key := range recorded {

@@ -85,10 +85,12 @@ func (f *Editor) Add(ctx context.Context, record *object.Record, obj client.Obje
 		reply, err = f.addGuarded(ctx, record, live, finalizer)
 	}
 	if !object.HasFinalizer(reply, finalizer) {
-		return nil, errors.New("the server accepted the write but dropped the finalizer: look for a mutating webhook")
+		return nil, errDropped
 	}
 	return reply, nil
 }
+
+var errDropped = errors.New("the server accepted the write but dropped the finalizer: look for a mutating webhook")
 
 // noLongerFitsSchema recognizes the 500 that every apply gets for a stored object that
 // its CRD no longer describes. The text is from structuredMergeManager.Apply in
@@ -114,25 +116,43 @@ func (f *Editor) addGuarded(ctx context.Context, record *object.Record, obj clie
 	return f.patch(ctx, record, obj, types.MergePatchType, map[string]any{"metadata": guarded}, finalizer)
 }
 
-type finalizerOp struct {
-	Op    string `json:"op"`
-	Path  string `json:"path"`
-	Value string `json:"value,omitempty"`
+// Annotate changes annotations at exactly the version of obj, and with add puts finalizer on in the same write.
+func (f *Editor) Annotate(ctx context.Context, record *object.Record, obj client.Object, annotations map[string]*string, finalizer string, add bool) (client.Object, error) {
+	metadata := map[string]any{"resourceVersion": obj.GetResourceVersion(), "annotations": annotations}
+	if add {
+		metadata["finalizers"] = append(slices.Clip(obj.GetFinalizers()), finalizer)
+	}
+	reply, err := f.patch(ctx, record, obj, types.MergePatchType, map[string]any{"metadata": metadata}, finalizer)
+	if apierrors.IsNotFound(err) { // which may be a webhook's
+		if _, readErr := f.Read(ctx, record, obj); errors.Is(readErr, object.ErrGone) {
+			return nil, readErr
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	if add && !object.HasFinalizer(reply, finalizer) {
+		return nil, errDropped
+	}
+	for key, want := range annotations {
+		if got, has := reply.GetAnnotations()[key]; has != (want != nil) || has && got != *want {
+			return nil, fmt.Errorf("the server accepted the write but undid the annotation %s: look for a mutating webhook", key)
+		}
+	}
+	return reply, nil
 }
 
-// Remove takes every copy of the finalizers off obj. Withdrawing them by apply
-// would leave those that came from a manifest or an Update.
-func (f *Editor) Remove(ctx context.Context, record *object.Record, obj client.Object, finalizers ...string) (client.Object, error) {
+// Remove takes every copy of the finalizers off obj. Withdrawing them by apply would leave those that
+// came from a manifest or an Update. If alongside is set, it is asked about each copy of the object
+// that is tried, and names annotations that go in the same write, provided that they are unchanged.
+func (f *Editor) Remove(ctx context.Context, record *object.Record, obj client.Object, alongside func(client.Object) ([]string, error), finalizers ...string) (client.Object, error) {
 	for races := 0; object.HasFinalizer(obj, finalizers...); races++ {
 		if races == object.MaxRaces {
 			return nil, errors.New("the list of finalizers keeps changing")
 		}
-		ops := []finalizerOp{{"test", "/metadata/uid", string(obj.GetUID())}}
-		for i, name := range slices.Backward(obj.GetFinalizers()) {
-			if slices.Contains(finalizers, name) {
-				path := fmt.Sprintf("/metadata/finalizers/%d", i)
-				ops = append(ops, finalizerOp{"test", path, name}, finalizerOp{"remove", path, ""})
-			}
+		ops, err := removal(obj, alongside, finalizers)
+		if err != nil {
+			return nil, err
 		}
 		reply, err := f.patch(ctx, record, obj, types.JSONPatchType, ops, finalizers[0])
 		if err == nil && !object.HasFinalizer(reply, finalizers...) {
@@ -147,7 +167,10 @@ func (f *Editor) Remove(ctx context.Context, record *object.Record, obj client.O
 		if errors.Is(readErr, object.ErrGone) {
 			return nil, readErr
 		}
-		if readErr != nil || slices.Equal(live.GetFinalizers(), obj.GetFinalizers()) {
+		if readErr != nil {
+			return nil, err
+		}
+		if again, _ := removal(live, alongside, finalizers); slices.Equal(again, ops) {
 			return nil, err
 		}
 		obj = live

@@ -34,6 +34,8 @@ type Part struct {
 	// Set is the name of a set of children, and Kinds are the kinds that it lists.
 	Set   string
 	Kinds []schema.GroupVersionKind
+	// Creates is set for an external resource.
+	Creates bool
 	// Claims are the names that no other part may use.
 	Claims []Claim
 	// Problems say what is wrong with the part itself. Each names the field and the fix.
@@ -53,6 +55,8 @@ type Setting struct {
 	Condition string
 	// Finalizers are Config.Finalizer, if there is one, and then the former ones.
 	Finalizers []string
+	// Creates has the path of each external resource that was known at start.
+	Creates []string
 
 	// literal is set outside a controller, where the caller answers for Delete.
 	literal bool
@@ -100,6 +104,11 @@ func (in *Setting) Adopt(d Description) []error {
 	in.skipsDelete = !slices.ContainsFunc(d, func(p Part) bool { return p.Cleanup != "" })
 	problems, claimed := in.check(d)
 	in.claimed = claimed
+	for _, part := range d {
+		if part.Creates {
+			in.Creates = append(in.Creates, part.Step)
+		}
+	}
 	return problems
 }
 

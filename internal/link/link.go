@@ -9,6 +9,7 @@ import (
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/ctrlkit/ctrlkit/internal/ledger"
 	"github.com/ctrlkit/ctrlkit/internal/limiter"
 	"github.com/ctrlkit/ctrlkit/internal/object"
 	"github.com/ctrlkit/ctrlkit/internal/status"
@@ -43,6 +44,17 @@ type Pass interface {
 	// AfterCall has edit change the pass's object once the reconciler has returned. It is for
 	// a condition that several steps share, over which they would otherwise clash.
 	AfterCall(edit func(client.Object) error)
+
+	// Ledger returns a copy of the object's ledger, as of the start of the call and the pass's edits since.
+	Ledger() ledger.Ledger
+
+	// EditLedger stores what edit makes of the newest ledger, and returns once the server has confirmed it.
+	// edit may be called again, and is told whether the object is still one for which this pass would
+	// be run as it is. obj is the caller's Request.Object, which is kept up to date if it was.
+	EditLedger(ctx context.Context, obj client.Object, edit func(l *ledger.Ledger, undisturbed bool) error) error
+
+	// IsLeaving reports whether the pass is one of Delete, so that the ledger goes once that is done.
+	IsLeaving() bool
 
 	// Status is the writer of the object's status.
 	Status() *status.Writer

@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/ctrlkit/ctrlkit/internal/ledger"
 )
 
 var (
@@ -34,6 +36,7 @@ func dropServerFields(u *unstructured.Unstructured) {
 		return value == nil || isMap && len(entries) == 0
 	})
 	dropNullTimestamps(u.Object)
+	ledger.Strip(u.Object)
 }
 
 // dropAssigned removes fields that an author may set too, and is therefore only

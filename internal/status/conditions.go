@@ -149,6 +149,16 @@ func typeOf(condition any) string {
 	return name
 }
 
+// ConditionsWithReason returns the conditions that give that reason.
+func (t Tree) ConditionsWithReason(reason string) (found []map[string]any) {
+	for _, condition := range t.conditions() {
+		if fields, _ := condition.(map[string]any); fields["reason"] == reason {
+			found = append(found, fields)
+		}
+	}
+	return found
+}
+
 // Condition returns the first condition of a type, or nil.
 func (t Tree) Condition(conditionType string) map[string]any {
 	for _, condition := range t.conditions() {

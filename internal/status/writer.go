@@ -239,3 +239,19 @@ func (w *Writer) EndSteps() {
 		w.baseline.Apply(w.bySteps...)
 	}
 }
+
+// Beside runs a write of the kit's own to the object's metadata, between two saves. write returns the copy
+// whose version it has tested, and the reply; or neither, if nothing was written.
+func (w *Writer) Beside(write func() (from, reply client.Object, err error)) error {
+	w.acquire()
+	defer w.release()
+	from, reply, err := write()
+	if reply == nil {
+		return err
+	}
+	if from.GetResourceVersion() == w.covered {
+		w.covered = reply.GetResourceVersion()
+	}
+	w.base, w.baseIsOurs = reply, true
+	return err
+}

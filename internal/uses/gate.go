@@ -2,20 +2,17 @@ package uses
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
+	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
-	"github.com/ctrlkit/ctrlkit/internal/errkit"
-	"github.com/ctrlkit/ctrlkit/internal/finalizer"
+	"github.com/ctrlkit/ctrlkit/internal/ledger"
 	"github.com/ctrlkit/ctrlkit/internal/object"
 	"github.com/ctrlkit/ctrlkit/internal/view"
 )
@@ -23,25 +20,121 @@ import (
 // maxNamed bounds the objects that one message names.
 const maxNamed = 5
 
-// Visit is one pass's dealings with what its object names. Until End, no hold on any of
-// that is removed.
+// Visit is one pass's dealings with what its object uses. Until End, the object loses no claim in the index.
 type Visit struct {
 	keeper *Keeper
 	uid    types.UID
-	pinned map[view.Ref]*target
+	pinned map[ledger.Ref]*target
+	// refused is the verdict of a step 2 that has failed. It stands for the rest of the pass.
+	refused *Verdict
+	// unheld holds what is named, but as an owner needs no claim.
+	unheld map[ledger.Ref]bool
 	// Versions holds the version of each object that the gate has looked at; "" if it is missing.
 	Versions map[view.Ref]string
 }
 
 // Visit begins a pass's dealings.
 func (k *Keeper) Visit(uid types.UID) *Visit {
-	return &Visit{keeper: k, uid: uid, pinned: map[view.Ref]*target{}, Versions: map[view.Ref]string{}}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.visited.Insert(uid)
+	return &Visit{keeper: k, uid: uid, pinned: map[ledger.Ref]*target{}, unheld: map[ledger.Ref]bool{}, Versions: map[view.Ref]string{}}
 }
 
-// Pin keeps the holds on what obj names, even if obj is changed or loses its finalizer meanwhile.
-func (v *Visit) Pin(ctx context.Context, obj client.Object) error {
-	_, err := v.pin(ctx, obj)
-	return err
+// End ends them. released says that the pass has taken the finalizer and the ledger off.
+func (v *Visit) End(released bool) {
+	k := v.keeper
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if u := k.users[v.uid]; released && u != nil {
+		k.replace(v.uid, u, &user{})
+	}
+	k.visited.Delete(v.uid)
+	k.sync(v.uid)
+	for ref, t := range v.pinned {
+		t.pins--
+		k.dropIfUnused(ref)
+	}
+}
+
+// Names lists what the object names, in order.
+func (v *Visit) Names() (names []string) {
+	v.keeper.mu.Lock()
+	defer v.keeper.mu.Unlock()
+	if u := v.keeper.users[v.uid]; u != nil {
+		for _, n := range u.needs {
+			names = append(names, n.ref.String())
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// Verdict is the answer of the gate. If Claims differ from the stored ones, the pass stores them
+// and asks again. Otherwise it calls the function, unless there is a wait or an error.
+type Verdict struct {
+	Claims   []ledger.Claim
+	WaitsFor string
+	// Recheck is set where no event need end the wait.
+	Recheck time.Duration
+	Err     error
+}
+
+// claims holds the state of each claim of one object.
+type claims map[ledger.Ref]ledger.State
+
+func (c claims) list() (list []ledger.Claim) {
+	for ref, state := range c {
+		list = append(list, ledger.Claim{Ref: ref, State: state})
+	}
+	return list
+}
+
+// withdraw ends the claims of an object that has to wait, but for those that it has had before.
+func (c claims) withdraw(verdict Verdict) Verdict {
+	maps.DeleteFunc(c, func(_ ledger.Ref, state ledger.State) bool { return state == ledger.Pending })
+	verdict.Claims = c.list()
+	return verdict
+}
+
+// Pass is the gate. stored are the claims of obj that a remover's list would find.
+func (v *Visit) Pass(ctx context.Context, obj client.Object, stored []ledger.Claim) Verdict {
+	has := claims{}
+	for _, claim := range stored {
+		has[claim.Ref] = claim.State
+	}
+	if v.refused != nil {
+		return has.withdraw(*v.refused)
+	}
+	needs, err := v.pin(ctx, obj)
+	if err != nil {
+		return Verdict{Claims: stored, Err: err}
+	}
+	// First all are looked at, so that an object that has to wait holds nothing.
+	unsure, verdict := v.look(ctx, obj, needs, has)
+	if verdict.WaitsFor != "" || verdict.Err != nil {
+		return has.withdraw(verdict)
+	}
+	wanted := claims{}
+	for _, n := range unsure {
+		wanted[n.ref] = ledger.Pending
+	}
+	maps.DeleteFunc(has, func(ref ledger.Ref, state ledger.State) bool { return state == ledger.Pending && wanted[ref] == "" })
+	if maps.Copy(wanted, has); len(wanted) > len(has) {
+		return Verdict{Claims: wanted.list()} // step 1
+	}
+	for _, n := range unsure {
+		used, refused, err := v.keeper.secure(ctx, v.pinned[n.ref], n, has[n.ref])
+		if err != nil {
+			return Verdict{Claims: stored, Err: err}
+		}
+		if v.saw(n.ref, used); refused.why != "" {
+			v.refused = &Verdict{WaitsFor: fmt.Sprintf("waiting for %s, which %s", n.ref, refused.why), Recheck: refused.recheck}
+			return has.withdraw(*v.refused)
+		}
+		wanted[n.ref] = ledger.Held // step 3
+	}
+	return Verdict{Claims: wanted.list()}
 }
 
 func (v *Visit) pin(ctx context.Context, obj client.Object) ([]need, error) {
@@ -49,72 +142,84 @@ func (v *Visit) pin(ctx context.Context, obj client.Object) ([]need, error) {
 	needs, err := k.needsOf(ctx, obj)
 	k.mu.Lock()
 	defer k.mu.Unlock()
+	k.sync(v.uid) // step 11 needs the claims that this pass has stored in the index
 	for _, n := range needs {
 		if v.pinned[n.ref] == nil {
-			t := k.target(n.ref)
-			t.pins++
-			t.arrivals++
-			v.pinned[n.ref] = t
+			v.pinned[n.ref] = k.target(n.ref)
+			v.pinned[n.ref].pins++
 		}
 	}
 	return needs, err
 }
 
-// Names lists what the object names, in order.
-func (v *Visit) Names() (names []string) {
-	for ref := range v.pinned {
-		names = append(names, ref.Name())
-	}
-	slices.Sort(names)
-	return names
-}
-
-// End ends the pass's dealings.
-func (v *Visit) End() {
-	k := v.keeper
-	k.Sync(v.uid) // the cache may not show yet what the pass has done to the finalizer
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	for ref, t := range v.pinned {
-		t.pins--
-		if t.judgeAgain && t.pins == 0 {
-			t.judgeAgain = false
-			k.schedule(ref, 0)
-		}
-		k.dropIfUnused(ref)
-	}
-}
-
-// Pass is the gate. It holds all that obj names, or else says what it waits for.
-func (v *Visit) Pass(ctx context.Context, obj client.Object) (waitsFor string, err error) {
-	k := v.keeper
-	needs, err := v.pin(ctx, obj)
-	if err != nil {
-		return "", err
-	}
-	user, _ := k.namerOf(obj) // Keys has just been asked
-	// First all are looked at, so that an object that has to wait holds nothing.
+// look judges what obj names from the view, and returns what has yet to be secured.
+func (v *Visit) look(ctx context.Context, obj client.Object, needs []need, has claims) (unsure []need, _ Verdict) {
+	k, self := v.keeper, newUser(obj)
 	var waits []string
 	for _, n := range needs {
-		wait, err := v.admit(ctx, obj, user, n, false)
+		used, err := v.find(ctx, obj, n.ref)
 		if err != nil {
-			return "", err
+			return nil, Verdict{Err: err}
 		}
-		if wait != "" && !slices.Contains(waits, wait) {
-			waits = append(waits, wait)
+		state := has[n.ref]
+		refused := refuse(used, n.condition, state)
+		v.unheld[n.ref] = used != nil && !self.keeps(used)
+		switch {
+		case v.unheld[n.ref] && used.leaving && object.HasFinalizer(obj, k.opts.Finalizers...):
+		case refused.why != "":
+			waits = append(waits, fmt.Sprintf("%s, which %s", n.ref, refused.why))
+		case v.unheld[n.ref], state == ledger.Held && used.held:
+		default:
+			// Asked again once the claim is stored, so that of two who begin at once, one sees the other.
+			if state == "" || state == ledger.Pending {
+				if err := k.checkNoCycle(ledger.RefTo(k.opts.Kind.GVK.GroupKind(), obj), n.ref, used); err != nil {
+					return nil, Verdict{Err: err}
+				}
+			}
+			unsure = append(unsure, n)
 		}
 	}
-	if len(waits) > 0 {
-		return "waiting for " + listSome(waits, len(waits), "; "), nil
+	if slices.Sort(waits); len(waits) > 0 {
+		waits = slices.Compact(waits)
+		return nil, Verdict{WaitsFor: "waiting for " + listSome(waits, len(waits), "; ")}
 	}
+	return unsure, Verdict{}
+}
+
+// find returns what the view has of ref, or an error if obj can never use it.
+func (v *Visit) find(ctx context.Context, obj client.Object, ref ledger.Ref) (*summary, error) {
+	switch {
+	case !ref.IsValid():
+		return nil, reconcile.TerminalError(fmt.Errorf("the Keys of Uses name a %s by %q: leave an empty or invalid name out", ref.GroupKind().Kind, ref.Name))
+	case !v.keeper.Counts(ref):
+		return nil, reconcile.TerminalError(fmt.Errorf("the Keys of Uses name %s with no namespace: give one, as this object has none", ref))
+	}
+	used, err := v.keeper.current(ctx, ref)
+	if err != nil {
+		return nil, fmt.Errorf("look for %s: %w", ref, err)
+	}
+	if v.saw(ref, used); used != nil && (used.UID == obj.GetUID() || ownedBy(used, obj.GetUID())) {
+		return nil, reconcile.TerminalError(fmt.Errorf("it cannot use %s, which is itself or which it owns: neither could be deleted first", ref))
+	}
+	return used, nil
+}
+
+func (v *Visit) saw(ref ledger.Ref, used *summary) {
+	version := ""
+	if used != nil {
+		version = used.ResourceVersion
+	}
+	v.Versions[v.keeper.viewRef(ref)] = version
+}
+
+// Needed returns those of the claims that the gate has called for in this pass, or that obj names.
+func (v *Visit) Needed(ctx context.Context, obj client.Object, stored []ledger.Claim) ([]ledger.Claim, error) {
+	needs, err := v.keeper.needsOf(ctx, obj)
+	named := map[ledger.Ref]bool{}
 	for _, n := range needs {
-		if wait, err := v.admit(ctx, obj, user, n, true); err != nil {
-			return "", err
-		} else if wait != "" {
-			return "waiting for " + wait, nil
-		}
+		named[n.ref] = true
 	}
-	return "", nil
+	return slices.DeleteFunc(slices.Clone(stored), func(c ledger.Claim) bool { return v.unheld[c.Ref] || v.pinned[c.Ref] == nil && !named[c.Ref] }), err
 }
 
 func listSome(names []string, total int, separator string) string {
@@ -123,145 +228,4 @@ func listSome(names []string, total int, separator string) string {
 		text += fmt.Sprintf("%sand %d more", separator, total-maxNamed)
 	}
 	return text
-}
-
-// admit judges one used object, and with hold set also makes sure that it is held.
-func (v *Visit) admit(ctx context.Context, obj client.Object, user *namer, n need, hold bool) (waitsFor string, err error) {
-	k, t, name := v.keeper, v.pinned[n.ref], n.ref.Name()
-	switch key := n.ref.Key; {
-	case key.Name == "" || len(rest.IsValidPathSegmentName(key.Name)) > 0:
-		return "", reconcile.TerminalError(fmt.Errorf("the Keys of Uses name a %s by %q: leave an empty or invalid name out", n.ref.Kind.Kind, key.Name))
-	case key.Namespace == "" && k.namespaced[n.ref.Kind]:
-		return "", reconcile.TerminalError(fmt.Errorf("the Keys of Uses name %s with no namespace: give one, as this object has none", name))
-	}
-	if hold {
-		unlock, err := t.lock(ctx)
-		if err != nil {
-			return "", err
-		}
-		defer unlock()
-	}
-	for range object.MaxRaces {
-		used, err := k.current(ctx, n.ref)
-		if err != nil {
-			return "", fmt.Errorf("look for %s: %w", name, err)
-		}
-		v.Versions[n.ref] = ""
-		if used == nil {
-			return name + ", which does not exist", nil
-		}
-		v.Versions[n.ref] = used.ResourceVersion
-		leaving := object.Terminating(used) || used.Annotations[n.condition] == conditionInUse
-		switch {
-		case used.UID == obj.GetUID() || ownedBy(used, obj.GetUID()):
-			return "", reconcile.TerminalError(fmt.Errorf("it cannot use %s, which is itself or which it owns: neither could be deleted first", name))
-		case leaving && user.isUser:
-			return "", nil
-		case leaving:
-			return name + ", which is being deleted", nil
-		case n.condition != "" && used.Annotations[n.condition] != conditionMet:
-			return name + ", which is not " + n.condition, nil
-		case !hold || k.isHeld(used) && !k.isDoubted(n.ref, used) || !user.keeps(obj.GetUID(), used):
-			return "", nil
-		}
-		k.mu.Lock()
-		t.judgeAgain = true // the finalizer may never follow
-		k.mu.Unlock()
-		if err := k.setHeld(ctx, n.ref, used, true); err != nil && !errors.Is(err, errChanged) {
-			return "", fmt.Errorf("hold %s: %w", name, err)
-		}
-	}
-	return "", fmt.Errorf("hold %s: it keeps changing", name)
-}
-
-func (t *target) lock(ctx context.Context) (unlock func(), err error) {
-	select {
-	case t.writing <- struct{}{}:
-		return func() { <-t.writing }, nil
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
-}
-
-// errChanged says that a used object is no longer as it was judged.
-var errChanged = errors.New("it has changed")
-
-// setHeld adds or removes the hold at exactly the version that was judged. The caller has
-// the target pinned and locked.
-func (k *Keeper) setHeld(ctx context.Context, ref view.Ref, judged *summary, held bool) error {
-	patch, err := k.holdPatch(ref, judged, held)
-	if err != nil {
-		return err
-	}
-	reply := k.blank(ref)
-	err = k.opts.Writer.Patch(ctx, reply, client.RawPatch(types.MergePatchType, patch), finalizer.Manager(k.holds[0]), object.SkipConsistency)
-	if err == nil {
-		k.remember(ctx, ref, k.summarize(ref.Kind, reply))
-		if object.HasFinalizer(reply, k.holds...) != held {
-			return errors.New("the server accepted the write but undid it: look for a mutating webhook")
-		}
-		return nil
-	}
-	if errkit.IsRefusal(err) {
-		return errkit.Redact(err)
-	}
-	// The write may have landed all the same, or be about to, and the cache may not tell for a while.
-	ctx, cancel := object.ClosingContext(ctx)
-	defer cancel()
-	live := k.blank(ref)
-	switch readErr := k.opts.Reader.Get(ctx, ref.Key, live); {
-	case apierrors.IsNotFound(readErr):
-		k.remember(ctx, ref, nil)
-		return errChanged
-	case readErr == nil && live.GetResourceVersion() != judged.ResourceVersion:
-		k.remember(ctx, ref, k.summarize(ref.Kind, live))
-		return errChanged
-	case !held && !apierrors.IsTooManyRequests(err):
-		k.doubt(ref, judged)
-	}
-	return err
-}
-
-func (k *Keeper) holdPatch(ref view.Ref, judged *summary, held bool) ([]byte, error) {
-	finalizers := slices.DeleteFunc(slices.Clone(judged.Finalizers), func(f string) bool { return slices.Contains(k.holds, f) })
-	annotations := map[string]*string{}
-	if !held {
-		for _, hold := range k.holds {
-			annotations[hold] = nil
-		}
-	} else if finalizers = append(finalizers, k.holds[0]); k.isDoubted(ref, judged) {
-		// A write that changes nothing would keep the version, at which the removal can still land.
-		annotations[k.holds[0]] = &judged.ResourceVersion
-	}
-	metadata := map[string]any{"resourceVersion": judged.ResourceVersion, "finalizers": finalizers}
-	if len(annotations) > 0 {
-		metadata["annotations"] = annotations
-	}
-	return json.Marshal(map[string]any{"metadata": metadata})
-}
-
-// remember takes what the server has said of ref, which is nil if it has gone.
-func (k *Keeper) remember(ctx context.Context, ref view.Ref, reply *summary) {
-	window, _ := k.window(ctx, ref.Kind, ref.Key.Namespace) // one that has failed learns nothing
-	if reply == nil || isGone(reply) {
-		window.Learn(ref.Key, nil)
-	} else {
-		window.Learn(ref.Key, reply)
-	}
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	k.target(ref).doubted = ""
-}
-
-// doubt lasts until the next write of the hold is answered, or the object changes.
-func (k *Keeper) doubt(ref view.Ref, judged *summary) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	k.target(ref).doubted = judged.ResourceVersion
-}
-
-func (k *Keeper) isDoubted(ref view.Ref, used *summary) bool {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	return k.target(ref).doubted == used.ResourceVersion
 }

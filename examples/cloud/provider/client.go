@@ -25,9 +25,9 @@ type Client struct {
 
 var errNotFound = errors.New("not found")
 
-// Find returns the thing with that ID, or else the one with that tag. Either may be empty.
-func (c Client) Find(ctx context.Context, kind, id, tag string) (thing Thing, ok bool, err error) {
-	thing, err = c.call(ctx, http.MethodGet, kind, url.Values{"id": {id}, "tag": {tag}})
+// Find returns the thing with that ID, or else one with any of the tags.
+func (c Client) Find(ctx context.Context, kind, id string, tags ...string) (thing Thing, ok bool, err error) {
+	thing, err = c.call(ctx, http.MethodGet, kind, url.Values{"id": {id}, "tag": tags})
 	if errors.Is(err, errNotFound) {
 		return thing, false, nil
 	}
@@ -70,5 +70,8 @@ func (c Client) call(ctx context.Context, method, kind string, query url.Values)
 	case resp.StatusCode >= http.StatusInternalServerError:
 		return thing, &ctrlkit.Failure{Err: err, Reason: "ProviderFailed", Transient: true}
 	}
-	return thing, external.NotCreated(err) // it has said no
+	if method == http.MethodPost {
+		err = external.NotCreated(err) // it has said no
+	}
+	return thing, err
 }

@@ -95,7 +95,7 @@ func (c *Cloud) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	default:
 		c.reply(w, slices.IndexFunc(c.things, func(t Thing) bool {
 			searchable := t.Tag != "" && (kind != Instances || time.Since(t.created) >= c.SearchLag)
-			return t.Kind == kind && (t.ID == query.Get("id") || searchable && t.Tag == query.Get("tag"))
+			return t.Kind == kind && (t.ID == query.Get("id") || searchable && slices.Contains(query["tag"], t.Tag))
 		}))
 	}
 }

@@ -11,6 +11,8 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/ctrlkit/ctrlkit/internal/ledger"
 )
 
 // Snapshot is a cluster at one moment. Its keys name objects alike in every
@@ -94,9 +96,6 @@ var bookkeeping = []string{
 	"creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "finalizers",
 }
 
-// holdPrefix begins the annotation that Uses writes after a fault, only to raise an object's version.
-const holdPrefix = "in-use.ctrlkit.dev/"
-
 func fieldsOf(obj *unstructured.Unstructured, secret bool) map[string]string {
 	f := flattener{fields: map[string]string{}, generation: obj.GetGeneration()}
 	obj = obj.DeepCopy()
@@ -105,7 +104,7 @@ func fieldsOf(obj *unstructured.Unstructured, secret bool) map[string]string {
 		unstructured.RemoveNestedField(obj.Object, "metadata", name)
 	}
 	for key := range obj.GetAnnotations() {
-		if strings.HasPrefix(key, holdPrefix) {
+		if ledger.IsBookkeeping(key) { // these tell how the run went, and what they are for shows in the finalizers
 			unstructured.RemoveNestedField(obj.Object, "metadata", "annotations", key)
 		}
 	}

@@ -24,7 +24,10 @@ import (
 // This operator stores a hold, an intent and a pause. It made their fixtures, so it must
 // stay as it is.
 
-var controlFixtures = fixtureSet{namespace: "controls", file: "internal/testing/contract/testdata/controls.yaml"}
+var (
+	format1Controls = fixtureSet{namespace: "controls", file: "internal/testing/contract/testdata/controls.yaml"}
+	format2Controls = fixtureSet{namespace: "format-2", file: "internal/testing/contract/testdata/format-2.yaml"}
+)
 
 func startControls(t *testing.T, c *kittest.Cluster, namespace string, traces trace.TracerProvider, create func()) (stop func()) {
 	unseen := external.Resource[*widget, string]{
@@ -36,7 +39,7 @@ func startControls(t *testing.T, c *kittest.Cluster, namespace string, traces tr
 			return nil
 		},
 		Destroy: func(context.Context, *request, string) (ctrlkit.Action, error) { return ctrlkit.Done(), nil },
-		Lag:     100 * 365 * 24 * time.Hour, Intent: "Creating",
+		Lag:     100 * 365 * 24 * time.Hour,
 	}
 	controller, err := ctrlkit.Start(logr.NewContext(t.Context(), logr.Discard()), c.Config(), unseen, ctrlkit.Config[*widget]{
 		Finalizer: "test.ctrlkit.dev/cleanup", Condition: "Ready",
@@ -61,14 +64,14 @@ func has(condition string) func(*widget) bool {
 }
 
 func TestNewObjectsGetTheHoldsIntentsAndPausesOfTheFixtures(t *testing.T) {
-	controlFixtures.compare(t, func(c *kittest.Cluster, namespace string) {
+	format2Controls.compare(t, func(c *kittest.Cluster, namespace string) {
 		defer startControls(t, c, namespace, nil, func() {})()
 		for _, name := range []string{"unseen", "paused"} {
 			w := &widget{ObjectMeta: named(namespace, name)}
 			expect.NoError(t, c.Client().Create(t.Context(), &corev1.Secret{ObjectMeta: named(namespace, "for-"+name)}))
 			expect.NoError(t, c.Client().Create(t.Context(), w))
 			kittest.WaitFor(t, c, w, func(w *widget) bool {
-				return len(w.Finalizers) > 0 && (name == "unseen" && has("Creating")(w) || meta.IsStatusConditionTrue(w.Status.Conditions, "Ready"))
+				return len(w.Finalizers) > 0 && (name == "unseen" && has("Reconciling")(w) || meta.IsStatusConditionTrue(w.Status.Conditions, "Ready"))
 			})
 		}
 		paused := &widget{ObjectMeta: named(namespace, "paused")}
@@ -77,13 +80,21 @@ func TestNewObjectsGetTheHoldsIntentsAndPausesOfTheFixtures(t *testing.T) {
 	})
 }
 
-func TestStoredHoldsIntentsAndPausesAreUnderstood(t *testing.T) {
+func TestTheHoldsIntentsAndPausesOfFormat1AreUnderstoodAndMigratedInOneWrite(t *testing.T) {
+	wantUnderstood(t, format1Controls, 1)
+}
+
+func TestTheLedgersOfFormat2AreUnderstoodWithNoWrite(t *testing.T) {
+	wantUnderstood(t, format2Controls, 0)
+}
+
+func wantUnderstood(t *testing.T, fixtures fixtureSet, wantWrites int) {
 	c, _ := testenv.New(t)
-	namespace, ended := controlFixtures.namespace, make(passEnds, 100)
-	controlFixtures.store(t, c)
+	namespace, ended := fixtures.namespace, make(passEnds, 100)
+	fixtures.store(t, c)
 	startControls(t, c, namespace, sdktrace.NewTracerProvider(sdktrace.WithSyncer(ended)), func() { t.Error("a second create, in spite of the intent") })
 	ended.wait(t, 2)
-	if writes := c.Writes(); len(writes) > 0 {
+	if writes := c.Writes(); len(writes) != wantWrites {
 		t.Fatalf("writes: %v", writes)
 	}
 

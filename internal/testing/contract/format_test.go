@@ -69,12 +69,15 @@ func (f fixtureSet) createNamespace(t *testing.T, c *kittest.Cluster) {
 
 var uid = regexp.MustCompile(`[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}`)
 
+var intent = regexp.MustCompile(`"pass":"\w{12}","until":"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ"`)
+
 // marks describes what the kit has put on the objects, less what differs between runs.
 func (s stored) marks(namespace string) sets.Set[string] {
 	marks := sets.New[string]()
 	for key, obj := range s {
 		add := func(values ...any) {
 			line := uid.ReplaceAllString(fmt.Sprintln(append([]any{key}, values...)...), "UID")
+			line = intent.ReplaceAllString(line, `"pass":"PASS","until":"TIME"`)
 			marks.Insert(strings.ReplaceAll(line, namespace, "NAMESPACE"))
 		}
 		annotations := obj.GetAnnotations()
@@ -109,7 +112,7 @@ func (f fixtureSet) compare(t *testing.T, fill func(c *kittest.Cluster, namespac
 	if *record {
 		data, err := yaml.Marshal(objects)
 		expect.NoError(t, err)
-		write(t, filepath.Join(root, f.file), "# Objects as format 1 stores them, by their keys in etcd. Never edit or record this again.\n"+string(data))
+		write(t, filepath.Join(root, f.file), "# Objects as a release has stored them, by their keys in etcd. Never edit or record this again.\n"+string(data))
 	}
 	if got, want := objects.marks(namespace), f.objects(t).marks(f.namespace); !got.Equal(want) {
 		t.Errorf("no longer stored:\n%s\nnewly stored:\n%s", sets.List(want.Difference(got)), sets.List(got.Difference(want)))

@@ -23,7 +23,8 @@ const (
 )
 
 // buildRelease returns a program that runs the second release's TestOneTurn, on the same operator as
-// here, with the code of a commit. It has today's dependencies, which are compiled already.
+// here, with the code of a commit. It has today's dependencies, which are compiled already. The second
+// release also gets the test in testdata.
 func buildRelease(t *testing.T, commit string) (program string) {
 	if err := exec.Command("git", "cat-file", "-e", commit).Run(); err != nil {
 		t.Fatal("this clone lacks the earlier releases: run git fetch --unshallow")
@@ -38,6 +39,8 @@ func buildRelease(t *testing.T, commit string) (program string) {
 		turn := command(t, top, nil, "git", "show", secondRelease+":"+contract+"/turn_test.go")
 		contract = "internal/contract"
 		write(t, filepath.Join(dir, contract, "turn_test.go"), strings.ReplaceAll(turn, "/internal/testing/", "/internal/"))
+	} else {
+		write(t, filepath.Join(dir, contract, "fill_test.go"), read(t, contract+"/testdata/fill_test.go"))
 	}
 	program = filepath.Join(dir, "release")
 	command(t, dir, []string{"GOWORK=off"}, "go", "test", "-c", "-mod=mod", "-race", "-vet=off", "-o", program, "./"+contract)
@@ -65,18 +68,25 @@ func deleteWidgets(t *testing.T, c *kittest.Cluster, namespace string) {
 	}
 }
 
-func TestTheSecondReleaseAndThisOneHandOverWithNoWrite(t *testing.T) { handOver(t, secondRelease) }
+func TestTheSecondRelease(t *testing.T) {
+	program := buildRelease(t, secondRelease)
+	t.Run("and this one hand over with no write", func(t *testing.T) { handOver(t, program) })
+	t.Run("loses no hold or intent to a migration that is killed", func(t *testing.T) { migrateWithAKill(t, program) })
+}
 
-func handOver(t *testing.T, commit string) {
-	plane, program := testenv.Plane(t), buildRelease(t, commit)
+// runEarlier runs one test of an earlier release's program on the real server.
+func runEarlier(t *testing.T, program, test, turn, namespace string) {
 	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
-	write(t, kubeconfig, string(plane.Kubeconfig()))
-	earlier := func(t *testing.T, turn, namespace string) {
-		out := command(t, ".", []string{"TURN=" + turn, "TURN_NAMESPACE=" + namespace, "TURN_KUBECONFIG=" + kubeconfig}, program, "-test.v", "-test.run", "^TestOneTurn$")
-		if !strings.Contains(out, "--- PASS: TestOneTurn") {
-			t.Fatalf("the earlier release took no turn:\n%s", out)
-		}
+	write(t, kubeconfig, string(testenv.Plane(t).Kubeconfig()))
+	out := command(t, ".", []string{"TURN=" + turn, "TURN_NAMESPACE=" + namespace, "TURN_KUBECONFIG=" + kubeconfig}, program, "-test.v", "-test.run", "^"+test+"$")
+	if !strings.Contains(out, "--- PASS: "+test) {
+		t.Fatalf("the earlier release took no turn:\n%s", out)
 	}
+}
+
+func handOver(t *testing.T, program string) {
+	plane := testenv.Plane(t)
+	earlier := func(t *testing.T, turn, namespace string) { runEarlier(t, program, "TestOneTurn", turn, namespace) }
 	wantEmptied := func(t *testing.T, c *kittest.Cluster, namespace string) {
 		var left []string
 		for key := range maps.Keys(snapshot(t, c, namespace)) {

@@ -1,0 +1,356 @@
+package ctrlkit_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"net/http"
+	"runtime"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	"github.com/ctrlkit/ctrlkit"
+	"github.com/ctrlkit/ctrlkit/internal/testing/testapi"
+	"github.com/ctrlkit/ctrlkit/internal/testing/testenv"
+	"github.com/ctrlkit/ctrlkit/internal/testing/wire"
+	"github.com/ctrlkit/ctrlkit/kittest"
+)
+
+// keepBack breaks the connection of the first write that matches, and hands the test what makes it land after all.
+func (r *rig) keepBack(match func(req *http.Request, body string) bool) <-chan func() {
+	var struck atomic.Bool
+	underWay := make(chan func(), 1)
+	r.intercept(func(req *http.Request, next http.RoundTripper) (*http.Response, error) {
+		if req.Method != http.MethodPatch {
+			return next.RoundTrip(req)
+		}
+		body, err := io.ReadAll(req.Body)
+		late := req.Clone(r.T.Context())
+		if late.Body = io.NopCloser(bytes.NewReader(body)); err != nil || !match(req, string(body)) || !struck.CompareAndSwap(false, true) {
+			return next.RoundTrip(late)
+		}
+		underWay <- func() {
+			reply, err := next.RoundTrip(late)
+			r.Must(err)
+			r.Must(reply.Body.Close())
+		}
+		return nil, errors.New("the connection broke")
+	})
+	return underWay
+}
+
+func removesAHold(req *http.Request, body string) bool {
+	return strings.Contains(req.URL.Path, "/secrets/") && (strings.Contains(body, `"finalizers":[]`) || strings.Contains(body, `"remove","path":"/metadata/finalizers`))
+}
+
+// startEverywhere starts a controller whose cache has every user. It is for a cluster in memory.
+func (r *rig) startEverywhere(reconciler ctrlkit.Reconciler[*widget], cfg config) *ctrlkit.Controller {
+	cfg.Scheme = testapi.Scheme()
+	c, err := ctrlkit.Start(r.Context(), r.Server, recorded(r, reconciler), cfg)
+	r.Must(err)
+	r.T.Cleanup(func() { _ = c.Stop(context.Background()) })
+	return c
+}
+
+// inBothForms runs a test with a controller that sees every user, and with one that may not.
+func inBothForms(t *testing.T, test func(r *rig, start func(config) *ctrlkit.Controller)) {
+	t.Run("by version", func(t *testing.T) {
+		onFakeClock(t, func(r *rig) { test(r, func(cfg config) *ctrlkit.Controller { return r.startEverywhere(funcs{}, cfg) }) })
+	})
+	t.Run("by mark", func(t *testing.T) {
+		onFakeClock(t, func(r *rig) { test(r, func(cfg config) *ctrlkit.Controller { return start(r, funcs{}, cfg) }) })
+	})
+}
+
+func (r *rig) wantUntouched(secret *corev1.Secret) {
+	r.T.Helper()
+	if got := testenv.Get(r, secret); len(got.Finalizers) > 0 || got.Annotations[hold] != "" {
+		r.T.Errorf("%s has %v and %v", secret.Name, got.Finalizers, got.Annotations)
+	}
+}
+
+func TestARemovalThatLandsLateCannotTakeTheNextUsersHold(t *testing.T) {
+	for _, restart := range []bool{false, true} {
+		t.Run(fmt.Sprint("restart=", restart), func(t *testing.T) {
+			inBothForms(t, func(r *rig, start func(config) *ctrlkit.Controller) {
+				late := r.keepBack(removesAHold)
+				// The retries fail too, so that the hold and its mark are still there for the next user.
+				var struck atomic.Bool
+				retries := r.Inject(kittest.Fault{Refuse: http.StatusServiceUnavailable, Times: -1, Match: func(q kittest.Request) bool {
+					return struck.Load() && q.Name == "s" && removesAHold(&http.Request{URL: new(wire.Behind(q).URL)}, wire.Behind(q).Body)
+				}})
+				c := start(usingSecrets())
+				secret := r.secret("s")
+				r.remove(r.ready(r.user("a", "s")))
+				land := receive(r, "the removal", late)
+				struck.Store(true)
+				time.Sleep(time.Minute)
+				if restart {
+					r.stop(c)
+				}
+				next := r.user("b", "s")
+				if restart {
+					start(usingSecrets())
+				}
+				r.ready(next)
+				retries.Remove()
+				release := r.HoldWatches("secrets")
+				land()
+				r.wantFinalizers(secret, hold)
+				release()
+				r.remove(next)
+				time.Sleep(time.Minute)
+				r.wantUntouched(secret)
+			})
+		})
+	}
+}
+
+func TestManyUsersOfAProcessThatSeesAllCostOneWriteEachWayAndNoRead(t *testing.T) {
+	onFakeClock(t, func(r *rig) {
+		secret := r.secret("s")
+		r.startEverywhere(funcs{}, usingSecrets())
+		from := len(r.Requests())
+		for i := range *manyUsers {
+			r.user(fmt.Sprint("w", i), "s")
+		}
+		time.Sleep(time.Minute)
+		r.wantWrites("s", 1)
+		r.Must(r.Client().DeleteAllOf(r.T.Context(), &widget{}, client.InNamespace(r.Namespace)))
+		time.Sleep(time.Minute)
+		r.wantUntouched(secret)
+		r.wantWrites("s", 2)
+		if reads := slices.DeleteFunc(r.Requests()[from:], func(q kittest.Request) bool { return q.Resource == "" || q.Verb != "list" && q.Verb != "get" }); len(reads) > 0 {
+			r.T.Errorf("reads: %v", reads)
+		}
+	})
+}
+
+func TestAnUnusedHoldComesOffHoweverBusyThingsAre(t *testing.T) {
+	for _, busy := range []string{"an object that waits", "the used object"} {
+		t.Run(busy, func(t *testing.T) {
+			inBothForms(t, func(r *rig, start func(config) *ctrlkit.Controller) {
+				r.slow(500*time.Millisecond, func(req *http.Request) bool { return listsWidgets(req) || strings.Contains(req.URL.Path, "/secrets/") })
+				start(usingSecrets())
+				secret, w := r.secret("s"), r.ready(r.user("a", "s"))
+				written := client.Object(secret)
+				if busy == "an object that waits" {
+					written = r.user("waits", "s missing")
+				}
+				defer every(250*time.Millisecond, func() { r.patch(written, `{"metadata":{"labels":{"at":"%d"}}}`, time.Now().UnixMilli()) })()
+				r.remove(w)
+				time.Sleep(30 * time.Second)
+				r.wantUntouched(secret)
+			})
+		})
+	}
+}
+
+func TestAHoldComesOffAfterTheUsersKindIsUninstalled(t *testing.T) {
+	onFakeClock(t, func(r *rig) {
+		r.slow(5*time.Second, listsWidgets)
+		start(r, funcs{}, usingSecrets())
+		secret, w := r.secret("s"), r.ready(r.user("a", "s"))
+		r.remove(w)
+		r.Gone(w)
+		crd := ofKind(apiextensionsv1.SchemeGroupVersion.WithKind("CustomResourceDefinition"))
+		crd.SetName("widgets." + testapi.GroupVersion.Group)
+		r.Must(r.Client().Delete(r.T.Context(), crd))
+		time.Sleep(5 * time.Minute)
+		r.wantUntouched(secret)
+	})
+}
+
+func TestAPassing404IsNotTakenForTheEndOfAUsedObject(t *testing.T) {
+	inBothForms(t, func(r *rig, start func(config) *ctrlkit.Controller) {
+		start(usingSecrets())
+		secret, w := r.secret("s"), r.ready(r.user("a", "s"))
+		time.Sleep(time.Minute)
+		unserved := r.Inject(kittest.Fault{Match: func(q kittest.Request) bool { return q.Name == "s" }, Refuse: http.StatusNotFound, Times: -1})
+		r.remove(w)
+		time.Sleep(2 * time.Second)
+		unserved.Remove()
+		time.Sleep(time.Minute)
+		r.wantUntouched(secret)
+	})
+}
+
+func TestAStopFinishesTheRemovalsThatAreDue(t *testing.T) {
+	inBothForms(t, func(r *rig, start func(config) *ctrlkit.Controller) {
+		r.slow(200*time.Millisecond, func(req *http.Request) bool { return listsWidgets(req) || strings.Contains(req.URL.Path, "/namespaces/") })
+		c := start(usingSecrets())
+		secret, w := r.secret("s"), r.ready(r.user("a", "s"))
+		r.remove(w)
+		r.Gone(w)
+		r.stop(c)
+		r.wantUntouched(secret)
+	})
+}
+
+func TestAMarkThatACrashHasLeftIsCleared(t *testing.T) {
+	inBothForms(t, func(r *rig, start func(config) *ctrlkit.Controller) {
+		start(usingSecrets())
+		used, unused := r.secret("used"), r.secret("unused")
+		r.ready(r.user("a", "used"))
+		for _, secret := range []*corev1.Secret{used, unused} {
+			r.patch(secret, `{"metadata":{"finalizers":[%q],"annotations":{%[1]q:"removing OLD"}}}`, hold)
+		}
+		time.Sleep(time.Minute)
+		r.wantUntouched(unused)
+		if got := testenv.Get(r, used); !slices.Equal(got.Finalizers, []string{hold}) || len(got.Annotations) > 0 {
+			r.T.Errorf("the used one has %v and %v", got.Finalizers, got.Annotations)
+		}
+	})
+}
+
+func TestWhoeverKeepsRemovingAHoldIsAnsweredSlowlyAndReported(t *testing.T) {
+	inBothForms(t, func(r *rig, start func(config) *ctrlkit.Controller) {
+		start(usingSecrets())
+		secret := r.secret("s")
+		r.ready(r.user("a", "s"))
+		stop := every(10*time.Millisecond, func() { r.forceOff(secret) })
+		time.Sleep(10 * time.Second)
+		stop()
+		if passes, writes := len(r.callsOf("a")), len(r.writesTo("s")); passes > 2 || writes > 15 || len(r.Events(r.Namespace, "Contested")) == 0 {
+			r.T.Errorf("%d passes, %d writes, and the events %v", passes, writes, r.Events(r.Namespace, "Contested"))
+		}
+		time.Sleep(time.Minute)
+		r.wantFinalizers(secret, hold)
+	})
+}
+
+func TestASlowWebhookInOneNamespaceDelaysNoOther(t *testing.T) {
+	onFakeClock(t, func(r *rig) {
+		var slow atomic.Bool
+		r.slow(10*time.Second, func(req *http.Request) bool {
+			return slow.Load() && strings.Contains(req.URL.Path, r.Namespace+"/secrets/")
+		})
+		r.startEverywhere(funcs{}, usingSecrets())
+		for i := range 50 {
+			r.user(fmt.Sprint("w", i), r.secret(fmt.Sprint("s", i)).Name)
+		}
+		other := testenv.Create(r, &corev1.Secret{ObjectMeta: metaIn("default", "other")})
+		w := r.ready(testenv.Create(r, &widget{ObjectMeta: metaIn("default", "other"), Spec: specOf("other")}))
+		time.Sleep(time.Minute)
+		slow.Store(true)
+		r.Must(r.Client().DeleteAllOf(r.T.Context(), &widget{}, client.InNamespace(r.Namespace)))
+		time.Sleep(time.Second)
+		r.remove(w)
+		time.Sleep(time.Second)
+		r.wantUntouched(other)
+	})
+}
+
+func TestTwoShardsAtRestSendNothingButTheirWatches(t *testing.T) {
+	onFakeClock(t, func(r *rig) {
+		for _, shard := range []string{"a", "b"} {
+			start(r, funcs{}, shardOf(shard, usingSecrets()))
+			for i := range 10 {
+				r.userIn(shard, fmt.Sprint(shard, i), r.secret(fmt.Sprint(shard, i)).Name)
+			}
+		}
+		time.Sleep(time.Minute)
+		from := len(r.Requests())
+		time.Sleep(3 * time.Hour)
+		if others := slices.DeleteFunc(r.Requests()[from:], func(q kittest.Request) bool { return q.Verb == "watch" }); len(others) > 0 {
+			r.T.Errorf("%d requests, such as %v", len(others), others[0])
+		}
+	})
+}
+
+func TestTheWatchOfAnotherNamespaceEndsWithItsLastUser(t *testing.T) {
+	for _, forbidden := range []bool{false, true} {
+		t.Run(fmt.Sprint("forbidden=", forbidden), func(t *testing.T) {
+			onFakeClock(t, func(r *rig) {
+				elsewhere := func(q kittest.Request) bool { return q.Resource == "secrets" && q.Namespace == "default" }
+				cfg := usingSecrets()
+				cfg.Uses[0].Keys = func(*widget) []client.ObjectKey { return []client.ObjectKey{{Namespace: "default", Name: "s"}} }
+				start(r, funcs{}, cfg)
+				secret := testenv.Create(r, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "s"}})
+				w := r.ready(r.user("a", ""))
+				if forbidden {
+					r.Inject(kittest.Fault{Match: func(q kittest.Request) bool { return elsewhere(q) && q.Name == "" }, Refuse: http.StatusForbidden, Times: -1})
+					time.Sleep(time.Hour)
+				}
+				r.remove(w)
+				time.Sleep(10 * time.Minute)
+				from := len(r.Requests())
+				time.Sleep(time.Hour)
+				if i := slices.IndexFunc(r.Requests()[from:], elsewhere); i >= 0 {
+					r.T.Errorf("it still sends %v", r.Requests()[from+i])
+				}
+				if !forbidden {
+					r.wantUntouched(secret)
+				}
+			})
+		})
+	}
+}
+
+var comingAndGoing = flag.Int("churn", 1000, "how many users, each with a Secret of its own, come and go")
+
+// heldByUses returns the bytes that are in use and were allocated by the code of Uses, with the view below it.
+func heldByUses() (bytes int64) {
+	runtime.GC()
+	runtime.GC() // a profile is as of the collection before the last
+	count, _ := runtime.MemProfile(nil, false)
+	records := make([]runtime.MemProfileRecord, count+100)
+	count, _ = runtime.MemProfile(records, false)
+	for _, record := range records[:count] {
+		frames := runtime.CallersFrames(record.Stack())
+		for frame, more := frames.Next(); more; frame, more = frames.Next() {
+			if strings.Contains(frame.Function, "/memcluster") || strings.Contains(frame.Function, "/internal/testing/") {
+				break
+			}
+			if strings.Contains(frame.Function, "ctrlkit/internal/uses.") || strings.Contains(frame.Function, "ctrlkit/internal/view.") {
+				bytes += record.InUseBytes()
+				break
+			}
+		}
+	}
+	return bytes
+}
+
+func TestNeitherALeaderNorAStandbyKeepsAnythingOfUsersThatHaveGone(t *testing.T) {
+	defer func(rate int) { runtime.MemProfileRate = rate }(runtime.MemProfileRate)
+	runtime.MemProfileRate = 1024
+	synctest.Test(t, func(t *testing.T) {
+		r := rigOn(testenv.NewRig(t, kittest.InMemory(t, kittest.Options{Scheme: testapi.Scheme(), CRDs: testapi.CRDs()})))
+		cfg := usingSecrets()
+		cfg.Manager = func(o *manager.Options) {
+			o.LeaderElection, o.LeaderElectionID, o.LeaderElectionNamespace = true, "widgets", r.Namespace
+		}
+		r.startEverywhere(funcs{}, cfg)
+		r.startEverywhere(funcs{}, cfg)
+		churn := func(from, count int) int64 {
+			for first := from; first < from+count; first += 50 {
+				for i := range 50 {
+					r.user(fmt.Sprint("w", first+i), r.secret(fmt.Sprint("s", first+i)).Name)
+				}
+				time.Sleep(time.Second)
+				r.Must(r.Client().DeleteAllOf(t.Context(), &widget{}, client.InNamespace(r.Namespace)))
+				time.Sleep(time.Second)
+				r.Must(r.Client().DeleteAllOf(t.Context(), &corev1.Secret{}, client.InNamespace(r.Namespace)))
+			}
+			time.Sleep(5 * time.Minute)
+			return heldByUses()
+		}
+		before, after := churn(0, 100), churn(100, *comingAndGoing)
+		if t.Logf("%d bytes before, and %d after", before, after); after-before > 64<<10 {
+			t.Errorf("%d users have left %d bytes", *comingAndGoing, after-before)
+		}
+	})
+}
