@@ -21,6 +21,7 @@ import (
 
 	"github.com/ctrlkit/ctrlkit"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testenv"
+	"github.com/ctrlkit/ctrlkit/kittest"
 )
 
 // This file tests who counts as a user, and holds_test.go when a hold comes off.
@@ -405,4 +406,16 @@ func TestAReleaseThatLandsLateDoesNotEndTheNextTeardown(t *testing.T) {
 		receive(r, "the release", late)()
 		r.wantFinalizers(w, ours)
 	})
+}
+
+func TestAMoveThatOvertakesTheGateLetsGoOfTheOldObject(t *testing.T) {
+	r := newRig(t)
+	start(r, funcs{}, usingSecrets())
+	old, next, w := r.secret("old"), r.secret("next"), &widget{ObjectMeta: r.Meta("a")}
+	r.ready(r.user("a", "old"))
+	r.secret("brief")
+	r.Inject(kittest.Fault{Before: func() { r.setValue(w, "next") }})
+	r.setValue(w, "old brief")
+	waitHolds(r, next, hold)
+	waitHolds(r, old)
 }

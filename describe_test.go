@@ -102,7 +102,7 @@ func refusals(t *testing.T) map[string]refusal {
 		"a set with no name": {oneChild("", "a"), finalized, []string{"children.Set", "no Name: give it one"}, becomes(oneChild("set", "a"))},
 		"two sets of one name": {
 			graphOf(t, step{Name: "new", Run: oneChild("set", "a")}, step{Name: "old", Run: oneChild("set", "b"), TearDownIf: always}), finalized,
-			[]string{`in step "old": children.Set.Name is "set" in step "new" too`, "give each its own"},
+			[]string{`in step "old": children.Set.Name is "set" in step "new" too`, "give each its own", "that is being torn down"},
 			becomes(graphOf(t, step{Name: "new", Run: oneChild("set", "a")}, step{Name: "old", Run: oneChild("old", "b"), TearDownIf: always})),
 		},
 		"a field that the type lacks": {observes("status.typo"), config{}, []string{"observe.Set", "status.typo", "correct Field"}, becomes(observes("status.observedConfig"))},
@@ -110,6 +110,11 @@ func refusals(t *testing.T) map[string]refusal {
 			graphOf(t, step{Name: "a", Run: observes("status.observedConfig")}, step{Name: "b", Run: observes(".status.observedConfig")}), config{},
 			[]string{`in step "b": observe.Set.Field`, `in step "a"`, "give each its own"},
 			becomes(graphOf(t, step{Name: "a", Run: observes("status.observedConfig")}, step{Name: "b", Run: observes("spec.observedConfig")})),
+		},
+		"a field inside another": {
+			graphOf(t, step{Name: "a", Run: observes("status.observedConfig")}, step{Name: "b", Run: observes("status.observedConfig.tls")}), config{},
+			[]string{`"status.observedConfig.tls", which overlaps "status.observedConfig" in step "a"`, "give each its own"},
+			becomes(graphOf(t, step{Name: "a", Run: observes("status.observedConfig.net")}, step{Name: "b", Run: observes("status.observedConfig.tls")})),
 		},
 		"a resource with no Destroy": {noDestroy, finalized, []string{"Destroy is nil: set a function"}, becomes(counted(&atomic.Int32{}))},
 		"Pods in Uses": {
@@ -233,4 +238,15 @@ func TestAHiddenSetNeverDeletesTheChildOfAnotherOfItsName(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestCleanupInOneStepDoesNotVouchForWhatIsHiddenInAnother(t *testing.T) {
+	onFakeClock(t, func(r *rig) {
+		cleans, cfg := funcs{OnDelete: returns(ctrlkit.Done(), nil)}, usual()
+		cfg.Scheme = testapi.Scheme()
+		c, err := ctrlkit.Start(r.Context(), r.Server, r.graph(step{Name: "other", Run: cleans}, step{Name: "hidden", Run: funcs{OnCreateOrUpdate: cleans.CreateOrUpdate}}), cfg)
+		r.Must(err)
+		defer r.stop(c)
+		r.wantContains(readiness(r.reaches(r.widget("a"), "Failed")).Message, `Funcs.OnDelete in step "hidden" would never run`)
+	})
 }

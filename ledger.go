@@ -49,7 +49,7 @@ func (p *pass[T]) openLedger(ctx context.Context) (l ledger.Ledger, from origin,
 		from = stored
 	case p.lastLedger() != nil:
 		l, from, p.redidFinalizers = p.lastLedger().Carry(), erased, true
-	case e.keepsLedgers() && object.HasFinalizer(p.object, e.setting.Finalizers...):
+	case e.keepsLedgers() && p.hasBeenOurs():
 		for _, step := range e.setting.Creates {
 			l.SetCreate(step, ledger.Create{})
 		}
@@ -61,6 +61,11 @@ func (p *pass[T]) openLedger(ctx context.Context) (l ledger.Ledger, from origin,
 		p.ledger = new(l.Clone())
 	}
 	return l, from, err
+}
+
+func (p *pass[T]) hasBeenOurs() bool {
+	finalizers, handled := p.engine.setting.Finalizers, p.record.Handled()
+	return object.HasFinalizer(p.object, finalizers...) || handled != nil && object.HasFinalizer(handled, finalizers...)
 }
 
 // lastLedger returns the newest ledger that this process knows the object to have had, or nil.

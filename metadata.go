@@ -17,8 +17,33 @@ import (
 
 // checkMetadataSaved fails if a function has changed the metadata of obj, which was before's, and
 // has not written it. The error is terminal: a retry would repeat whatever the function did and meant to note there.
-func (p *pass[T]) checkMetadataSaved(ctx context.Context, before, obj client.Object) error {
-	if object.IsNil(obj) || sameMetadata(before, obj) || p.ownWriteFailed.Load() {
+func (p *pass[T]) checkMetadataSaved(ctx context.Context, before, obj client.Object, done bool) error {
+	if object.IsNil(obj) {
+		return nil
+	}
+	// Of an object that is let go for good, only a finalizer that was meant to go still matters.
+	if done && object.Terminating(p.object) && !slices.ContainsFunc(before.GetFinalizers(), func(name string) bool {
+		return !object.HasFinalizer(obj, name) && !slices.Contains(p.engine.setting.Finalizers, name)
+	}) {
+		return nil
+	}
+	if earlier, was := p.overwritten.Load(obj); was {
+		if err := p.checkWritten(ctx, before, earlier.(client.Object)); err != nil {
+			return err
+		}
+	}
+	return p.checkWritten(ctx, before, obj)
+}
+
+// noteMetadataBeforeReply precedes a write of obj's status, which stores no metadata and whose reply replaces it.
+func (p *pass[T]) noteMetadataBeforeReply(obj client.Object) {
+	if newest, _ := p.record.Newest(); len(unsavedMetadata(p.object, obj, newest)) > 0 {
+		p.overwritten.Store(obj, obj.DeepCopyObject())
+	}
+}
+
+func (p *pass[T]) checkWritten(ctx context.Context, before, obj client.Object) error {
+	if sameMetadata(before, obj) || p.ownWriteFailed.Load() {
 		return nil
 	}
 	newest, _ := p.record.Newest()

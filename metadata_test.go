@@ -2,8 +2,11 @@ package ctrlkit_test
 
 import (
 	"context"
+	"errors"
 	"strings"
+	"sync"
 	"testing"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -100,5 +103,62 @@ func TestProgressThatADeleteNotesInMetadataFailsThePass(t *testing.T) {
 		w := r.ready(r.widget("a"))
 		r.remove(w)
 		r.wantContains(readiness(r.reaches(w, "DeleteFailed")).Message, `annotation "backup"`)
+	})
+}
+
+func TestMetadataThatTheReplyToAStatusUpdateOverwritesFailsThePass(t *testing.T) {
+	r := newRig(t)
+	start(r, funcs{OnCreateOrUpdate: does(func(ctx context.Context, req *request) error {
+		req.Object.Annotations, req.Object.Status.Value = map[string]string{"id": "abc"}, "made"
+		return req.Client.Status().Update(ctx, req.Object)
+	})}, usual())
+	r.wantContains(readiness(r.reaches(r.widget("a"), "Failed")).Message, `the annotation "id"`)
+}
+
+func TestAFinalizerThatADeleteRemovesOnlyInMemoryFailsThePass(t *testing.T) {
+	r := newRig(t)
+	start(r, funcs{OnDelete: does(func(_ context.Context, req *request) error {
+		req.Object.Finalizers = []string{ours}
+		return nil
+	})}, usual())
+	w := r.ready(r.widget("a", foreign))
+	r.remove(w)
+	r.wantContains(readiness(r.reaches(w, "DeleteFailed")).Message, foreign)
+}
+
+func TestAStatusUpdateAfterAWriteOfMetadataKeepsWhatAPeerHasStored(t *testing.T) {
+	r := newRig(t)
+	var once sync.Once
+	start(r, funcs{OnCreateOrUpdate: does(func(ctx context.Context, req *request) error {
+		once.Do(func() { r.patchStatusAs("peer", "a", `{"externalID":"theirs"}`) })
+		before := req.Object.DeepCopy()
+		req.Object.Labels = map[string]string{"tier": "gold"}
+		err := req.Client.Patch(ctx, req.Object, client.MergeFrom(before))
+		req.Object.Status.Value = "ours"
+		return errors.Join(err, req.Client.Status().Update(ctx, req.Object))
+	})}, usual())
+	if w := r.ready(r.widget("a")); w.Status.ExternalID != "theirs" || w.Status.Value != "ours" {
+		t.Errorf("got %+v", w.Status)
+	}
+}
+
+func TestAStepsStatusUpdateKeepsWhatAnotherStepHasSaved(t *testing.T) {
+	onFakeClock(t, func(r *rig) {
+		start(r, r.graph(
+			step{Name: "saves", Run: funcs{OnCreateOrUpdate: does(func(ctx context.Context, req *request) error {
+				req.Object.Status.ExternalID = "id"
+				return req.SaveStatus(ctx)
+			})}},
+			step{Name: "slow", Run: funcs{OnCreateOrUpdate: does(func(context.Context, *request) error { time.Sleep(time.Second); return nil })}},
+			step{Name: "updates", After: []string{"slow"}, Run: funcs{OnCreateOrUpdate: does(func(ctx context.Context, req *request) error {
+				req.Object.Status.Value = "updated"
+				r.Check(req.Client.Status().Update(ctx, req.Object))
+				if stored := testenv.Get(r, req.Object).Status; stored.ExternalID != "id" || stored.Value != "updated" {
+					r.T.Errorf("after the update: %+v", stored)
+				}
+				return nil
+			})}},
+		), usual())
+		r.ready(r.widget("a"))
 	})
 }

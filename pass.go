@@ -61,8 +61,10 @@ type pass[T client.Object] struct {
 	req      Request[T]
 	client   telemetry.Client
 
-	// stepObjects holds the Request.Object of each step of a graph.
+	// stepObjects holds, by the Request.Object of each step of a graph, the status that it began with.
 	stepObjects sync.Map
+	// overwritten holds, by a Request.Object, a copy with unsaved metadata from before a reply replaced that.
+	overwritten sync.Map
 	// ownWriteFailed is set once the author has been told that a write to the object failed.
 	ownWriteFailed atomic.Bool
 
@@ -267,8 +269,8 @@ func (p *pass[T]) delete(ctx context.Context) (Action, error) {
 
 // endCall follows a call of the reconciler, and returns its error with any that it finds itself.
 func (p *pass[T]) endCall(ctx context.Context, action Action, err error) error {
-	if err == nil && !p.isLastWord(!action.pending) {
-		err = p.checkMetadataSaved(ctx, p.object, p.req.Object)
+	if err == nil {
+		err = p.checkMetadataSaved(ctx, p.object, p.req.Object, !action.pending)
 	}
 	for _, edit := range p.afterCall {
 		if editErr := edit(p.req.Object); editErr != nil {

@@ -34,7 +34,7 @@ type Funcs[T client.Object] struct {
 
 // CreateOrUpdate calls OnCreateOrUpdate.
 func (f Funcs[T]) CreateOrUpdate(ctx context.Context, req *Request[T]) (Action, error) {
-	if pass := link.PassOf(req); pass != nil && f.OnDelete != nil && !pass.Setting().CleansUp() {
+	if pass := link.PassOf(req); pass != nil && f.OnDelete != nil && !pass.Setting().CleansUp(link.StepOf(ctx).Path) {
 		return Done(), pass.Setting().Refusal(ctx, f.describe)
 	}
 	if f.OnCreateOrUpdate == nil {

@@ -110,11 +110,17 @@ func (p *pass[T]) aroundWrite(write telemetry.Write, send func() error) error {
 	if _, typed := write.Object.(T); !own || !typed || !write.Refills {
 		return recorded()
 	}
-	_, isStepObject := p.stepObjects.Load(write.Object)
-	return p.writer.Around(status.AuthorWrite{
-		Object: write.Object, IsRequestObject: write.Object == client.Object(p.req.Object), IsStepObject: isStepObject,
-		ToSubresource: write.Subresource != "", DryRun: write.DryRun,
-	}, recorded)
+	authored := status.AuthorWrite{
+		Object: write.Object, IsRequestObject: write.Object == client.Object(p.req.Object),
+		ToSubresource: write.Subresource != "", DryRun: write.DryRun, Replaces: write.Verb == "update",
+	}
+	if shown, isStepObject := p.stepObjects.Load(write.Object); isStepObject {
+		authored.ShownToStep = shown.(status.Tree)
+	}
+	if authored.ToSubresource && (authored.IsRequestObject || authored.ShownToStep != nil) {
+		p.noteMetadataBeforeReply(write.Object)
+	}
+	return p.writer.Around(authored, recorded)
 }
 
 // track is Request.Track.

@@ -10,6 +10,7 @@ import (
 	"github.com/ctrlkit/ctrlkit/internal/ledger"
 	"github.com/ctrlkit/ctrlkit/internal/link"
 	"github.com/ctrlkit/ctrlkit/internal/object"
+	"github.com/ctrlkit/ctrlkit/internal/status"
 )
 
 // This file gives a step of a graph what a whole reconciler gets from its pass.
@@ -25,7 +26,7 @@ type stepRest struct {
 type stepRests map[string]stepRest
 
 // RunStep implements link.Pass.
-func (p *pass[T]) RunStep(ctx context.Context, before, obj client.Object, call func() (done bool, err error)) error {
+func (p *pass[T]) RunStep(ctx context.Context, before, obj client.Object, shown status.Tree, call func() (done bool, err error)) error {
 	path := link.StepOf(ctx).Path
 	setRest := func(rest stepRest) {
 		object.Remember(p.record, func(rests *stepRests) { *rests = object.With(*rests, path, rest) })
@@ -36,10 +37,13 @@ func (p *pass[T]) RunStep(ctx context.Context, before, obj client.Object, call f
 		}
 		setRest(stepRest{})
 	}
-	p.stepObjects.Store(obj, true)
+	if shown == nil {
+		shown = status.Tree{}
+	}
+	p.stepObjects.Store(obj, shown)
 	done, err := call()
-	if err == nil && !p.isLastWord(done) {
-		return p.checkMetadataSaved(ctx, before, obj)
+	if err == nil {
+		return p.checkMetadataSaved(ctx, before, obj, done)
 	}
 	if length := restOf(err); length > 0 {
 		failure := errkit.Resting{Err: err, Until: time.Now().Add(length)}
@@ -48,10 +52,6 @@ func (p *pass[T]) RunStep(ctx context.Context, before, obj client.Object, call f
 	}
 	return err
 }
-
-// isLastWord reports whether a function that is done, or not, lets the object go for good. What it
-// has left unsaved then matters to nobody, and is no reason to keep the object.
-func (p *pass[T]) isLastWord(done bool) bool { return done && object.Terminating(p.object) }
 
 // endsRest reports whether a change is one that cuts a Failure.RetryAfter short.
 func endsRest(before, after client.Object) bool {

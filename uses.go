@@ -114,13 +114,13 @@ func (p *pass[T]) dropOldClaims(ctx context.Context, result outcome) outcome {
 	if p.leaving || result.pending || result.err != nil || result.gone || len(p.inCall.Uses) == 0 {
 		return result
 	}
-	needed := func(obj client.Object, claims []ledger.Claim) ([]ledger.Claim, error) {
+	needed := func(claims []ledger.Claim, copies ...client.Object) ([]ledger.Claim, error) {
 		if p.used == nil {
 			return nil, nil
 		}
-		return p.used.Needed(ctx, obj, claims)
+		return p.used.Needed(ctx, claims, copies...)
 	}
-	kept, err := needed(p.object, p.inCall.Uses)
+	kept, err := needed(p.inCall.Uses, p.object)
 	if len(kept) == len(p.inCall.Uses) {
 		return result
 	}
@@ -128,7 +128,7 @@ func (p *pass[T]) dropOldClaims(ctx context.Context, result outcome) outcome {
 		err = p.editLedger(ctx, p.req.Object, func(l *ledger.Ledger, newest client.Object) (err error) {
 			defer errkit.Recover(ctx, &err)
 			if p.isAsItBegan(newest) { // or else the next pass is on its way
-				l.Uses, err = needed(newest, l.Uses)
+				l.Uses, err = needed(l.Uses, p.object, newest)
 			}
 			return err
 		})

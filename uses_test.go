@@ -280,7 +280,8 @@ func TestManyUsersCostOneWriteToHoldAndAMarkAndARemoval(t *testing.T) {
 	waitHolds(r, secret)
 	r.wantWrites("s", 3)
 	t.Logf("the removal of %d users took %d requests", users, len(r.Requests())-from)
-	if lists := slices.DeleteFunc(r.Requests()[from:], func(q kittest.Request) bool { return q.Verb != "list" }); len(lists) > 3 {
+	// There are two rounds. Each has a second list if it meets a widget of another test that has no ledger.
+	if lists := slices.DeleteFunc(r.Requests()[from:], func(q kittest.Request) bool { return q.Verb != "list" }); len(lists) > 4 {
 		t.Errorf("their removal took %d lists", len(lists))
 	}
 }

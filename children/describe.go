@@ -32,7 +32,7 @@ func (s Set[T]) describe(in *link.Setting, at link.Step) link.Description {
 	case strings.ContainsFunc(s.Name, func(r rune) bool { return !unicode.IsPrint(r) }):
 		wrong("its Name must be printable: remove the other characters")
 	default:
-		part.Claims = []link.Claim{{Field: "children.Set.Name", Value: s.Name}}
+		part.Claims = []link.Claim{{Field: "children.Set.Name", Value: s.Name, Advice: ", by renaming the set that has no children yet, or that is being torn down"}}
 	}
 	if s.Desired == nil {
 		wrong("it has no Desired: set a function that returns the children")

@@ -339,3 +339,20 @@ func BenchmarkLoad(b *testing.B) {
 		}
 	}
 }
+
+func TestALastLineOfAnyLengthIsRead(t *testing.T) {
+	const start, end = `{"apiVersion":"v1","kind":"ConfigMap","metadata":{"name":"a"},"data":{"k":"`, `"}}`
+	for _, length := range []int{4095, 4096, 8192} {
+		objects, err := loadText(start + strings.Repeat("x", length-len(start+end)) + end)
+		if err != nil || len(objects) != 1 {
+			t.Errorf("a line of %d bytes gives %d objects and %v", length, len(objects), err)
+		}
+	}
+}
+
+func TestJSONMayHaveWhatYAMLRefuses(t *testing.T) {
+	objects, err := loadText(`{"apiVersion":"v1","kind":"ConfigMap","metadata":{"name":"a","annotations":{"k":"http:\/\/a` + "\x7f\u0092" + `"}}}`)
+	if expect.NoError(t, err); objects[0].GetAnnotations()["k"] != "http://a\x7f\u0092" {
+		t.Errorf("got %q", objects[0].GetAnnotations())
+	}
+}

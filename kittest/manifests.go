@@ -1,8 +1,6 @@
 package kittest
 
 import (
-	"bufio"
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -11,8 +9,9 @@ import (
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 	"sigs.k8s.io/yaml"
+
+	"github.com/ctrlkit/ctrlkit/internal/manifest"
 )
 
 var manifestExtensions = []string{".yaml", ".yml", ".json"}
@@ -34,7 +33,7 @@ type visitor func(file string, kind metav1.TypeMeta, document []byte) error
 func eachDocument(files []string, visit visitor) error {
 	for _, file := range files {
 		text, err := os.ReadFile(file)
-		documents := utilyaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(text)))
+		documents := manifest.Documents(string(text))
 		for err == nil {
 			var document []byte
 			if document, err = documents.Read(); err == nil {

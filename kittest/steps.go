@@ -1,8 +1,6 @@
 package kittest
 
 import (
-	"bufio"
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -19,6 +17,7 @@ import (
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/ctrlkit/ctrlkit/internal/manifest"
 	"github.com/ctrlkit/ctrlkit/kittest/internal/run"
 	"github.com/ctrlkit/ctrlkit/kittest/internal/testbed"
 )
@@ -129,7 +128,7 @@ func readSources(sources []string) (objects []*unstructured.Unstructured, err er
 }
 
 func readObjects(text []byte) (objects []*unstructured.Unstructured, err error) {
-	documents := utilyaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(text)))
+	documents := manifest.Documents(string(text))
 	for number := 1; ; number++ {
 		document, err := documents.Read()
 		switch {

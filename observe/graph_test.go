@@ -139,3 +139,12 @@ func TestALaterStepSeesOnlyAConfigurationThatTheServerHas(t *testing.T) {
 		t.Errorf("the next step saw %s", seen)
 	}
 }
+
+func TestASetThatIsTornDownBeforeItsFirstConfigurationLeavesNoComplaint(t *testing.T) {
+	set, req := observe.Set[*widget]{Field: inStatus, Observers: observers{"a": returns(`{}`, errBoom)}}, literal("")
+	_, _ = set.CreateOrUpdate(t.Context(), req)
+	complaints := len(req.Object.Status.Conditions)
+	if _, err := set.Delete(t.Context(), req); err != nil || complaints != 1 || len(req.Object.Status.Conditions) > 0 {
+		t.Errorf("%d conditions before, and then %+v and %v", complaints, req.Object.Status.Conditions, err)
+	}
+}

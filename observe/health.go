@@ -1,6 +1,7 @@
 package observe
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -64,7 +65,11 @@ func healthOf[T client.Object](req *ctrlkit.Request[T], f field) health {
 	return h
 }
 
-func (h health) incomplete() bool { return h.reason == reasonIncomplete }
+// incomplete reports whether this set's configuration may not be whole. The condition is shared, so it
+// counts only until the set has spoken for itself.
+func (h health) incomplete() bool {
+	return cmp.Or(object.Recall[memory](h.record).verdicts[h.field].reason, h.reason) == reasonIncomplete
+}
 
 // says reports whether this failure has been told of, by this process or in the condition.
 func (h health) says(err error) bool {
@@ -94,8 +99,8 @@ func (h health) degrade(reason string, cause error) error {
 func (h health) restore() error { return h.report(verdict{reason: status.ReasonReconciled}) }
 
 // withdraw removes a complaint that no observer will be asked about again.
-func (h health) withdraw() {
-	if h.reason != "" && !h.incomplete() {
+func (h health) withdraw(blank bool) {
+	if h.reason != "" && (blank || !h.incomplete()) {
 		_ = h.report(verdict{}) // no reason to keep an object
 	}
 }

@@ -99,7 +99,8 @@ func (s Set[T]) CreateOrUpdate(ctx context.Context, req *ctrlkit.Request[T]) (ct
 // Delete calls no observer, and leaves the stored configuration for the cleanup of
 // other steps. It is always Done.
 func (s Set[T]) Delete(_ context.Context, req *ctrlkit.Request[T]) (ctrlkit.Action, error) {
-	healthOf(req, fieldAt(s.Field)).withdraw()
+	f := fieldAt(s.Field)
+	healthOf(req, f).withdraw(f.isBlank(req.Object, f.read(req.Object)))
 	return ctrlkit.Done(), nil
 }
 
@@ -114,7 +115,7 @@ func (s Set[T]) describe(in *link.Setting, at link.Step) link.Description {
 	if err := f.check(in.Object); err != nil {
 		part.Problems = append(part.Problems, fmt.Errorf("observe.Set: %w", err))
 	} else {
-		part.Claims = []link.Claim{{Field: "observe.Set.Field", Value: f.String()}}
+		part.Claims = []link.Claim{{Field: "observe.Set.Field", Value: f.String(), IsPath: true}}
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.Observers)) {
 		if s.Observers[name] == nil {

@@ -43,7 +43,24 @@ type Part struct {
 }
 
 // Claim is a value that only one part of a controller may give to a field.
-type Claim struct{ Field, Value string }
+type Claim struct {
+	Field, Value string
+	// IsPath is set if the value is a path with dots, which also clashes with those above and below it.
+	IsPath bool
+	// Advice, if set, says which of two parts is to change.
+	Advice string
+}
+
+func (c Claim) clashesWith(other Claim) bool {
+	nested := c.IsPath && (strings.HasPrefix(c.Value, other.Value+".") || strings.HasPrefix(other.Value, c.Value+"."))
+	return c.Field == other.Field && (c.Value == other.Value || nested)
+}
+
+// placedClaim is a claim with the path of its step.
+type placedClaim struct {
+	Claim
+	step string
+}
 
 // Setting is the controller that a reconciler has to fit.
 type Setting struct {
@@ -60,10 +77,10 @@ type Setting struct {
 
 	// literal is set outside a controller, where the caller answers for Delete.
 	literal bool
-	// skipsDelete is set if no part has cleanup, so that the Delete of a hidden one is never reached.
-	skipsDelete bool
-	// claimed has the step of each claim that was known at start.
-	claimed map[Claim]string
+	// cleanups has the step of each part with cleanup. Elsewhere the Delete of a hidden part is never reached.
+	cleanups []string
+	// claimed has each claim that was known at start.
+	claimed []placedClaim
 }
 
 // describers holds, by the path of one of the kit's packages, how its reconcilers describe themselves.
@@ -100,20 +117,23 @@ func Describe(r any, in *Setting, at Step) Description {
 }
 
 // Adopt makes d the description of the controller's own reconciler, and returns all that is wrong with it.
-func (in *Setting) Adopt(d Description) []error {
-	in.skipsDelete = !slices.ContainsFunc(d, func(p Part) bool { return p.Cleanup != "" })
-	problems, claimed := in.check(d)
-	in.claimed = claimed
+func (in *Setting) Adopt(d Description) (problems []error) {
 	for _, part := range d {
+		if part.Cleanup != "" {
+			in.cleanups = append(in.cleanups, part.Step)
+		}
 		if part.Creates {
 			in.Creates = append(in.Creates, part.Step)
 		}
 	}
+	problems, in.claimed = in.check(d)
 	return problems
 }
 
-// CleansUp reports whether a Delete can be relied on to run.
-func (in *Setting) CleansUp() bool { return in.literal || len(in.Finalizers) > 0 && !in.skipsDelete }
+// CleansUp reports whether a Delete at that step can be relied on to run.
+func (in *Setting) CleansUp(step string) bool {
+	return in.literal || len(in.Finalizers) > 0 && slices.ContainsFunc(in.cleanups, func(at string) bool { return at == step || strings.HasPrefix(step, at+"/") })
+}
 
 // Holds reports whether obj cannot go without a call of Delete.
 func (in *Setting) Holds(obj client.Object) bool {
@@ -130,31 +150,32 @@ func (in *Setting) Refusal(ctx context.Context, describe func(*Setting, Step) De
 	return reconcile.TerminalError(fmt.Errorf("%w: %w", ErrInvalidConfig, errors.Join(problems...)))
 }
 
-func (in *Setting) check(d Description) (problems []error, claimed map[Claim]string) {
+func (in *Setting) check(d Description) (problems []error, claimed []placedClaim) {
 	for _, part := range d {
 		for _, problem := range part.Problems {
 			problems = append(problems, fmt.Errorf("%s: %w", reconcilerAt(part.Step), problem))
 		}
-		if part.Cleanup != "" && !in.CleansUp() {
+		if part.Cleanup != "" && !in.CleansUp(part.Step) {
 			problems = append(problems, in.lostCleanup(part))
 		}
 		for _, claim := range part.Claims {
-			rival, taken := claimed[claim]
-			if first, known := in.claimed[claim]; known && first != part.Step {
-				rival, taken = first, true
+			rivals := slices.Concat(claimed, slices.DeleteFunc(slices.Clone(in.claimed), func(c placedClaim) bool { return c.step == part.Step }))
+			if i := slices.IndexFunc(rivals, func(c placedClaim) bool { return c.clashesWith(claim) }); i >= 0 {
+				problems = append(problems, claim.clash(part.Step, rivals[i]))
+			} else {
+				claimed = append(claimed, placedClaim{claim, part.Step})
 			}
-			if taken {
-				problems = append(problems, fmt.Errorf("%s: %s is %q%s too, and each would undo the other's work: give each its own",
-					reconcilerAt(part.Step), claim.Field, claim.Value, inStep(rival)))
-				continue
-			}
-			if claimed == nil {
-				claimed = map[Claim]string{}
-			}
-			claimed[claim] = part.Step
 		}
 	}
 	return problems, claimed
+}
+
+func (c Claim) clash(step string, rival placedClaim) error {
+	what := fmt.Sprintf("is %q%s too", c.Value, inStep(rival.step))
+	if c.Value != rival.Value {
+		what = fmt.Sprintf("is %q, which overlaps %q%s", c.Value, rival.Value, inStep(rival.step))
+	}
+	return fmt.Errorf("%s: %s %s, and each would undo the other's work: give each its own%s", reconcilerAt(step), c.Field, what, c.Advice)
 }
 
 func (in *Setting) lostCleanup(part Part) error {

@@ -33,9 +33,9 @@ type Pass interface {
 	// Charge pays for such a write, and sends report as an event if the next will have to wait.
 	Charge(ctx context.Context, key limiter.Key, cost limiter.Cost, report func() limiter.Report)
 
-	// RunStep makes the call of the step that ctx names, whose object obj is a copy of before.
+	// RunStep makes the call of the step that ctx names, whose object obj is a copy of before with the status shown.
 	// While the step rests, it returns the failure that asked for the rest instead.
-	RunStep(ctx context.Context, before, obj client.Object, call func() (done bool, err error)) error
+	RunStep(ctx context.Context, before, obj client.Object, shown status.Tree, call func() (done bool, err error)) error
 
 	// Tolerates reports whether err is transient, and has not gone on for too long to
 	// leave a condition that is True alone.

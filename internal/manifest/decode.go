@@ -3,6 +3,7 @@ package manifest
 import (
 	"bytes"
 	"cmp"
+	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -23,8 +24,10 @@ import (
 const aliasLimit, nodeSize = 32 << 20, 64
 
 var (
-	marker      = regexp.MustCompile(`\A---.*`)
-	notJSON     = regexp.MustCompile(`(?m)^(---|[ \t]*#).*$`)
+	marker  = regexp.MustCompile(`\A---.*`)
+	notJSON = regexp.MustCompile(`(?m)^(---|[ \t]*#).*$`)
+	// onlyInJSON matches escapes and characters that a JSON string may have, and YAML refuses or reads otherwise.
+	onlyInJSON  = regexp.MustCompile(`\\.|[\x7f-\x9f\x{2028}\x{2029}\x{fffe}\x{ffff}]`)
 	quotedValue = regexp.MustCompile("(?s)(anchor |map key|separator|number |`).*")
 )
 
@@ -47,8 +50,8 @@ func (r *Reader) objectsIn(document []byte, namedJSON bool) ([]*unstructured.Uns
 			found, invalid := flatten(value, schema.GroupVersionKind{})
 			return found, cmp.Or(err, invalid)
 		}
-		// YAML has no surrogate pairs, and is only asked about repeated keys.
-		if err = cmp.Or(err, utiljson.Unmarshal(raw, &value), r.lint(bytes.ReplaceAll(raw, []byte(`\u`), []byte(`\\ `)))); err != nil {
+		// YAML is only asked about repeated keys.
+		if err = cmp.Or(err, utiljson.Unmarshal(raw, &value), r.lint(onlyInJSON.ReplaceAllFunc(raw, func(b []byte) []byte { return hex.AppendEncode(nil, b) }))); err != nil {
 			return nil, fmt.Errorf("invalid JSON: %w", err)
 		}
 		values = append(values, value)

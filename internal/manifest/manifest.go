@@ -38,7 +38,7 @@ func (r *Reader) Read(file string, data []byte) (objects []Object, err error) {
 	if strings.Contains(text, "\x00") || strings.Count(text, "\ufffd") > bytes.Count(data, []byte("\ufffd")) {
 		return nil, fmt.Errorf("%s: the text is neither UTF-8, nor UTF-16 with a byte-order mark: save the file as UTF-8", file)
 	}
-	documents := utilyaml.NewYAMLReader(bufio.NewReader(strings.NewReader(lineEnds.Replace(strings.TrimSuffix(text, "\x1a")))))
+	documents := Documents(lineEnds.Replace(strings.TrimSuffix(text, "\x1a")))
 	for number, line := 1, 1; ; number++ {
 		place := fmt.Sprintf("%s: document %d, from line %d", file, number, line)
 		document, err := documents.Read()
@@ -57,6 +57,12 @@ func (r *Reader) Read(file string, data []byte) (objects []Object, err error) {
 		}
 		line += bytes.Count(document, []byte("\n")) + 1
 	}
+}
+
+// Documents splits YAML at its separators. The reader drops a last line that just fills its buffer and
+// has no newline, so this buffer is larger than the text.
+func Documents(text string) *utilyaml.YAMLReader {
+	return utilyaml.NewYAMLReader(bufio.NewReaderSize(strings.NewReader(text), len(text)+1))
 }
 
 // flatten returns the objects in value. The items of a typed list may leave out their

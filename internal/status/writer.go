@@ -185,8 +185,10 @@ type AuthorWrite struct {
 	Object client.Object
 	// IsRequestObject is set if that is Request.Object itself.
 	IsRequestObject bool
-	// IsStepObject is set if it is the Request.Object of a step.
-	IsStepObject bool
+	// ShownToStep is the status that Object began with, if it is the Request.Object of a step.
+	ShownToStep Tree
+	// Replaces is set for an update, which removes whatever Object lacks.
+	Replaces bool
 	// ToSubresource is set for a write to the status subresource.
 	ToSubresource bool
 	DryRun        bool
@@ -203,14 +205,23 @@ func (w *Writer) Around(write AuthorWrite, send func() error) error {
 	if err = errors.Join(err, w.loadBaseline()); err != nil {
 		return err
 	}
-	if err := send(); err != nil || obj.GetUID() != w.start.GetUID() {
+	toStatus := write.ToSubresource || !w.client.hasSubresource.Load()
+	if toStatus && write.Replaces {
+		if err := w.complete(write, unsaved); err != nil {
+			return err
+		}
+	}
+	if err := send(); err != nil && wasCopy {
+		_ = Set(obj, unsaved) // it was made from obj
+		return err
+	} else if err != nil || obj.GetUID() != w.start.GetUID() {
 		return err
 	}
 	stored := !write.DryRun && !object.Covers(w.base.GetResourceVersion(), obj.GetResourceVersion())
 	if stored {
 		w.base, w.baseIsOurs = w.client.Kind.Copy(obj), false
 	}
-	if stored && (write.ToSubresource || !w.client.hasSubresource.Load()) {
+	if stored && toStatus {
 		if w.mine, err = Of(obj); err != nil {
 			return err
 		}
@@ -219,7 +230,7 @@ func (w *Writer) Around(write AuthorWrite, send func() error) error {
 		unsaved.Apply(changes...)
 		if write.IsRequestObject {
 			w.baseline = w.mine.Clone() // or setting a field back would be no change
-		} else if write.IsStepObject {
+		} else if write.ShownToStep != nil {
 			w.bySteps = append(w.bySteps, Diff(w.baseline, w.mine)...)
 		}
 	}
@@ -227,6 +238,25 @@ func (w *Writer) Around(write AuthorWrite, send func() error) error {
 		return nil
 	}
 	return Set(obj, unsaved)
+}
+
+// complete gives an object that is about to replace the status what others have stored since it got its own.
+// A pass keeps the version of its objects current and their status as it was, so no conflict would protect that.
+func (w *Writer) complete(write AuthorWrite, has Tree) error {
+	shown := write.ShownToStep
+	if write.IsRequestObject {
+		shown = w.baseline
+	}
+	if shown == nil || write.Object.GetResourceVersion() != w.base.GetResourceVersion() {
+		return nil
+	}
+	stored, err := Of(w.base)
+	if err != nil || len(Diff(shown, stored)) == 0 {
+		return err
+	}
+	stored = stored.Clone()
+	stored.Apply(Diff(shown, has)...)
+	return Set(write.Object, stored)
 }
 
 // EndSteps counts what steps have stored by themselves as saved, so that setting such a field back

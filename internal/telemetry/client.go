@@ -21,6 +21,8 @@ type Write struct {
 	// Refills tells whether success leaves the server's new state in Object.
 	Refills bool
 	DryRun  bool
+	// Verb is filled in for Around.
+	Verb string
 }
 
 // Client gives each API request a span. It wraps the client and not the transport,
@@ -32,6 +34,7 @@ type Client struct {
 }
 
 func (c *Client) write(ctx context.Context, verb string, write Write, send func(context.Context) error) error {
+	write.Verb = verb
 	r := request{verb: verb, subresource: write.Subresource, object: write.Object, key: client.ObjectKeyFromObject(write.Object), dryRun: write.DryRun}
 	if trace.SpanFromContext(ctx).IsRecording() && !write.DryRun {
 		send = c.noting(verb, write, send)

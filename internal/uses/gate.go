@@ -212,14 +212,19 @@ func (v *Visit) saw(ref ledger.Ref, used *summary) {
 	v.Versions[v.keeper.viewRef(ref)] = version
 }
 
-// Needed returns those of the claims that the gate has called for in this pass, or that obj names.
-func (v *Visit) Needed(ctx context.Context, obj client.Object, stored []ledger.Claim) ([]ledger.Claim, error) {
-	needs, err := v.keeper.needsOf(ctx, obj)
+// Needed returns those of the claims that any of the copies of the object calls for.
+func (v *Visit) Needed(ctx context.Context, stored []ledger.Claim, copies ...client.Object) ([]ledger.Claim, error) {
 	named := map[ledger.Ref]bool{}
-	for _, n := range needs {
-		named[n.ref] = true
+	for _, obj := range copies {
+		needs, err := v.keeper.needsOf(ctx, obj)
+		if err != nil {
+			return nil, err
+		}
+		for _, n := range needs {
+			named[n.ref] = !v.unheld[n.ref]
+		}
 	}
-	return slices.DeleteFunc(slices.Clone(stored), func(c ledger.Claim) bool { return v.unheld[c.Ref] || v.pinned[c.Ref] == nil && !named[c.Ref] }), err
+	return slices.DeleteFunc(slices.Clone(stored), func(c ledger.Claim) bool { return !named[c.Ref] }), nil
 }
 
 func listSome(names []string, total int, separator string) string {
