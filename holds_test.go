@@ -19,6 +19,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
@@ -190,7 +191,9 @@ func TestAPassing404IsNotTakenForTheEndOfAUsedObject(t *testing.T) {
 
 func TestAStopFinishesTheRemovalsThatAreDue(t *testing.T) {
 	inBothForms(t, func(r *rig, start func(config) *ctrlkit.Controller) {
-		r.slow(200*time.Millisecond, func(req *http.Request) bool { return listsWidgets(req) || strings.Contains(req.URL.Path, "/namespaces/") })
+		r.slow(200*time.Millisecond, func(req *http.Request) bool {
+			return listsWidgets(req) || strings.Contains(req.URL.Path, "/namespaces/")
+		})
 		c := start(usingSecrets())
 		secret, w := r.secret("s"), r.ready(r.user("a", "s"))
 		r.remove(w)
@@ -352,5 +355,159 @@ func TestNeitherALeaderNorAStandbyKeepsAnythingOfUsersThatHaveGone(t *testing.T)
 		if t.Logf("%d bytes before, and %d after", before, after); after-before > 64<<10 {
 			t.Errorf("%d users have left %d bytes", *comingAndGoing, after-before)
 		}
+	})
+}
+
+// before runs do just before the first request that matches, and lets the request go on afterwards.
+func (r *rig) before(match func(kittest.Request) bool, do func()) {
+	r.Inject(kittest.Fault{Match: match, Before: do})
+}
+
+func isRemoval(q kittest.Request) bool {
+	return removesAHold(&http.Request{URL: new(wire.Behind(q).URL)}, wire.Behind(q).Body)
+}
+
+func marks(q kittest.Request) bool {
+	return q.PatchType == types.MergePatchType && strings.Contains(wire.Behind(q).Body, "removing ")
+}
+
+// Shard b removes a hold, and a user of shard a comes at each point of that. Neither sees the other's changes to the Secret.
+func TestAUserThatComesDuringAnotherShardsRemovalEndsUpWithTheHold(t *testing.T) {
+	for point, match := range map[string]func(kittest.Request) bool{"before the mark": marks, "before the removal": isRemoval, "after it": nil} {
+		t.Run(point, func(t *testing.T) {
+			onFakeClock(t, func(r *rig) {
+				secret := r.secret("s")
+				start(r, funcs{}, shardOf("b", usingSecrets()))
+				last := r.ready(r.userIn("b", "last", "s"))
+				start(r, funcs{}, shardOf("a", usingSecrets()))
+				time.Sleep(time.Minute)
+				defer r.HoldWatches("secrets")()
+				come := func() { r.userIn("a", "new", "s"); time.Sleep(time.Second) }
+				if match != nil {
+					r.before(match, come)
+				}
+				r.remove(last)
+				if time.Sleep(time.Minute); match == nil {
+					come()
+				}
+				r.wantCalls("new", "create")
+				r.wantFinalizers(secret, hold)
+			})
+		})
+	}
+}
+
+// Each of these writes lands between a user's read of a Secret and its write to it.
+func TestAUserDoesNotGoByAReadThatAnotherWriteHasOvertaken(t *testing.T) {
+	marked := fmt.Sprintf(`{"metadata":{"finalizers":[%q],"annotations":{%[1]q:"removing T"}}}`, hold)
+	for name, c := range map[string]struct{ found, meanwhile, reason string }{
+		"the hold goes, and another mark lands": {marked, `{"metadata":{"finalizers":null}}`, "Reconciled"},
+		"a mark lands on what has no hold":      {`{}`, fmt.Sprintf(`{"metadata":{"annotations":{%q:"removing T"}}}`, hold), "Reconciled"},
+		"a teardown is recorded":                {`{}`, `{"metadata":{"annotations":{"ledger.ctrlkit.dev/1":"{\"of\":{\"uid\":\"UID\"},\"teardown\":\"1\"}"}}}`, "DependencyNotReady"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onFakeClock(t, func(r *rig) {
+				secret := r.secret("s")
+				start(r, funcs{}, usingSecrets())
+				defer r.HoldWatches("secrets")()
+				r.patch(secret, "%s", c.found)
+				r.before(func(q kittest.Request) bool { return q.Name == "s" && q.IsWrite() }, func() {
+					r.patch(secret, "%s", strings.Replace(c.meanwhile, "UID", string(secret.UID), 1))
+				})
+				w := r.user("a", "s")
+				time.Sleep(time.Second)
+				r.wantReason(w, c.reason)
+				if got := testenv.Get(r, secret); (len(got.Finalizers) > 0) != (c.reason == "Reconciled") || got.Annotations[hold] != "" {
+					r.T.Errorf("the Secret has %v and %v", got.Finalizers, got.Annotations)
+				}
+			})
+		})
+	}
+}
+
+func TestAClaimIsStoredBeforeItsHoldIsLookedAtAndCountsWhilePending(t *testing.T) {
+	onFakeClock(t, func(r *rig) {
+		secret := r.secret("s")
+		for _, shard := range []string{"a", "b"} {
+			start(r, funcs{}, shardOf(shard, usingSecrets()))
+		}
+		last, w := r.ready(r.userIn("b", "last", "s")), r.ready(r.userIn("a", "moves", ""))
+		time.Sleep(time.Minute)
+		r.before(func(q kittest.Request) bool { return strings.Contains(wire.Behind(q).Body, "held") }, func() {
+			r.remove(last)
+			time.Sleep(time.Minute)
+			r.wantFinalizers(secret, hold)
+		})
+		r.setValue(w, "s")
+		time.Sleep(5 * time.Minute)
+		r.wantReason(w, "Reconciled")
+	})
+}
+
+func TestARemovalThatLandsLateDoesNotTakeALaterMarkForItsOwn(t *testing.T) {
+	onFakeClock(t, func(r *rig) {
+		late := r.keepBack(removesAHold)
+		start(r, funcs{}, usingSecrets())
+		secret := r.secret("s")
+		r.remove(r.ready(r.user("a", "s")))
+		land := receive(r, "the removal", late)
+		time.Sleep(time.Minute)
+		w := r.ready(r.user("b", "s"))
+		r.Inject(kittest.Fault{Match: marks, After: func() {
+			land()
+			r.wantFinalizers(secret, hold)
+		}})
+		r.remove(w)
+		time.Sleep(time.Minute)
+		r.wantUntouched(secret)
+	})
+}
+
+func TestADropThatLandsLateDoesNotTakeTheClaimOfAUserThatHasMovedBack(t *testing.T) {
+	onFakeClock(t, func(r *rig) {
+		late := r.keepBack(func(_ *http.Request, body string) bool {
+			return strings.Contains(body, "second") && strings.Contains(body, "held") && !strings.Contains(body, "first")
+		})
+		start(r, funcs{}, usingSecrets())
+		r.secret("first")
+		r.secret("second")
+		w := r.ready(r.user("a", "first"))
+		for _, value := range []string{"second", "first"} {
+			r.setValue(w, value)
+			time.Sleep(time.Minute)
+		}
+		defer r.HoldWatches("widgets")()
+		receive(r, "the drop", late)()
+		r.wantContains(testenv.Get(r, w).Annotations[ledgerKey], "first")
+	})
+}
+
+func TestAProcessKnowsTheClaimsThatItHasStoredThoughItsWatchLags(t *testing.T) {
+	onFakeClock(t, func(r *rig) {
+		r.startEverywhere(funcs{OnCreateOrUpdate: does(func(context.Context, *request) error { time.Sleep(time.Minute); return nil })}, usingSecrets())
+		secret := r.secret("s")
+		time.Sleep(time.Second)
+		r.before(func(q kittest.Request) bool { return q.Name == "a" }, func() { r.T.Cleanup(r.HoldWatches("widgets")) })
+		r.user("a", "s")
+		time.Sleep(30 * time.Second)
+		r.wantCalls("a", "create")
+		r.wantFinalizers(secret, hold)
+		time.Sleep(time.Minute)
+	})
+}
+
+func TestARemovalThatLandsLateCannotTakeTheHoldOfAUserThatHasWaited(t *testing.T) {
+	onFakeClock(t, func(r *rig) {
+		late := r.keepBack(removesAHold)
+		r.startEverywhere(funcs{}, usingSecrets())
+		secret, first := r.secret("s"), r.ready(r.user("a", "s"))
+		next := r.reaches(r.user("b", "s missing"), "DependencyNotReady")
+		r.remove(first)
+		land := receive(r, "the removal", late)
+		r.setValue(next, "s")
+		r.ready(next)
+		defer r.HoldWatches("secrets")()
+		land()
+		r.wantFinalizers(secret, hold)
 	})
 }

@@ -275,3 +275,48 @@ func TestTwoResourcesInOneFunctionAreRefused(t *testing.T) {
 		}
 	})
 }
+
+func TestAMissFromBeforeTheDeadlineDoesNotCountAfterIt(t *testing.T) {
+	onFakeClock(t, func(r rig, _ *machines) {
+		c := &cloud{}
+		r.run(slowToAnswer(c.resource(), 40*time.Second))
+		r.wantCloudAfter(time.Hour, c, 1, 1)
+	})
+}
+
+// slowToCreate makes its thing only after a delay.
+func slowToCreate(r resource, delay time.Duration) resource {
+	create := r.Create
+	r.Create = func(ctx context.Context, req *request) error {
+		time.Sleep(delay)
+		return create(ctx, req)
+	}
+	return r
+}
+
+func TestARivalWaitsForACreateThatTakesLongerThanLag(t *testing.T) {
+	onFakeClock(t, func(r rig, _ *machines) {
+		c := &cloud{}
+		r.run(slowToCreate(c.resource(), 4*time.Minute))
+		time.Sleep(time.Second)
+		r.run(c.resource())
+		r.wantCloudAfter(time.Hour, c, 1, 1)
+	})
+}
+
+func TestAPassDoesNotShortenTheIntentOfARival(t *testing.T) {
+	onFakeClock(t, func(r rig, _ *machines) {
+		c := &cloud{}
+		overdue := c.resource()
+		overdue.Create = func(context.Context, *request) error {
+			time.Sleep(7 * time.Minute) // past its deadline, so that the rival has begun
+			return &ctrlkit.Failure{Err: errors.New("timed out"), RetryAfter: time.Hour}
+		}
+		r.run(overdue)
+		time.Sleep(time.Second)
+		r.run(slowToCreate(c.resource(), 4*time.Minute))
+		time.Sleep(8 * time.Minute)
+		r.run(c.resource())
+		r.wantCloudAfter(30*time.Minute, c, 1, 1)
+	})
+}
