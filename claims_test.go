@@ -419,3 +419,75 @@ func TestAMoveThatOvertakesTheGateLetsGoOfTheOldObject(t *testing.T) {
 	waitHolds(r, next, hold)
 	waitHolds(r, old)
 }
+
+func TestAReplaceThatAlsoBeginsATeardownStillGetsItsDelete(t *testing.T) {
+	onFakeClock(t, func(r *rig) {
+		cfg, secret := usingSecrets(), r.secret("s")
+		cfg.TearDownIf = func(w *widget) bool { return w.Spec.Size > 0 }
+		start(r, funcs{OnDelete: does(func(context.Context, *request) error { r.wantFinalizers(secret, hold); return nil })}, cfg)
+		w := r.ready(r.user("a", "s"))
+		r.patch(w, `{"metadata":{"finalizers":null,"annotations":null},"spec":{"size":1}}`)
+		time.Sleep(time.Minute)
+		r.wantCalls("a", "create", "delete")
+		r.wantFinalizers(w)
+		r.wantUntouched(secret)
+	})
+}
+
+func TestAFinalizerThatIsForcedOffDuringATeardownStaysOffAndTakesItsClaimsAlong(t *testing.T) {
+	for name, strip := range map[string]func(*rig, client.Object){"with the ledger": (*rig).replace, "alone": (*rig).forceOff} {
+		t.Run(name, func(t *testing.T) {
+			onFakeClock(t, func(r *rig) {
+				cfg, secret := usingSecrets(), r.secret("s")
+				cfg.TearDownIf = func(w *widget) bool { return w.Spec.Size > 0 }
+				start(r, funcs{OnDelete: returns(ctrlkit.Pending("stuck", 0), nil)}, cfg)
+				w := r.ready(r.user("a", "s"))
+				r.patch(w, `{"spec":{"size":1}}`)
+				time.Sleep(time.Second)
+				strip(r, w)
+				time.Sleep(time.Minute)
+				r.patch(w, `{"spec":{"size":2}}`)
+				time.Sleep(time.Minute)
+				if got := testenv.Get(r, w); len(got.Finalizers) > 0 || got.Annotations[ledgerKey] != "" {
+					r.T.Errorf("it has %v and %v", got.Finalizers, got.Annotations)
+				}
+				r.wantUntouched(secret)
+			})
+		})
+	}
+}
+
+func TestWhatADeletedUserHasComeToNameIsHeldForItsDelete(t *testing.T) {
+	r := newRig(t)
+	start(r, funcs{OnDelete: returns(ctrlkit.Pending("the credentials are refused", 0), nil)}, usingSecrets())
+	r.secret("old")
+	next, w := r.secret("next"), r.ready(r.user("a", "old"))
+	r.remove(w)
+	r.reaches(w, "Deleting")
+	r.setValue(w, "next")
+	waitHolds(r, next, hold)
+}
+
+func TestReleaseFindsTheHoldOfAUserThatWasPausedWhenTheFinalizerWasRenamed(t *testing.T) {
+	onFakeClock(t, func(r *rig) {
+		cfg := usingSecrets()
+		cfg.PauseIf = func(w *widget) bool { return w.Spec.Size > 0 }
+		c, secret := start(r, funcs{}, cfg), r.secret("s")
+		r.patch(r.ready(r.user("a", "s")), `{"spec":{"size":1}}`)
+		r.stop(c)
+		cfg.Finalizer, cfg.FormerFinalizers = "test.ctrlkit.dev/renamed", []string{ours}
+		c = start(r, funcs{}, cfg)
+		time.Sleep(time.Minute)
+		r.stop(c)
+		_, err := ctrlkit.Release(r.T.Context(), r.Client(), &widget{}, ours)
+		r.Must(err)
+		r.wantUntouched(secret)
+	})
+}
+
+func TestAReadyObjectTakesUsersWhateverItsReason(t *testing.T) {
+	r := newRig(t)
+	start(r, funcs{OnCreateOrUpdate: returns(ctrlkit.Done().WithReason("InUse"), nil)}, using(&widget{}, "Ready"))
+	r.user("network", "")
+	r.reaches(r.user("subnet", "network"), "InUse")
+}

@@ -23,6 +23,25 @@ func (e *engine[T]) asks(question func(T) bool, obj client.Object) bool {
 	return question != nil && question(e.kind.Copy(obj).(T))
 }
 
+// wasStripped reports, of an object without our finalizer, whether someone took that off before any
+// Delete was due. To take it off during a teardown is to give up on that, which anyone may.
+func (p *pass[T]) wasStripped() bool {
+	name, handled := p.engine.cfg.Finalizer, p.record.Handled()
+	return p.history.stripped || handled != nil && object.HasFinalizer(handled, name) && !p.history.wasLeaving
+}
+
+// endsStripped is wasStripped for the next pass, which will know only last.
+func (p *pass[T]) endsStripped(last client.Object) bool {
+	name := p.engine.cfg.Finalizer
+	if object.HasFinalizer(last, name) || p.releasedAs != nil {
+		return false
+	}
+	if object.HasFinalizer(p.object, name) {
+		return !p.leaving
+	}
+	return p.wasStripped()
+}
+
 // addFinalizer stores with it what is known by then. For a new object, that is step 1 of "Holds" in docs/protocols.md.
 func (p *pass[T]) addFinalizer(ctx context.Context) (Action, error) {
 	l, from, err := p.openLedger(ctx)

@@ -99,11 +99,12 @@ func TestARemovalThatLandsLateCannotTakeTheNextUsersHold(t *testing.T) {
 				land := receive(r, "the removal", late)
 				struck.Store(true)
 				time.Sleep(time.Minute)
+				next := &widget{ObjectMeta: r.Meta("b"), Spec: specOf("s")}
 				if restart {
 					r.stop(c)
+					next.Finalizers = []string{ours} // so that the next process finds a user, and sends no removal of its own
 				}
-				next := r.user("b", "s")
-				if restart {
+				if testenv.Create(r, next); restart {
 					start(usingSecrets())
 				}
 				r.ready(next)

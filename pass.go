@@ -12,6 +12,7 @@ import (
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -90,6 +91,10 @@ type history struct {
 	meant status.Tree
 	// erased is the ledger that the object had lost when the last pass ended.
 	erased *ledger.Ledger
+	// stripped is set if it had lost the finalizer by then, and had not begun to leave while it had that.
+	stripped bool
+	// wasLeaving is set if the last pass was one of Delete.
+	wasLeaving bool
 }
 
 // Reconcile runs the pass whose turn it is. The queue has the timers: the result is
@@ -110,7 +115,7 @@ func (e *engine[T]) Reconcile(ctx context.Context, request reconcile.Request) (r
 	defer p.letGo()
 	if record.Released() || !stale && p.hasNothingToDo() {
 		turn.Finish(queue.Result{})
-		p.leave(history{})
+		p.leave(history{wasLeaving: p.history.wasLeaving})
 		return reconcile.Result{}, nil
 	}
 
@@ -192,7 +197,9 @@ func (p *pass[T]) nextStep() step[T] {
 	p.leaving = p.engine.leaving(p.object)
 	configured := cfg.Finalizer != ""
 	current, former := object.HasFinalizer(p.object, cfg.Finalizer), object.HasFinalizer(p.object, cfg.FormerFinalizers...)
-	ours := !p.leaving || current || former
+	// kubectl replace can strip the finalizer in the write that begins a teardown.
+	stripped := p.leaving && !current && !former && !object.Terminating(p.object) && p.wasStripped()
+	ours := !p.leaving || current || former || stripped
 
 	switch {
 	case !ours && !object.Terminating(p.object) && len(p.engine.book.KeysOn(p.object)) > 0:
@@ -203,7 +210,7 @@ func (p *pass[T]) nextStep() step[T] {
 		return nil
 	case p.engine.asks(cfg.PauseIf, p.object):
 		return (*pass[T]).pause
-	case !p.leaving && configured && !current:
+	case !p.leaving && configured && !current, stripped:
 		return (*pass[T]).addFinalizer
 	case !p.leaving && configured && former:
 		return (*pass[T]).dropFormerFinalizers
@@ -244,12 +251,18 @@ func (p *pass[T]) delete(ctx context.Context) (Action, error) {
 	if err != nil {
 		return Done(), err
 	}
-	terminating := object.Terminating(p.object)
-	if !terminating {
+	mustStore := from == erased || !object.Terminating(p.object) // otherwise a remover understands it as it is
+	if from == stored {
+		// Delete waits for nothing, but what it has come to name is held if that can be done.
+		before := l.Uses
+		l.Uses = p.passGate(ctx, before).Claims
+		mustStore = mustStore || !sets.New(before...).Equal(sets.New(l.Uses...))
+	}
+	if !object.Terminating(p.object) {
 		l.Teardown = cmp.Or(l.Teardown, p.object.GetResourceVersion())
 	}
 	switch changes, err := p.changesFor(p.object, l); {
-	case terminating && from != erased: // it is about to go, and a remover understands it as it is
+	case !mustStore:
 	case err != nil:
 		return Done(), err
 	case len(changes) > 0:
@@ -344,6 +357,7 @@ func (p *pass[T]) finish(ctx context.Context, result outcome) {
 	limit := p.chargeOwnWrites(ctx, result.err != nil, progress.Meant)
 	p.turn.Finish(queue.Result{Failed: result.err != nil, Requeue: result.timed, After: result.delay, Rest: result.rest, Limit: limit})
 	next := history{releaseRefused: p.history.releaseRefused, waitsFor: p.logWait(ctx, result), erased: p.erasedFrom(progress.Last)}
+	next.stripped, next.wasLeaving = p.endsStripped(progress.Last), p.leaving && p.releasedAs == nil
 	if disturbed {
 		next.meant = progress.Meant
 	}
@@ -366,7 +380,7 @@ func (p *pass[T]) finish(ctx context.Context, result outcome) {
 // leave stores what the next pass is to know. Most objects have nothing before or after, which must cost nothing.
 func (p *pass[T]) leave(next history) {
 	isZero := func(h history) bool {
-		return h.streak == streak{} && h.waitsFor == "" && !h.releaseRefused && h.meant == nil && h.erased == nil
+		return h.streak == streak{} && h.waitsFor == "" && !h.releaseRefused && h.meant == nil && h.erased == nil && !h.stripped && !h.wasLeaving
 	}
 	if !isZero(next) || !isZero(object.Recall[history](p.record)) {
 		object.Remember(p.record, func(h *history) { *h = next })

@@ -145,7 +145,8 @@ func (p *pass[T]) track(ctx context.Context, key client.ObjectKey, obj client.Ob
 // letGo ends the pass's dealings with what its object uses, and stops tracking what it did not read.
 func (p *pass[T]) letGo() {
 	if p.used != nil {
-		p.used.End(p.releasedAs != nil)
+		unowned := !object.HasFinalizer(p.object, p.engine.setting.Finalizers...) && !object.Recall[history](p.record).stripped
+		p.used.End(p.releasedAs != nil || unowned)
 	}
 	p.others.End()
 }

@@ -69,7 +69,7 @@ func (e *engine[T]) newKeeper(writer client.Writer) *uses.Keeper {
 	opts := uses.Options{
 		Kind: e.kind, Finalizers: e.setting.Finalizers, Records: e.records, Informers: e.informers, View: e.view,
 		Writer: writer, Reader: e.reader, Recorder: e.recorder, Log: e.log, Wake: e.onUsedEvent,
-		Leaving: e.leaving, Limiter: &e.limiter, Contested: e.reportContest,
+		Limiter: &e.limiter, Contested: e.reportContest,
 	}
 	for _, use := range e.cfg.Uses {
 		untyped := uses.Use{Condition: use.Condition, HasConditions: status.HoldsConditions(use.Kind)}

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -31,6 +32,8 @@ type entry struct {
 	stored    ledger.Create
 	isStored  bool
 	formerUID types.UID
+	// restored is set if the resource may be one from before a restore that has not been found since.
+	restored bool
 	// wait is how long a miss still means "not yet", and formerWait what a condition of format 1 adds to that.
 	wait, formerWait time.Duration
 	// mine is the create that this call has begun.
@@ -45,9 +48,8 @@ type stepMemory struct {
 	looks int
 	// mine is this process's last create. It outranks the stored one of the same pass, whose last write may have failed.
 	mine ledger.Create
-	// seenIn is the last pass that has run a resource here, and find that resource's Find.
+	// seenIn is the last pass that has run a resource here.
 	seenIn types.UID
-	find   uintptr
 }
 
 // openEntry is step 1. It comes before Find, which says nothing of the time after it began.
@@ -56,7 +58,13 @@ func openEntry[T client.Object](ctx context.Context, req *ctrlkit.Request[T], la
 	l := ledgerOf(e.pass, req.Object)
 	e.stored, e.isStored = l.Creates[e.step]
 	e.formerUID, e.formerWait = l.FormerUID, e.honourConditions(lag)
-	e.wait = max(time.Until(e.known().Until), e.formerWait)
+	// An older ledger may have been applied over our intent, as with an exported manifest.
+	e.wait = max(time.Until(e.known().Until), time.Until(object.Recall[memory](e.record).steps[e.step].mine.Until), e.formerWait)
+	e.restored = e.stored.Restored
+	for step, create := range l.Creates {
+		// A step that the code no longer has may be this one, under its name at the time of the backup.
+		e.restored = e.restored || !e.isStored && create.Restored && e.pass != nil && !slices.Contains(e.pass.Setting().Creates, step)
+	}
 	return e
 }
 
@@ -77,13 +85,13 @@ func (e *entry) remember(edit func(*stepMemory)) {
 }
 
 // checkIsOnly refuses a second resource in one function, which would share the first one's entry.
-func (e *entry) checkIsOnly(ctx context.Context, find uintptr) (err error) {
+func (e *entry) checkIsOnly(ctx context.Context) (err error) {
 	pass := controller.ReconcileIDFromContext(ctx)
 	e.remember(func(m *stepMemory) {
-		if pass != "" && m.seenIn == pass && m.find != find {
-			err = reconcile.TerminalError(errors.New("external.Resource: one function runs two of them, and the ledger could not tell them apart: make each a step of a dag"))
+		if pass != "" && m.seenIn == pass {
+			err = reconcile.TerminalError(errors.New("external.Resource: one function runs two of them, or one twice, and the ledger could not tell them apart: make each a step of a dag"))
 		}
-		m.seenIn, m.find = pass, find
+		m.seenIn = pass
 	})
 	return err
 }
@@ -183,7 +191,7 @@ func (e *entry) noteSighting(ctx context.Context) error {
 
 // close ends the entry of a resource that is no more. For a leaving object, the write that releases it does that.
 func (e *entry) close(ctx context.Context) error {
-	e.remember(func(m *stepMemory) { m.looks = 0 })
+	e.remember(func(m *stepMemory) { *m = stepMemory{} })
 	if !e.isStored || e.pass != nil && e.pass.IsLeaving() {
 		return nil
 	}

@@ -2,6 +2,7 @@ package external_test
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"strings"
@@ -318,5 +319,36 @@ func TestAPassDoesNotShortenTheIntentOfARival(t *testing.T) {
 		time.Sleep(8 * time.Minute)
 		r.run(c.resource())
 		r.wantCloudAfter(30*time.Minute, c, 1, 1)
+	})
+}
+
+func TestAnOlderLedgerThatIsAppliedOverAnIntentCausesNoSecondCreate(t *testing.T) {
+	onFakeClock(t, func(r rig, m *machines) {
+		m.hidden = true
+		r.run(slowToAnswer(m.resource(), 2*time.Second))
+		time.Sleep(time.Second)
+		exported, err := json.Marshal(testenv.Get(r, r.widget()).Annotations)
+		r.Must(err)
+		r.wantCreatesAfter(5*time.Second, m, 1)
+		r.patch(`{"metadata":{"annotations":%s}}`, exported)
+		r.wantCreatesAfter(lag/2, m, 1)
+	})
+}
+
+func TestARestoreIsNoticedByAStepThatHasBeenRenamedSinceTheBackup(t *testing.T) {
+	onFakeClock(t, func(r rig, _ *machines) {
+		c := &cloud{}
+		stop := r.run(c.resource())
+		r.wantCloudAfter(time.Hour, c, 1, 1)
+		g, err := dag.New([]dag.Step[*widget]{{Name: "machine", Run: c.resource()}})
+		r.Must(err)
+		for creates := 1; creates < 3; creates++ {
+			stop()
+			former := r.restore()
+			stop = r.run(g)
+			r.wantCloudAfter(time.Hour, c, creates, creates)
+			r.patch(`{"metadata":{"annotations":{"ctrlkit.dev/forget-resources-of":%q}}}`, former)
+			r.wantCloudAfter(time.Hour, c, creates+1, creates+1)
+		}
 	})
 }

@@ -16,7 +16,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"reflect"
 	"slices"
 	"time"
 
@@ -89,7 +88,7 @@ func (r Resource[T, R]) CreateOrUpdate(ctx context.Context, req *ctrlkit.Request
 		return ctrlkit.Done(), err
 	}
 	e := openEntry(ctx, req, r.lag())
-	if err := e.checkIsOnly(ctx, reflect.ValueOf(r.Find).Pointer()); err != nil {
+	if err := e.checkIsOnly(ctx); err != nil {
 		return ctrlkit.Done(), err
 	}
 	found, ok, err := r.Find(ctx, req)
@@ -178,7 +177,7 @@ func (r Resource[T, R]) Delete(ctx context.Context, req *ctrlkit.Request[T]) (ct
 }
 
 func (r Resource[T, R]) destroy(ctx context.Context, req *ctrlkit.Request[T], e *entry, found R) (ctrlkit.Action, error) {
-	if e.stored.Restored { // or the miss that follows its end would stop the object
+	if e.restored { // or the miss that follows its end would stop the object
 		if err := e.noteSighting(ctx); err != nil {
 			return ctrlkit.Done(), err
 		}

@@ -29,7 +29,7 @@ const (
 // checkNotRestored follows a miss. After a restore, that may only mean that Find goes by the new UID: a create
 // would make a second, empty resource, and a release would leave the first behind.
 func (e *entry) checkNotRestored() error {
-	if !e.stored.Restored || e.object.GetAnnotations()[forgetAnnotation] == string(e.formerUID) {
+	if !e.restored || e.object.GetAnnotations()[forgetAnnotation] == string(e.formerUID) {
 		return nil
 	}
 	kind := e.object.GetObjectKind().GroupVersionKind().GroupKind()

@@ -131,13 +131,13 @@ func (l Ledger) Carry() Ledger {
 // restoredFrom returns what l means on a namesake of the object that it was written for.
 func (l Ledger) restoredFrom(uid types.UID) Ledger {
 	l = l.Carry()
-	unseen := false
+	unseen := true
 	for step, create := range l.Creates {
-		unseen = unseen || create.Restored
+		unseen = unseen && create.Restored
 		create.Restored = true
 		l.Creates[step] = create
 	}
-	// What has not been found since an earlier restore still bears the UID from before that one.
+	// If nothing has been found or made since an earlier restore, all still bears the UID from before that one.
 	if len(l.Creates) > 0 && (!unseen || l.FormerUID == "") {
 		l.FormerUID = uid
 	}

@@ -166,7 +166,12 @@ func setPlace(status Tree, place, value string) {
 }
 
 func TestWhateverAPeerWritesASaveLosesNothingOfTheirsAndNothingOfOursThatDoesNotClash(t *testing.T) {
-	b := newBench(t)
+	b, interrupted := newBench(t), 0
+	defer func() {
+		if interrupted < 30 {
+			t.Errorf("the peer came between only %d times", interrupted)
+		}
+	}()
 	for seed := range uint64(30) {
 		random, name := rand.New(rand.NewPCG(seed, 0)), fmt.Sprint("g", seed)
 		pick := func(kinds ...string) (place, value string) {
@@ -205,6 +210,7 @@ func TestWhateverAPeerWritesASaveLosesNothingOfTheirsAndNothingOfOursThatDoesNot
 		between := b.Cluster.Inject(kittest.Fault{Match: func(q kittest.Request) bool { return q.Verb == "patch" }, Times: 3, Before: peerWrites})
 		err := w.Save(t.Context(), obj, Report{})
 		between.Remove()
+		interrupted += between.Fired()
 
 		ours, got, clashed := placesIn(wanted), placesIn(b.stored(name)), false
 		for _, place := range slices.Concat(slices.Collect(maps.Keys(theirs)), slices.Collect(maps.Keys(ours)), slices.Collect(maps.Keys(found)), slices.Collect(maps.Keys(got))) {

@@ -41,12 +41,12 @@ func (k *Keeper) Visit(uid types.UID) *Visit {
 	return &Visit{keeper: k, uid: uid, pinned: map[ledger.Ref]*target{}, unheld: map[ledger.Ref]bool{}, Versions: map[view.Ref]string{}}
 }
 
-// End ends them. released says that the pass has taken the finalizer and the ledger off.
-func (v *Visit) End(released bool) {
+// End ends them. disowned says that the object has no finalizer, and no erased ledger to be put back.
+func (v *Visit) End(disowned bool) {
 	k := v.keeper
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if u := k.users[v.uid]; released && u != nil {
+	if u := k.users[v.uid]; disowned && u != nil && len(u.claims) > 0 {
 		k.replace(v.uid, u, &user{})
 	}
 	k.visited.Delete(v.uid)

@@ -24,6 +24,8 @@ type user struct {
 	owners []types.UID
 	needs  []need
 	claims map[ledger.Ref]ledger.State
+	// hasCurrentName is set if it has the current finalizer, and not just a former one.
+	hasCurrentName bool
 }
 
 // need is one object that Keys returns, with the condition that it must meet.
@@ -106,15 +108,10 @@ func mayUse(obj client.Object, finalizers []string) bool {
 	return object.HasFinalizer(obj, finalizers...) || !object.Terminating(obj)
 }
 
-func (k *Keeper) leaving(obj client.Object) (leaving bool) {
-	var reportedByItsPass error
-	defer errkit.Recover(context.Background(), &reportedByItsPass)
-	return k.opts.Leaving(obj)
-}
-
 // userOf reads obj. last is what was known of it, or nil. unknown is set if it may use anything.
 func (k *Keeper) userOf(obj client.Object, last *user) (u *user, unknown bool) {
 	u = newUser(obj)
+	u.hasCurrentName = object.HasFinalizer(obj, k.opts.Finalizers[0])
 	var keysErr error
 	u.needs, keysErr = k.needsOf(context.Background(), obj) // a panic is reported by the object's pass
 	l, hasLedger, readErr := k.book.Read(obj)
@@ -130,8 +127,8 @@ func (k *Keeper) userOf(obj client.Object, last *user) (u *user, unknown bool) {
 			u.claims[n.ref] = ledger.Carried
 		}
 		fallthrough
-	case !k.leaving(obj):
-		if last != nil { // its ledger was erased, and a pass will put it back
+	default:
+		if last != nil { // its ledger was erased, and a pass will put it back or disown it
 			maps.Copy(u.claims, last.claims)
 		}
 	}
@@ -204,7 +201,7 @@ func (k *Keeper) replace(uid types.UID, old, fresh *user) {
 		t := k.target(ref)
 		t.claimers.Insert(uid)
 		// A user that is paused or leaving passes no gate, which would see to its hold.
-		if isNew := old.claims[ref] == ""; isNew && state != ledger.Pending && len(t.claimers) == 1 || !isNew && !slices.Equal(old.owners, fresh.owners) {
+		if isNew := old.claims[ref] == ""; isNew && state != ledger.Pending && len(t.claimers) == 1 || !isNew && (!slices.Equal(old.owners, fresh.owners) || old.hasCurrentName != fresh.hasCurrentName) {
 			k.judgeAfter(ref, 0)
 		}
 	}

@@ -62,9 +62,12 @@ func (k *Keeper) keepHeld(ctx context.Context, ref ledger.Ref, t *target, used *
 			return err
 		}
 		k.mu.Lock()
-		justified := false
+		justified, renamed := false, false
 		for uid := range t.claimers {
-			if justified = k.users[uid].keeps(used) && k.users[uid].justifies(ref); justified {
+			if u := k.users[uid]; u.keeps(used) {
+				justified, renamed = justified || u.justifies(ref), renamed || u.hasCurrentName
+			}
+			if justified && renamed || used.held && renamed {
 				break
 			}
 		}
@@ -72,7 +75,7 @@ func (k *Keeper) keepHeld(ctx context.Context, ref ledger.Ref, t *target, used *
 		switch {
 		case !used.held && justified:
 			_, next, err = k.putBack(ctx, ref, used)
-		case used.held && !object.HasFinalizer(used, k.holds[0]): // it has a former name
+		case used.held && !object.HasFinalizer(used, k.holds[0]) && renamed: // no sooner, or Release would miss it
 			_, err = k.writeByVersion(ctx, ref, used, edit{hold: new(true)})
 		case used.isMarked():
 			_, err = k.unmark(ctx, ref, used, false)

@@ -54,8 +54,10 @@ func (k *Keeper) summarize(kind *usedKind, obj client.Object) *summary {
 		}
 		// Any other condition may be that of a step, which is torn down while the object lives.
 		for _, name := range append([]string{status.TypeReady}, kind.conditions...) {
-			reason := tree.Condition(name)["reason"]
-			s.leaving = s.leaving || reason == status.ReasonDeleting || reason == status.ReasonDeleted || reason == status.ReasonInUse
+			if condition := tree.Condition(name); condition["status"] != "True" {
+				reason := condition["reason"]
+				s.leaving = s.leaving || reason == status.ReasonDeleting || reason == status.ReasonDeleted || reason == status.ReasonInUse
+			}
 		}
 	}
 	s.leaving = s.leaving || object.Terminating(obj)

@@ -39,8 +39,6 @@ type Options struct {
 	// Kind is that of the users, and Finalizers are theirs, the current one first.
 	Kind       object.Kind
 	Finalizers []string
-	// Leaving reports whether a user is to get Delete. It may panic.
-	Leaving func(client.Object) bool
 
 	Records   *object.Store
 	Informers *decode.Informers
