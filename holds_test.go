@@ -490,6 +490,8 @@ func TestAProcessKnowsTheClaimsThatItHasStoredThoughItsWatchLags(t *testing.T) {
 		time.Sleep(time.Second)
 		r.before(func(q kittest.Request) bool { return q.Name == "a" }, func() { r.T.Cleanup(r.HoldWatches("widgets")) })
 		r.user("a", "s")
+		time.Sleep(time.Second)
+		r.remove(secret)
 		time.Sleep(30 * time.Second)
 		r.wantCalls("a", "create")
 		r.wantFinalizers(secret, hold)
