@@ -491,3 +491,15 @@ func TestAReadyObjectTakesUsersWhateverItsReason(t *testing.T) {
 	r.user("network", "")
 	r.reaches(r.user("subnet", "network"), "InUse")
 }
+
+func TestAnObjectThatNeverGotItsHoldGoesWithNoDelete(t *testing.T) {
+	r := newRig(t)
+	start(r, funcs{}, usingSecrets())
+	secret := r.secret("s")
+	r.before(func(q kittest.Request) bool { return q.Name == "s" }, func() { r.remove(secret) })
+	w := r.reaches(r.user("a", "s"), "DependencyNotReady")
+	r.wantFinalizers(w, ours)
+	r.remove(w)
+	r.Gone(w)
+	r.wantCalls("a")
+}

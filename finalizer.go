@@ -56,7 +56,7 @@ func (p *pass[T]) addFinalizer(ctx context.Context) (Action, error) {
 		if verdict.WaitsFor != "" || verdict.Err != nil {
 			return waitAtGate(verdict)
 		}
-		l.Uses = verdict.Claims
+		l.Uses, l.Unstarted = verdict.Claims, len(verdict.Claims) > 0
 	}
 	changes, err := p.changesFor(p.object, l)
 	if err != nil {

@@ -514,3 +514,22 @@ func TestARemovalThatLandsLateCannotTakeTheHoldOfAUserThatHasWaited(t *testing.T
 		r.wantFinalizers(secret, hold)
 	})
 }
+
+func TestANewProcessDoesNotTrustAHoldThatTheLastOneMayStillRemove(t *testing.T) {
+	onFakeClock(t, func(r *rig) {
+		late := r.keepBack(removesAHold)
+		c, secret := r.startEverywhere(funcs{}, usingSecrets()), r.secret("s")
+		first := r.ready(r.user("a", "s"))
+		outage := r.Inject(kittest.Fault{Match: func(q kittest.Request) bool { return q.Name == "s" && q.IsWrite() }, Refuse: http.StatusServiceUnavailable, Times: -1})
+		r.remove(first)
+		r.Gone(first)
+		r.stop(c)
+		outage.Remove()
+		next := testenv.Create(r, &widget{ObjectMeta: r.Meta("b", ours), Spec: specOf("s")})
+		r.startEverywhere(funcs{}, usingSecrets())
+		r.ready(next)
+		defer r.HoldWatches("secrets")()
+		receive(r, "the removal", late)()
+		r.wantFinalizers(secret, hold)
+	})
+}

@@ -230,7 +230,7 @@ func (p *pass[T]) createOrUpdate(ctx context.Context) (Action, error) {
 	if from != erased { // whose claims must first be stored again
 		verdict = p.passGate(ctx, l.Uses)
 	}
-	l.Uses, l.Teardown = verdict.Claims, ""
+	l.Uses, l.Teardown, l.Unstarted = verdict.Claims, "", l.Unstarted && !verdict.Admits()
 	switch changes, err := p.changesFor(p.object, l); {
 	case err != nil:
 		return Done(), err
@@ -252,7 +252,7 @@ func (p *pass[T]) delete(ctx context.Context) (Action, error) {
 		return Done(), err
 	}
 	mustStore := from == erased || !object.Terminating(p.object) // otherwise a remover understands it as it is
-	if from == stored {
+	if from == stored && !l.Unstarted {
 		// Delete waits for nothing, but what it has come to name is held if that can be done.
 		before := l.Uses
 		l.Uses = p.passGate(ctx, before).Claims
@@ -271,7 +271,9 @@ func (p *pass[T]) delete(ctx context.Context) (Action, error) {
 	if users := uses.UsersOf(p.object); users != "" {
 		return Pending(users, 0).WithReason(status.ReasonInUse), nil
 	}
-	p.inCall = l
+	if p.inCall = l; l.Unstarted {
+		return p.release(ctx, Done()) // what it names was never held, and Delete might wait for that in vain
+	}
 	action, err := p.engine.reconciler.Delete(ctx, p.request())
 	action.pending = action.pending || action.timed
 	if err = p.endCall(ctx, action, err); err != nil || action.pending {

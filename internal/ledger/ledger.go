@@ -22,6 +22,9 @@ import (
 type Ledger struct {
 	// FormerUID is the UID that the object had before it was restored from a backup.
 	FormerUID types.UID `json:"formerUID,omitempty"`
+	// Unstarted is set from the write that adds the finalizer with pending claims until those are held. No
+	// function has run meanwhile, so there is nothing to clean up.
+	Unstarted bool `json:"unstarted,omitempty"`
 	// Uses has at most one claim for each object.
 	Uses []Claim `json:"uses,omitempty"`
 	// Creates has the last create of each external resource, by the path of its step.
@@ -120,6 +123,7 @@ func (l *Ledger) SetCreate(step string, create Create) {
 // Carry returns l as it is stored again after a gap, during which no remover could see its claims.
 func (l Ledger) Carry() Ledger {
 	l = l.Clone()
+	l.Unstarted = false // which may have ended since
 	for i, claim := range l.Uses {
 		if claim.State == Held {
 			l.Uses[i].State = Carried

@@ -80,6 +80,11 @@ type Verdict struct {
 	Err     error
 }
 
+// Admits reports whether the function may run once Claims are stored.
+func (v Verdict) Admits() bool {
+	return v.WaitsFor == "" && v.Err == nil && !slices.ContainsFunc(v.Claims, func(c ledger.Claim) bool { return c.State == ledger.Pending })
+}
+
 // claims holds the state of each claim of one object.
 type claims map[ledger.Ref]ledger.State
 
