@@ -99,8 +99,8 @@ func TestTheDefaultLagCoversAProviderThatShowsThingsLate(t *testing.T) {
 func TestTwoReplicasWithNoLeaseCreateOnce(t *testing.T) {
 	onFakeClock(t, func(r rig, _ *machines) {
 		c := &cloud{}
-		r.run(slowToAnswer(c.resource(), time.Second))
-		r.run(slowToAnswer(c.resource(), time.Second))
+		r.run(slowToCreate(slowToAnswer(c.resource(), time.Second), time.Second))
+		r.run(slowToCreate(slowToAnswer(c.resource(), time.Second), time.Second))
 		for i := range 4 {
 			testenv.Create(r, &widget{ObjectMeta: r.Meta(fmt.Sprint("w", i))})
 		}
