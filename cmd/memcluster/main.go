@@ -30,7 +30,11 @@ const usage = `memcluster runs a Kubernetes API server in memory.
 `
 
 func main() {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	endings := []os.Signal{os.Interrupt, syscall.SIGTERM}
+	if !signal.Ignored(syscall.SIGHUP) { // to ask for it would undo nohup
+		endings = append(endings, syscall.SIGHUP)
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), endings...)
 	err := run(ctx, programName(), os.Args[1:])
 	stop()
 	if err != nil && !errors.Is(err, flag.ErrHelp) {

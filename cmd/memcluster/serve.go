@@ -26,6 +26,9 @@ import (
 	"github.com/ctrlkit/ctrlkit/memcluster"
 )
 
+// entryName is that of the cluster, the user and the context in the kubeconfig.
+const entryName = "memcluster"
+
 func runServe(ctx context.Context, args []string) error {
 	log.SetLogger(logr.Discard()) // the stand-ins use a client that complains if none is set
 	flags := flag.NewFlagSet("memcluster serve", flag.ContinueOnError)
@@ -82,7 +85,7 @@ func runServe(ctx context.Context, args []string) error {
 		_, err = os.Stdout.Write(kubeconfig)
 		err = errors.Join(err, os.Stdout.Close())
 	} else if err = writeNew(*file, kubeconfig); err == nil {
-		defer os.Remove(*file)
+		defer removeIfOurs(*file, token)
 	}
 	if err != nil {
 		return err
@@ -92,13 +95,28 @@ func runServe(ctx context.Context, args []string) error {
 }
 
 func kubeconfigFor(address net.Addr, authority []byte, token string) ([]byte, error) {
-	const name = "memcluster"
+	const name = entryName
 	return clientcmd.Write(clientcmdapi.Config{
 		Clusters:       map[string]*clientcmdapi.Cluster{name: {Server: "https://" + address.String(), CertificateAuthorityData: authority}},
 		AuthInfos:      map[string]*clientcmdapi.AuthInfo{name: {Token: token}},
 		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: name}},
 		CurrentContext: name,
 	})
+}
+
+// removeIfOurs spares a file that has been replaced or added to: tools write the keys of other clusters to whatever KUBECONFIG names.
+func removeIfOurs(path, token string) {
+	config, err := clientcmd.LoadFromFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return
+	}
+	if err == nil && len(config.Clusters) == 1 && len(config.AuthInfos) == 1 {
+		if admin := config.AuthInfos[entryName]; admin != nil && admin.Token == token {
+			_ = os.Remove(path) // the next start names a file that is still there
+			return
+		}
+	}
+	fmt.Fprintf(os.Stderr, "memcluster: %s stays, since it now holds more than this cluster's kubeconfig\n", path)
 }
 
 // writeNew makes a whole file appear at once, for its owner alone. It replaces none, since that may be the key to a real cluster.

@@ -4,12 +4,15 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/ctrlkit/ctrlkit/internal/testing/expect"
 )
@@ -103,4 +106,57 @@ func TestServeReplacesNoKubeconfig(t *testing.T) {
 	if data, _ := os.ReadFile(file); string(data) != "precious" {
 		t.Errorf("the file now holds %q", data)
 	}
+}
+
+// serveTo starts a cluster, and waits for its kubeconfig.
+func serveTo(t *testing.T, file string) (cmd *exec.Cmd, stop func() error) {
+	cmd = exec.Command(program, "serve", "-kubeconfig", file)
+	stop = start(t, cmd)
+	expect.Eventually(t, "the kubeconfig appears", func() bool {
+		_, err := os.Stat(file)
+		return err == nil
+	})
+	return cmd, stop
+}
+
+func TestServeRemovesItsKubeconfigOnlyIfNothingElseIsInIt(t *testing.T) {
+	t.Parallel()
+	for name, test := range map[string]struct {
+		change func(*clientcmdapi.Config)
+		stays  bool
+	}{
+		"another namespace": {func(c *clientcmdapi.Config) { c.Contexts["memcluster"].Namespace = "shop" }, false},
+		"another user":      {func(c *clientcmdapi.Config) { c.AuthInfos["work"] = &clientcmdapi.AuthInfo{Token: "precious"} }, true},
+		"another cluster": {func(c *clientcmdapi.Config) {
+			c.Clusters["work"] = &clientcmdapi.Cluster{Server: "https://127.0.0.1:1"}
+		}, true},
+		"a later server's": {func(c *clientcmdapi.Config) { c.AuthInfos["memcluster"].Token = "later" }, true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			file := filepath.Join(t.TempDir(), "config")
+			_, stop := serveTo(t, file)
+			config, err := clientcmd.LoadFromFile(file)
+			expect.NoError(t, err)
+			test.change(config)
+			expect.NoError(t, clientcmd.WriteToFile(*config, file))
+			expect.NoError(t, stop())
+			if _, err := os.Stat(file); (err == nil) != test.stays {
+				t.Errorf("the file should stay: %t, but looking for it gives: %v", test.stays, err)
+			}
+		})
+	}
+}
+
+func TestClosingTheTerminalRemovesTheKubeconfig(t *testing.T) {
+	t.Parallel()
+	if signal.Ignored(syscall.SIGHUP) {
+		signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP) // or else the program would inherit nohup's setting
+	}
+	file := filepath.Join(t.TempDir(), "config")
+	cmd, _ := serveTo(t, file)
+	expect.NoError(t, cmd.Process.Signal(syscall.SIGHUP))
+	expect.Eventually(t, "the kubeconfig goes", func() bool {
+		_, err := os.Stat(file)
+		return err != nil
+	})
 }
