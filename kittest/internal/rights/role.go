@@ -13,6 +13,7 @@ import (
 	"sync"
 
 	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
@@ -52,6 +53,10 @@ type grant struct {
 // NewRole counts the roles that are bound to a ServiceAccount or, if there is no binding, all of them.
 func NewRole(source string, m Manifests) (*Role, error) {
 	r := &Role{source: source, used: map[need]bool{}, advised: map[need]bool{}}
+	if err := m.check(); err != nil {
+		return nil, err
+	}
+	holders := map[string][]string{} // of each role, as far as it reaches
 	for _, role := range m.Roles {
 		g := grant{title: role.Kind + " " + role.Name, namespaced: role.Kind == "Role", namespace: role.Namespace}
 		var err error
@@ -62,14 +67,16 @@ func NewRole(source string, m Manifests) (*Role, error) {
 			r.grants = append(r.grants, g)
 		}
 		for _, b := range m.Bindings {
-			toAccount := slices.ContainsFunc(b.Subjects, func(s rbacv1.Subject) bool { return s.Kind == rbacv1.ServiceAccountKind })
+			accounts := accountsOf(b)
 			elsewhere := role.Kind == "Role" && role.Namespace != "" && b.Namespace != "" && role.Namespace != b.Namespace
-			if toAccount && !elsewhere && b.RoleRef.Kind == role.Kind && b.RoleRef.Name == role.Name {
+			if len(accounts) > 0 && !elsewhere && b.RoleRef.Kind == role.Kind && b.RoleRef.Name == role.Name {
 				bound := g
 				if bound.namespaced = b.Kind == "RoleBinding"; b.Namespace != "" {
 					bound.namespace = b.Namespace
 				}
 				r.grants = append(r.grants, bound)
+				key := fmt.Sprint(bound.title, bound.namespaced, bound.namespace)
+				holders[key] = append(holders[key], accounts...)
 			}
 		}
 	}
@@ -79,7 +86,53 @@ func NewRole(source string, m Manifests) (*Role, error) {
 	case len(r.grants) == 0:
 		return nil, errors.New("it has bindings, and none gives one of its roles to a ServiceAccount; mend them, or name the file of the role alone")
 	}
+	if err := checkOneHoldsAll(slices.Collect(maps.Values(holders))); err != nil {
+		return nil, err
+	}
 	return r, nil
+}
+
+// accountsOf leaves out their namespaces, which kustomize may yet fill in.
+func accountsOf(b rbacv1.RoleBinding) (names []string) {
+	for _, s := range b.Subjects {
+		if s.Kind == rbacv1.ServiceAccountKind {
+			names = append(names, s.Name)
+		}
+	}
+	return names
+}
+
+// checkOneHoldsAll keeps the rights of another account, such as an operand's, from passing as the operator's.
+func checkOneHoldsAll(holders [][]string) error {
+	all := slices.Compact(slices.Sorted(slices.Values(slices.Concat(holders...))))
+	holdsAll := func(account string) bool {
+		return !slices.ContainsFunc(holders, func(some []string) bool { return !slices.Contains(some, account) })
+	}
+	if len(all) == 0 || slices.ContainsFunc(all, holdsAll) {
+		return nil
+	}
+	return fmt.Errorf("it gives different roles to several ServiceAccounts (%s); name a file or folder with only the operator's", strings.Join(all, ", "))
+}
+
+// check refuses what no cluster would hold, and would here allow more than a cluster does.
+func (m Manifests) check() error {
+	rules := map[[3]string][]rbacv1.PolicyRule{}
+	for _, role := range m.Roles {
+		key := [3]string{role.Kind, role.Name}
+		if role.Kind == "Role" {
+			key[2] = role.Namespace
+		}
+		if earlier, twice := rules[key]; twice && !equality.Semantic.DeepEqual(earlier, role.Rules) {
+			return fmt.Errorf("%s %s is there twice with different rules, and a cluster keeps only one; remove the other, or name one file", role.Kind, role.Name)
+		}
+		rules[key] = role.Rules
+	}
+	for _, b := range m.Bindings {
+		if b.Kind == "ClusterRoleBinding" && b.RoleRef.Kind == "Role" {
+			return fmt.Errorf("ClusterRoleBinding %s names a Role, which a cluster refuses; make it a RoleBinding, or the role a ClusterRole", b.Name)
+		}
+	}
+	return nil
 }
 
 func (m Manifests) rulesOf(role rbacv1.ClusterRole) ([]rbacv1.PolicyRule, error) {
