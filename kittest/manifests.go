@@ -33,7 +33,10 @@ type visitor func(file string, kind metav1.TypeMeta, document []byte) error
 func eachDocument(files []string, visit visitor) error {
 	for _, file := range files {
 		text, err := os.ReadFile(file)
-		documents := manifest.Documents(string(text))
+		if err != nil {
+			return fmt.Errorf("%s: %w", file, err)
+		}
+		documents, err := manifest.Documents(text)
 		for err == nil {
 			var document []byte
 			if document, err = documents.Read(); err == nil {

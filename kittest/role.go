@@ -3,6 +3,7 @@ package kittest
 import (
 	"fmt"
 	"os"
+	"slices"
 	"testing"
 
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -57,6 +58,8 @@ func loadRole(path string) (*rights.Role, error) {
 	err = eachDocument(files, func(_ string, kind metav1.TypeMeta, document []byte) error {
 		// A field that is misspelt, such as resourceName, would otherwise allow more than was meant.
 		switch {
+		case kind.GroupVersionKind().Group == "" && slices.Contains([]string{"Role", "ClusterRole", "RoleBinding", "ClusterRoleBinding"}, kind.Kind):
+			return fmt.Errorf("a %s has the apiVersion %q; set it to %s", kind.Kind, kind.APIVersion, rbacv1.SchemeGroupVersion)
 		case kind.GroupVersionKind().Group != rbacv1.GroupName:
 		case kind.Kind == "Role" || kind.Kind == "ClusterRole":
 			found.Roles = append(found.Roles, rbacv1.ClusterRole{})

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/text/encoding/unicode"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -222,10 +223,10 @@ func TestAFolderGivesWhatItsBindingsWould(t *testing.T) {
 	}
 	_, op := under(t, dir)
 	for list, want := range map[client.ObjectList]string{
-		&corev1.PodList{}: "[all shop other]", &corev1.PodTemplateList{}: "[all shop other]", &corev1.ConfigMapList{}: "[shop other]", &corev1.ServiceList{}: "[shop]", &corev1.SecretList{}: "[]",
+		&corev1.PodList{}: "[all shop system]", &corev1.PodTemplateList{}: "[all shop system]", &corev1.ConfigMapList{}: "[system]", &corev1.ServiceList{}: "[shop]", &corev1.SecretList{}: "[]",
 	} {
 		var got []string
-		for _, place := range []string{"all", "shop", "other"} {
+		for _, place := range []string{"all", "shop", "system"} {
 			if op.List(t.Context(), list, client.InNamespace(strings.TrimPrefix(place, "all"))) == nil {
 				got = append(got, place)
 			}
@@ -247,5 +248,21 @@ func TestARoleThatCannotBeReadNamesTheCauseAndTheFix(t *testing.T) {
 		roleFile(t, clusterRole(coreRule("pods", "get")), rbacObject("RoleBinding", "name: a", "roleRef: {name: b}")): "none gives one of its roles to a ServiceAccount",
 	} {
 		wantFailure(t, func(tb testing.TB) { kittest.InMemory(tb, kittest.Options{Role: path}) }, "Options.Role", want)
+	}
+}
+
+func TestABindingIsNeverOverlooked(t *testing.T) {
+	t.Parallel()
+	role := rbacObject("ClusterRole", "name: manager", "rules: ["+coreRule("pods", "list")+"]")
+	binding := rbacObject("RoleBinding", "name: b, namespace: shop", "roleRef: {kind: ClusterRole, name: manager}, subjects: [{kind: ServiceAccount, name: us}]")
+	text := role + "\n---\n" + binding + "\n"
+	wide, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(text)
+	must(t, err)
+	for _, saved := range []string{wide, strings.ReplaceAll(text, "\n", "\r")} {
+		file := filepath.Join(t.TempDir(), "role.yaml")
+		must(t, os.WriteFile(file, []byte(saved), 0o600))
+		if _, op := under(t, file); op.List(t.Context(), &corev1.PodList{}) == nil {
+			t.Errorf("the binding in %.20q was not read", saved)
+		}
 	}
 }

@@ -128,7 +128,10 @@ func readSources(sources []string) (objects []*unstructured.Unstructured, err er
 }
 
 func readObjects(text []byte) (objects []*unstructured.Unstructured, err error) {
-	documents := manifest.Documents(string(text))
+	documents, err := manifest.Documents(text)
+	if err != nil {
+		return nil, err
+	}
 	for number := 1; ; number++ {
 		document, err := documents.Read()
 		switch {

@@ -33,12 +33,10 @@ var lineEnds = strings.NewReplacer("\r\n\ufeff", "\n", "\n\ufeff", "\n", "\r\r\n
 
 // Read returns the objects in data, which is the content of file.
 func (r *Reader) Read(file string, data []byte) (objects []Object, err error) {
-	text, _, _ := transform.String(transform.Chain(unicode.BOMOverride(transform.Nop), unicode.UTF8.NewDecoder()), string(data))
-	// UTF-16 without a byte-order mark is full of zeros, and what does not decode becomes U+FFFD.
-	if strings.Contains(text, "\x00") || strings.Count(text, "\ufffd") > bytes.Count(data, []byte("\ufffd")) {
-		return nil, fmt.Errorf("%s: the text is neither UTF-8, nor UTF-16 with a byte-order mark: save the file as UTF-8", file)
+	documents, err := Documents(data)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", file, err)
 	}
-	documents := Documents(lineEnds.Replace(strings.TrimSuffix(text, "\x1a")))
 	for number, line := 1, 1; ; number++ {
 		place := fmt.Sprintf("%s: document %d, from line %d", file, number, line)
 		document, err := documents.Read()
@@ -59,10 +57,16 @@ func (r *Reader) Read(file string, data []byte) (objects []Object, err error) {
 	}
 }
 
-// Documents splits YAML at its separators. The reader drops a last line that just fills its buffer and
-// has no newline, so this buffer is larger than the text.
-func Documents(text string) *utilyaml.YAMLReader {
-	return utilyaml.NewYAMLReader(bufio.NewReaderSize(strings.NewReader(text), len(text)+1))
+// Documents splits the content of a YAML file at its separators, however an editor has saved it.
+func Documents(data []byte) (*utilyaml.YAMLReader, error) {
+	text, _, _ := transform.String(transform.Chain(unicode.BOMOverride(transform.Nop), unicode.UTF8.NewDecoder()), string(data))
+	// UTF-16 without a byte-order mark is full of zeros, and what does not decode becomes U+FFFD.
+	if strings.Contains(text, "\x00") || strings.Count(text, "\ufffd") > bytes.Count(data, []byte("\ufffd")) {
+		return nil, errors.New("the text is neither UTF-8, nor UTF-16 with a byte-order mark: save the file as UTF-8")
+	}
+	text = lineEnds.Replace(strings.TrimSuffix(text, "\x1a"))
+	// The reader drops a last line that just fills its buffer and has no newline, so this buffer is larger than the text.
+	return utilyaml.NewYAMLReader(bufio.NewReaderSize(strings.NewReader(text), len(text)+1)), nil
 }
 
 // flatten returns the objects in value. The items of a typed list may leave out their

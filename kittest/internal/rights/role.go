@@ -48,6 +48,8 @@ type grant struct {
 	rules      []rbacv1.PolicyRule
 	namespaced bool
 	namespace  string // if empty, any: kustomize or kubectl will fill it in
+	// home is the namespace of the ServiceAccount, where that is sure to be the one that is filled in.
+	home string
 }
 
 // NewRole counts the roles that are bound to a ServiceAccount or, if there is no binding, all of them.
@@ -74,6 +76,7 @@ func NewRole(source string, m Manifests) (*Role, error) {
 				if bound.namespaced = b.Kind == "RoleBinding"; b.Namespace != "" {
 					bound.namespace = b.Namespace
 				}
+				bound.home = homeOf(b)
 				r.grants = append(r.grants, bound)
 				key := fmt.Sprint(bound.title, bound.namespaced, bound.namespace)
 				holders[key] = append(holders[key], accounts...)
@@ -86,10 +89,25 @@ func NewRole(source string, m Manifests) (*Role, error) {
 	case len(r.grants) == 0:
 		return nil, errors.New("it has bindings, and none gives one of its roles to a ServiceAccount; mend them, or name the file of the role alone")
 	}
+	// An operator with no right across the cluster works wherever it is installed, which a test chooses.
+	if !slices.ContainsFunc(r.grants, func(g grant) bool { return !g.namespaced }) {
+		for i := range r.grants {
+			r.grants[i].home = ""
+		}
+	}
 	if err := checkOneHoldsAll(slices.Collect(maps.Values(holders))); err != nil {
 		return nil, err
 	}
 	return r, nil
+}
+
+func homeOf(b rbacv1.RoleBinding) string {
+	for _, s := range b.Subjects {
+		if s.Kind == rbacv1.ServiceAccountKind {
+			return s.Namespace
+		}
+	}
+	return ""
 }
 
 // accountsOf leaves out their namespaces, which kustomize may yet fill in.
@@ -159,12 +177,17 @@ func (m Manifests) rulesOf(role rbacv1.ClusterRole) ([]rbacv1.PolicyRule, error)
 	return gathered, nil
 }
 
-func (g grant) reaches(namespace string) bool {
-	return !g.namespaced || namespace != "" && (g.namespace == "" || g.namespace == namespace)
+func (g grant) reaches(n need) bool {
+	// Leader election runs in the namespace that the test gives it.
+	elects := n.Resource == "leases" || n.Group == "" && n.Resource == "events"
+	if g.namespaced && g.namespace == "" && g.home != "" && !elects {
+		return n.namespace == g.home
+	}
+	return !g.namespaced || n.namespace != "" && (g.namespace == "" || g.namespace == n.namespace)
 }
 
 func (r *Role) allows(n need) bool {
-	return slices.ContainsFunc(r.grants, func(g grant) bool { return g.reaches(n.namespace) && n.HeldIn(g.rules) })
+	return slices.ContainsFunc(r.grants, func(g grant) bool { return g.reaches(n) && n.HeldIn(g.rules) })
 }
 
 // allowsSomewhere reports whether any one namespace would do.
@@ -225,7 +248,7 @@ func (r *Role) unused() string {
 func (r *Role) hasUsed(g grant, right rbac.Right) bool {
 	alone := rulesFor([]rbac.Right{right})
 	for n := range r.used {
-		if g.reaches(n.namespace) && n.HeldIn(alone) {
+		if g.reaches(n) && n.HeldIn(alone) {
 			return true
 		}
 	}
