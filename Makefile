@@ -20,7 +20,7 @@ pairs:
 # The oldest supported server, behind an etcd that cannot stream a list.
 oldest:
 	hack/install oldest
-	KUBEBUILDER_ASSETS=$(CURDIR)/.cache/oldest/bin $(gotest) -race -skip '/^after_step' . ./children
+	KUBEBUILDER_ASSETS=$(CURDIR)/.cache/oldest/bin $(gotest) -race -skip '/^after_step' . ./children ./internal/errkit
 
 newest:
 	hack/install controlplane

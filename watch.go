@@ -222,6 +222,9 @@ func (e *engine[T]) onOwnEvent(event view.Event) {
 		e.records.Observe(obj, event.Rewound)
 	}
 	cause := causeOf(event)
+	if cause.Trigger == queue.Create && object.HasFinalizer(obj, e.setting.Finalizers...) {
+		object.Remember(e.records.Get(obj.GetUID()), func(arrived *object.Arrived) { *arrived = true })
+	}
 	if cause.Trigger == queue.Update && !cause.Rewound {
 		lifecycle, lostOurs := namesOthers || e.movesLifecycle(event.Old, obj), e.lostFinalizer(event.Old, obj) || e.harmsLedger(event.Old, obj)
 		if !lifecycle && !lostOurs && (onlyBookkeeping(event.Old, obj) || !e.asksToWake(event.Old, obj)) {

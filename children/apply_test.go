@@ -126,7 +126,7 @@ func TestAChildKeepsItsUIDWhenItMovesToAnotherVersion(t *testing.T) {
 			release := func(desired string, listed ...string) set {
 				s := setOf(nil, func(*widget) objects { return objects{gadget(desired)} })
 				for _, version := range listed {
-					s.Kinds = append(s.Kinds, children.Kind{Object: gadget(version), Update: children.Recreate})
+					s.Kinds = append(s.Kinds, children.Kind{Object: gadget(version), Update: children.Recreate, Ready: alwaysReady})
 				}
 				return s
 			}

@@ -3,6 +3,7 @@ package children_test
 import (
 	"context"
 	"fmt"
+	"syscall"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -11,6 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit"
+	"github.com/ctrlkit/ctrlkit/children"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testapi"
 	"github.com/ctrlkit/ctrlkit/kittest"
 )
@@ -94,6 +96,31 @@ func BenchmarkScale(b *testing.B) {
 				converge(b, full, req)
 				c.Settle(b)
 				b.StartTimer()
+			}
+		})
+	}
+}
+
+// BenchmarkRollout changes every child, one at a time. It includes the time of the cluster in memory.
+func BenchmarkRollout(b *testing.B) {
+	for _, n := range []int{100, 1000} {
+		b.Run(fmt.Sprint("children=", n), func(b *testing.B) {
+			all := configMaps(n)
+			s := setOf([]children.Kind{{Object: all[0], MaxUnavailable: 1}}, func(*widget) objects { return all })
+			c, req := held(b, s)
+			var before, after syscall.Rusage
+			rounds, _ := 0, syscall.Getrusage(syscall.RUSAGE_SELF, &before)
+			for b.Loop() {
+				rounds++
+				for _, child := range all {
+					child.(*corev1.ConfigMap).Data["a"] = fmt.Sprint("round ", rounds)
+				}
+				converge(b, s, req)
+			}
+			_ = syscall.Getrusage(syscall.RUSAGE_SELF, &after)
+			b.ReportMetric(float64(after.Utime.Nano()+after.Stime.Nano()-before.Utime.Nano()-before.Stime.Nano())/1e6/float64(rounds), "cpu-ms/op")
+			if writes := len(c.Writes()); writes < n*rounds {
+				b.Fatalf("only %d writes were made", writes)
 			}
 		})
 	}

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -17,7 +16,7 @@ import (
 )
 
 // maxRounds bounds how often one pass starts over after a surprise.
-const maxRounds = 6
+const maxRounds = 16
 
 var (
 	unsettled     = ctrlkit.Pending("the children are being changed by others", time.Second)
@@ -35,6 +34,8 @@ type run struct {
 
 	// refusedInPlace holds the children that can only be replaced.
 	refusedInPlace map[childKey]bool
+	// races holds the writes that have met a newer version of their child.
+	races map[childKey]race
 	// written holds the children that this round has brought up to date.
 	written map[childKey]bool
 	// waiting says why a change that a child needs is not made yet.
@@ -87,7 +88,7 @@ func (r *run) converge(ctx context.Context, desired func(Observed) ([]client.Obj
 		if !again {
 			in.remember(ctx, wanted)
 			in.forget(wanted)
-			ready, err := r.readiness(wants)
+			ready, err := r.readiness(ctx, wants)
 			return ctrlkit.Merge(action, ready, r.retry), errkit.Join(in.failures(), err)
 		}
 	}
@@ -103,120 +104,6 @@ func (r *run) outOfTime() (ctrlkit.Action, error) {
 		return ctrlkit.Done(), errors.Join(in.failures(), err)
 	}
 	return ctrlkit.Pending(fmt.Sprintf("%d children are left for the next pass", in.postponed), -1), in.failures()
-}
-
-// applyAll plans and writes until no child can move on. It reports whether Desired must
-// be asked again.
-func (r *run) applyAll(ctx context.Context, wants []want) (again bool, err error) {
-	r.written = map[childKey]bool{}
-	again, err = r.claim(ctx, wants)
-	for !again && err == nil {
-		p := makePlan(r.situations(wants))
-		if p.checkParent {
-			if err := r.inventory.checkParent(ctx); err != nil {
-				return false, err
-			}
-		}
-		r.applied = true
-		surprised, moved := r.carryOut(ctx, wants, p)
-		if surprised {
-			_, err = r.claim(ctx, wants)
-			return true, err
-		}
-		if !moved || r.inventory.postponed > 0 {
-			break
-		}
-	}
-	return again, err
-}
-
-func (r *run) situations(wants []want) []situation {
-	in := r.inventory
-	r.waiting, r.retry = map[childKey]string{}, ctrlkit.Done()
-	situations := make([]situation, len(wants))
-	for i, w := range wants {
-		live := in.live[w.key]
-		s := situation{
-			kind: w.kind, exists: live != nil, existedBefore: in.memory.records[w.key].uid != "",
-			retained: w.retained, failed: in.failed[w.key] != nil, refusedInPlace: r.refusedInPlace[w.key],
-		}
-		if s.exists {
-			s.terminating = live.GetDeletionTimestamp() != nil
-			s.upToDate = r.written[w.key] || r.upToDate(w)
-			s.needsMarks = !r.written[w.key] && in.family.repairs(live, w.key, w.retained) != nil
-		}
-		if s.exists && w.kind.MaxUnavailable > 0 {
-			s.ready, _, _ = isReady(w, live) // one that has failed is not ready
-		}
-		if s.upToDate || s.exists && w.kind.Update == OnDelete {
-			in.noteAsDesired(w)
-		} else {
-			s.limited = r.isLimited(w.key, w.body)
-		}
-		situations[i] = s
-	}
-	return situations
-}
-
-// carryOut makes the writes of a plan. moved means that another plan may get further.
-func (r *run) carryOut(ctx context.Context, wants []want, p plan) (surprised, moved bool) {
-	var namespaces, creates, updates []want
-	moves := make(map[childKey]move, len(wants))
-	for i, w := range wants {
-		switch m := p.moves[i]; {
-		case m == leave, m == awaitPeace:
-			continue
-		case m == awaitTurn:
-			r.waiting[w.key] = w.key.String() + waitsForTurn
-		case m == create && w.key.kind == namespaceKind:
-			namespaces = append(namespaces, w)
-		case m == create:
-			creates = append(creates, w)
-		default:
-			updates = append(updates, w)
-		}
-		moves[w.key] = p.moves[i]
-	}
-	// Creates go first: one that finds its name taken puts the other bodies in doubt. But a
-	// set too large for one pass would then find names taken for ever, and take none over.
-	phases := [][]want{namespaces, creates, updates}
-	if r.inventory.memory.ranOutOfTime {
-		phases = [][]want{updates, namespaces, creates}
-	}
-	refusals := len(r.refusedInPlace)
-	for _, phase := range phases {
-		if r.write(ctx, phase, moves) {
-			return true, true
-		}
-	}
-	wrote := len(namespaces)+len(creates)+len(updates) > 0
-	return false, len(r.refusedInPlace) > refusals || wrote && slices.Contains(p.moves, awaitTurn)
-}
-
-// write makes the moves of some children, and reports whether any met a surprise.
-func (r *run) write(ctx context.Context, wants []want, moves map[childKey]move) (surprised bool) {
-	in := r.inventory
-	tasks, charges := make([]task, len(wants)), make([]func(*unstructured.Unstructured), len(wants))
-	for i, w := range wants {
-		live := in.live[w.key]
-		tasks[i] = task{w.key, func(ctx context.Context) outcome { return r.executor.make(ctx, moves[w.key], w, live) }}
-		charges[i] = in.charging(ctx, w.key, w.body)
-	}
-	for i, o := range in.perform(ctx, tasks) {
-		switch key := tasks[i].key; {
-		case o.err != nil:
-		case o.surprise:
-			surprised = true
-			delete(r.refusedInPlace, key) // that was said of what was there before
-		case o.refusedInPlace:
-			r.refusedInPlace[key] = true
-		default:
-			r.written[key] = true
-			charges[i](o.live)
-			in.noteAsDesired(wants[i])
-		}
-	}
-	return surprised
 }
 
 // claim decides about wanted names that others' objects have, and reports

@@ -17,6 +17,7 @@ import (
 
 	"github.com/ctrlkit/ctrlkit/children"
 	"github.com/ctrlkit/ctrlkit/internal/apply"
+	"github.com/ctrlkit/ctrlkit/internal/testing/expect"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testapi"
 )
 
@@ -103,6 +104,11 @@ func TestRandomDesiredStatesAreReachedFromRandomEdits(t *testing.T) {
 				}
 			}
 			for round := range 20 {
+				// What somebody has set, and was not in the way then, is theirs to remove.
+				if _, err := s.CreateOrUpdate(context.Background(), &request{Object: p, Client: operator}); err != nil {
+					expect.Error(t, err, `which "somebody" has set, cannot stand beside`)
+					r.delete(live(r, desired.DeepCopyObject().(client.Object)))
+				}
 				converge(round)
 				got := live(r, desired.DeepCopyObject().(client.Object))
 				want, err := apply.Body(desired, testapi.Scheme())
@@ -119,6 +125,7 @@ func TestRandomDesiredStatesAreReachedFromRandomEdits(t *testing.T) {
 				if random.IntN(3) > 0 {
 					random.edit(kind, got)
 					r.Must(r.Client().Update(t.Context(), got, client.FieldOwner("somebody")))
+					converge(round)
 				}
 				if random.IntN(3) > 0 {
 					desired = random.object(kind)

@@ -1,6 +1,7 @@
 package children_test
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -8,7 +9,9 @@ import (
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -17,10 +20,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
+	"github.com/ctrlkit/ctrlkit"
 	"github.com/ctrlkit/ctrlkit/children"
 	"github.com/ctrlkit/ctrlkit/internal/testing/expect"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testapi"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testenv"
+	"github.com/ctrlkit/ctrlkit/kittest"
 )
 
 // single is a set of one child that is always ready, made from the parent's spec.value.
@@ -196,7 +201,7 @@ func TestAKindWhoseCRDIsAbsentHoldsUpNothingUntilItIsDesired(t *testing.T) {
 	monitor := func() *unstructured.Unstructured {
 		return &unstructured.Unstructured{Object: map[string]any{"apiVersion": crd.Spec.Group + "/v1", "kind": "Monitor", "metadata": map[string]any{"name": "a"}}}
 	}
-	r.start(setOf(kinds(&corev1.ConfigMap{}, monitor()), func(w *widget) objects {
+	r.start(setOf([]children.Kind{{Object: &corev1.ConfigMap{}}, {Object: monitor(), Ready: alwaysReady}}, func(w *widget) objects {
 		if w.Spec.Value == "" {
 			return objects{configMap("a")}
 		}
@@ -249,45 +254,12 @@ func TestWhatAWebhookDoesOnCreateCausesNoReplacement(t *testing.T) {
 }
 
 func TestAnAdministratorsOwnWordsArrive(t *testing.T) {
-	if testenv.Before(t, "1.30") {
-		t.Skip("this server has no stable ValidatingAdmissionPolicy")
-	}
 	r := newRig(t)
-	name := metav1.ObjectMeta{Name: r.Namespace}
-	testenv.Create(r, &admissionv1.ValidatingAdmissionPolicy{ObjectMeta: name, Spec: admissionv1.ValidatingAdmissionPolicySpec{
-		MatchConstraints: &admissionv1.MatchResources{
-			NamespaceSelector: &metav1.LabelSelector{MatchLabels: map[string]string{corev1.LabelMetadataName: r.Namespace}},
-			ResourceRules: []admissionv1.NamedRuleWithOperations{{RuleWithOperations: admissionv1.RuleWithOperations{
-				Operations: []admissionv1.OperationType{admissionv1.Create},
-				Rule:       admissionv1.Rule{APIGroups: []string{""}, APIVersions: []string{"v1"}, Resources: []string{"configmaps"}},
-			}}},
-		},
-		Validations: []admissionv1.Validation{{Expression: "false", Message: `the label "team" is required`}},
-	}})
-	testenv.Create(r, &admissionv1.ValidatingAdmissionPolicyBinding{ObjectMeta: name, Spec: admissionv1.ValidatingAdmissionPolicyBindingSpec{
-		PolicyName: r.Namespace, ValidationActions: []admissionv1.ValidationAction{admissionv1.Deny},
-	}})
-	r.Eventually("the policy to hold", func() bool {
-		return r.Client().Create(t.Context(), &corev1.ConfigMap{ObjectMeta: r.Meta("probe")}, client.DryRunAll) != nil
+	r.enforce(t, "configmaps", admissionv1.Create, admissionv1.Validation{Expression: "false", Message: `the label "team" is required`}, func() error {
+		return r.Client().Create(t.Context(), &corev1.ConfigMap{ObjectMeta: r.Meta("probe")}, client.DryRunAll)
 	})
 	r.start(listed())
 	r.blocked(r.parent("p", "a"), `the label "team" is required`)
-}
-
-func TestASidecarStaysWhenOnlyItsMountIsInTheWay(t *testing.T) {
-	r := newRig(t)
-	r.start(single(children.Kind{}, func(value string) *appsv1.Deployment {
-		d := deployment("a", "image")
-		d.Spec.Template.Spec.Volumes = []corev1.Volume{{Name: "v" + value, VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}}}
-		return d
-	}))
-	p := r.ready(r.parent("p", "1"))
-	r.Must(r.Client().Patch(t.Context(), live(r, deployment("a", "")), client.RawPatch(types.StrategicMergePatchType,
-		[]byte(`{"spec":{"template":{"spec":{"containers":[{"name":"sidecar","image":"x","volumeMounts":[{"name":"v1","mountPath":"/v"}]}]}}}}`)), client.FieldOwner("somebody")))
-	r.roll(p, "2")
-	if got := live(r, deployment("a", "")).Spec.Template.Spec.Containers; len(got) != 2 {
-		t.Errorf("%d containers are left: %s", len(got), r.AwaitEvent(r.Namespace, "p", "FieldsRemoved").Note)
-	}
 }
 
 func TestAKeyThatOnlyLooksLikeAnAliasStays(t *testing.T) {
@@ -320,4 +292,175 @@ func TestAnEditedPortIsRepairedThoughItsNodePortIsFixed(t *testing.T) {
 	s := live(r, service("a"))
 	r.Must(r.Client().Patch(t.Context(), s, client.RawPatch(types.JSONPatchType, []byte(`[{"op":"replace","path":"/spec/ports/0/port","value":81}]`))))
 	testenv.Await(r, s, func(s *corev1.Service) bool { return len(s.Spec.Ports) == 1 && s.Spec.Ports[0].Port == 80 })
+}
+
+func TestReplicasThatAreNoLongerDesiredStay(t *testing.T) {
+	for name, strategy := range map[string]children.Strategy{"InPlace": children.InPlace, "Recreate": children.Recreate} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			s := single(children.Kind{Update: strategy}, func(value string) *appsv1.Deployment {
+				d := withImage("image")
+				if value == "fixed" {
+					d.Spec.Replicas = new(int32(20))
+				} else {
+					d.Spec.Template.Spec.Containers[0].Image += value
+				}
+				return d
+			})
+			stop := r.start(s)
+			p := r.ready(r.parent("p", "fixed"))
+			r.roll(p, "")
+			if strategy == children.InPlace {
+				r.roll(p, ":2")
+			}
+			r.wantReplicas(20)
+			r.costsNothing(stop, s, p)
+		})
+	}
+}
+
+func TestAServiceDoesNotStayHeadlessInSilence(t *testing.T) {
+	for name, strategy := range map[string]children.Strategy{"InPlace": children.InPlace, "Recreate": children.Recreate, "RecreateIfImmutable": children.RecreateIfImmutable} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			r.start(single(children.Kind{Update: strategy}, func(value string) *corev1.Service {
+				s := service("a")
+				s.Spec.ClusterIP = value
+				return s
+			}))
+			p := r.ready(r.parent("p", "None"))
+			if r.setValue(p, ""); strategy == children.InPlace {
+				r.blocked(p, "spec.clusterIP", "RecreateIfImmutable")
+			} else if r.ready(p); live(r, service("a")).Spec.ClusterIP == "None" {
+				t.Error("it is still headless")
+			}
+		})
+	}
+}
+
+func TestFieldsAreOursAgainAfterManagedFieldsWereCleared(t *testing.T) {
+	r := newRig(t)
+	s := single(children.Kind{}, withVariables)
+	stop := r.start(s)
+	p := r.ready(r.parent("p", "A=1 B=2"))
+	r.patch(live(r, withVariables("")), `{"metadata":{"managedFields":[{}]}}`)
+	r.Eventually("a pass that has seen it", func() bool { r.nudge(p); return len(live(r, withVariables("")).ManagedFields) > 0 })
+	r.roll(p, "A=1")
+	r.wantVariables("A=1")
+	r.costsNothing(stop, s, p)
+}
+
+func TestManagedFieldsOfAVersionThatHasGoneAreMended(t *testing.T) {
+	r := newRig(t)
+	crd := testapi.CRD(r.Namespace+".example.com", "Gadget")
+	old := *crd.Spec.Versions[0].DeepCopy()
+	old.Name, old.Storage = "v1beta1", false
+	crd.Spec.Versions = append(crd.Spec.Versions, old)
+	testenv.InstallCRD(t, crd)
+	gadget := func(value string) *unstructured.Unstructured {
+		return custom(crd, "v1", "a", map[string]any{"value": value})
+	}
+	r.start(single(children.Kind{}, gadget))
+	p := r.ready(r.parent("p", "1"))
+	r.patch(live(r, custom(crd, "v1beta1", "a", nil)), `{"spec":{"size":3}}`)
+	crd.Spec.Versions = crd.Spec.Versions[:1]
+	testenv.InstallCRD(t, crd)
+	r.Eventually("applies to fail", func() bool {
+		probe := gadget("1")
+		probe.SetNamespace(r.Namespace)
+		return r.Client().Apply(t.Context(), client.ApplyConfigurationFromUnstructured(probe), client.FieldOwner("probe"), client.DryRunAll) != nil
+	})
+	r.roll(p, "2")
+	got := live(r, gadget(""))
+	if fmt.Sprint(got.Object["spec"]) != "map[size:3 value:2]" || len(got.GetManagedFields()) != 2 {
+		t.Errorf("got %v", got)
+	}
+}
+
+func TestTheOwnerReferenceFollowsTheParentToANewVersion(t *testing.T) {
+	r := newRig(t)
+	s := listed()
+	s.Kinds[0].Update = children.OnDelete
+	r.start(s)
+	p := r.ready(r.parent("p", "a"))
+	a := r.configMap("a")
+	r.Must(r.Client().Patch(t.Context(), a, client.RawPatch(types.JSONPatchType, []byte(`[{"op":"replace","path":"/metadata/ownerReferences/0/apiVersion","value":"test.ctrlkit.dev/v1beta1"}]`))))
+	r.Eventually("it follows", func() bool {
+		r.nudge(p)
+		return r.configMap("a").OwnerReferences[0].APIVersion == "test.ctrlkit.dev/v1"
+	})
+}
+
+// keepBusy has somebody write to a ConfigMap before each of the controller's writes to it, as happens to one that is written more often than a request takes.
+func (r *rig) keepBusy(name string, patch func(beat int) string) {
+	beats := 0
+	r.Inject(kittest.Fault{Times: -1, Match: writeTo("configmaps", name), Before: func() {
+		beats++
+		r.Check(r.Client().Patch(r.T.Context(), &corev1.ConfigMap{ObjectMeta: r.Meta(name)}, client.RawPatch(types.MergePatchType, []byte(patch(beats))), client.FieldOwner("somebody")))
+	}})
+}
+
+func TestAChildThatIsAlwaysBeingWrittenIsUpdatedRepairedAndDeleted(t *testing.T) {
+	r := newRig(t)
+	r.start(listed())
+	p := r.ready(r.parent("p", "a=1 b=1"))
+	for _, name := range []string{"a", "b"} {
+		r.keepBusy(name, func(beat int) string { return fmt.Sprintf(`{"metadata":{"annotations":{"beat":"%d"}}}`, beat) })
+	}
+	r.roll(p, "a=2")
+	a := r.configMap("a")
+	if a.Data["key"] != "2" || r.exists(&corev1.ConfigMap{ObjectMeta: r.Meta("b")}) {
+		t.Fatalf("a has %v, or b is still there", a.Data)
+	}
+	r.patch(a, `{"data":{"key":"drift"}}`)
+	testenv.Await(r, a, func(m *corev1.ConfigMap) bool { return m.Data["key"] == "2" })
+	r.delete(p)
+	r.Gone(p)
+}
+
+func TestAValueThatIsRotatedInABusyChildIsNotOverwritten(t *testing.T) {
+	r := newRig(t)
+	s := listed()
+	s.Desired = func(_ context.Context, req *request, have children.Observed) (objects, ctrlkit.Action, error) {
+		password := "first"
+		for _, old := range children.Of[*corev1.ConfigMap](have) {
+			password = old.Data["password"]
+		}
+		return objects{configMap("a", "password", password, "release", req.Object.Spec.Value)}, ctrlkit.Done(), nil
+	}
+	r.start(s)
+	p := r.ready(r.parent("p", "1"))
+	r.keepBusy("a", func(beat int) string {
+		if beat == 3 { // just before the first write that names no version
+			return `{"data":{"password":"rotated"}}`
+		}
+		return fmt.Sprintf(`{"data":{"beat":"%d"}}`, beat)
+	})
+	r.roll(p, "2")
+	if got := r.configMap("a").Data; got["password"] != "rotated" || got["release"] != "2" {
+		t.Errorf("got %v", got)
+	}
+}
+
+func TestAJobHasNoTTLAfterWhichItWouldRunAgain(t *testing.T) {
+	r := newRig(t)
+	r.start(single(children.Kind{}, func(string) *batchv1.Job {
+		j := job("a", "image")
+		j.Spec.TTLSecondsAfterFinished = new(int32(0))
+		return j
+	}))
+	r.ready(r.parent("p", ""))
+	if ttl := live(r, job("a", "")).Spec.TTLSecondsAfterFinished; ttl != nil {
+		t.Errorf("the TTL is %d", *ttl)
+	}
+}
+
+func TestAChangedRoleRefGetsTheAdviceToReplace(t *testing.T) {
+	r := newRig(t)
+	r.start(single(children.Kind{}, func(role string) *rbacv1.RoleBinding {
+		return &rbacv1.RoleBinding{ObjectMeta: metav1.ObjectMeta{Name: "a"}, RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: role}}
+	}))
+	p := r.ready(r.parent("p", "view"))
+	r.setValue(p, "edit")
+	r.blocked(p, "roleRef", "RecreateIfImmutable")
 }

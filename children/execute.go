@@ -27,6 +27,11 @@ type executor struct {
 	writer apply.Writer
 }
 
+func (e executor) guarded(guard apply.Guard) executor {
+	e.writer.Guard = guard
+	return e
+}
+
 // make makes one move that writes.
 func (e executor) make(ctx context.Context, m move, w want, live *unstructured.Unstructured) outcome {
 	if live != nil {
@@ -66,7 +71,7 @@ func (e executor) create(ctx context.Context, w want) outcome {
 func (e executor) update(ctx context.Context, w want, live *unstructured.Unstructured) outcome {
 	before := live
 	live, err := e.writer.Update(ctx, w.body, live)
-	if w.kind.Update == RecreateIfImmutable && !w.retained && errkit.BreaksARule(err) && !apply.Raced(err) {
+	if w.kind.Update == RecreateIfImmutable && !w.retained && apply.NeedsReplacing(err) {
 		return outcome{live: before, refusedInPlace: true}
 	}
 	if err != nil {
@@ -135,11 +140,12 @@ func (e executor) replace(ctx context.Context, w want, live *unstructured.Unstru
 // differs asks the server whether the child itself has to change. Being taken
 // over, moving to another version or losing a label is no reason to run a Job again.
 func (e executor) differs(ctx context.Context, w want, live *unstructured.Unstructured) (bool, error) {
+	digest := annotation(live, apply.DigestAnnotation)
+	edited := digest != "" && digest != annotation(w.body, apply.DigestAnnotation) && apply.AppliedBy(live, e.writer.Manager)
 	preview, err := e.writer.Preview(ctx, w.body, live)
-	if err != nil {
-		if !apply.Raced(err) && errkit.RefusesContent(err) {
-			return true, nil
-		}
+	if apply.NeedsReplacing(err) || edited && !apply.Raced(err) && errkit.RefusesContent(err) {
+		return true, nil
+	} else if err != nil {
 		return false, err
 	}
 	if live.GetAPIVersion() != preview.GetAPIVersion() {
@@ -147,8 +153,6 @@ func (e executor) differs(ctx context.Context, w want, live *unstructured.Unstru
 			return true, err
 		}
 	}
-	digest := annotation(live, apply.DigestAnnotation)
-	edited := digest != "" && digest != annotation(w.body, apply.DigestAnnotation) && apply.AppliedBy(live, e.writer.Manager)
 	return !reflect.DeepEqual(substance(live, edited), substance(preview, edited)), nil
 }
 
@@ -191,7 +195,7 @@ func (e executor) delete(ctx context.Context, k *kind, key childKey, live *unstr
 		return e.refused(ctx, "delete", k, key, err)
 	}
 	e.log(ctx, "Deleted a child", key)
-	if goesAtOnce(key, live) && (propagation == "" || propagation == metav1.DeletePropagationBackground) {
+	if goesAtOnce(key, live) && e.writer.Guard == apply.ByVersion && (propagation == "" || propagation == metav1.DeletePropagationBackground) {
 		return outcome{}
 	}
 	o := read(ctx, e.writer, k, key)
@@ -214,10 +218,10 @@ func (e executor) refused(ctx context.Context, verb string, k *kind, key childKe
 		o.surprise, o.untouched = true, false
 		return o
 	}
-	if verb == "update" && k.Update == InPlace && apply.LooksImmutable(err) {
+	if verb == "update" && k.Update == InPlace && errkit.LooksImmutable(err) {
 		return outcome{err: fmt.Errorf("update %s: %w: undo the change%s", key, err, adviceFor(key))}
 	}
-	return outcome{err: fmt.Errorf("%s %s: %w", verb, key, err), untouched: wasNotSent(err)}
+	return outcome{err: fmt.Errorf("%s %s: %w", verb, key, err), untouched: errkit.WasNotSent(err)}
 }
 
 // adviceFor names the safe way to change an immutable field.

@@ -26,7 +26,9 @@ func (r *rig) graph(steps ...step) reconciler {
 // one returns a step whose set has that one child.
 func one(name string, child client.Object, after ...string) step {
 	s := setOf(kinds(child), func(*widget) objects { return objects{child} })
-	s.Name = name
+	if s.Name = name; child.GetObjectKind().GroupVersionKind().Kind == "Gadget" {
+		s.Kinds[0].Ready = alwaysReady // nothing gives it a status
+	}
 	return step{Name: name, After: after, Run: s}
 }
 

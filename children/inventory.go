@@ -55,6 +55,8 @@ type memory struct {
 	nameShared bool
 	// ranOutOfTime is set if the last call did.
 	ranOutOfTime bool
+	// confirmed is set once the server has listed the children.
+	confirmed bool
 }
 
 // memories holds those of one parent, by the names of its sets.
@@ -182,7 +184,7 @@ func (in *inventory) perform(ctx context.Context, tasks []task) []outcome {
 
 func (in *inventory) fail(ctx context.Context, key childKey, o outcome) {
 	in.failed[key] = o.err
-	if errors.Is(o.err, errOutOfTime) || wasNotSent(o.err) || ctx.Err() != nil && errors.Is(o.err, ctx.Err()) {
+	if errors.Is(o.err, errOutOfTime) || errkit.WasNotSent(o.err) || ctx.Err() != nil && errors.Is(o.err, ctx.Err()) {
 		in.failed[key] = errOutOfTime
 		in.postponed++
 	}

@@ -6,12 +6,15 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/ctrlkit/ctrlkit/internal/discovery"
+	"github.com/ctrlkit/ctrlkit/internal/status"
 )
 
 // kind is a Kind as one inventory sees it.
@@ -20,6 +23,8 @@ type kind struct {
 	gvk        schema.GroupVersionKind
 	namespaced bool
 	sight
+	// hasConditions is nil until it is asked for. It asks once in a call, however many children there are.
+	hasConditions func() (bool, error)
 }
 
 // resolve takes kinds that have passed the set's checks.
@@ -113,4 +118,17 @@ func (in *inventory) checkReach(ctx context.Context, key childKey) error {
 		return fmt.Errorf("a child outside the parent's namespace needs access in all namespaces: %w", err)
 	}
 	return nil
+}
+
+// hasConditions reports whether the status of a kind has conditions, by its Go type or else by its schema.
+func (in *inventory) hasConditions(ctx context.Context, k *kind) (bool, error) {
+	if k.hasConditions == nil {
+		k.hasConditions = sync.OnceValues(func() (bool, error) {
+			if _, untyped := k.Object.(runtime.Unstructured); untyped {
+				return in.source.hasConditions(ctx, k.gvk)
+			}
+			return status.HoldsConditions(k.Object), nil
+		})
+	}
+	return k.hasConditions()
 }

@@ -145,7 +145,11 @@ func (f family) repairs(live *unstructured.Unstructured, key childKey, retained 
 			}
 		}
 	}
-	if f.referencedBy(live) != (f.canOwn(key) && !retained) {
+	// The collector cannot follow a reference at a version that has gone, and would never take the child.
+	outdated := slices.ContainsFunc(ownersOf(live), func(ref any) bool {
+		return f.isParent(ref) && ref.(map[string]any)["apiVersion"] != f.parentKind.GroupVersion().String()
+	})
+	if outdated || f.referencedBy(live) != (f.canOwn(key) && !retained) {
 		patch["ownerReferences"] = f.owners(live, key, retained)
 	}
 	if len(patch) == 0 {

@@ -6,10 +6,13 @@ import (
 	"fmt"
 	"maps"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit/internal/apply"
 	"github.com/ctrlkit/ctrlkit/internal/object"
+	"github.com/ctrlkit/ctrlkit/internal/view"
 )
 
 // observe fills live: from the source, and from the server where that cannot tell.
@@ -27,6 +30,12 @@ func (in *inventory) observe(ctx context.Context, listed []Kind, deleting bool) 
 	}
 	if err := errors.Join(errs...); err != nil {
 		return err
+	}
+
+	if deleting {
+		if err := in.confirm(ctx, shown); err != nil {
+			return err
+		}
 	}
 
 	var reads []task
@@ -56,6 +65,36 @@ func (in *inventory) observe(ctx context.Context, listed []Kind, deleting bool) 
 		in.completed = max(0, in.completed-maxRequests)
 	}
 	return in.failures()
+}
+
+// confirm asks the server, once, for the children of a parent that has come from another shard. A watch that
+// lags would otherwise let Delete finish without them.
+func (in *inventory) confirm(ctx context.Context, shown map[childKey]*unstructured.Unstructured) error {
+	if in.memory.confirmed || in.pass == nil || !bool(object.Recall[object.Arrived](in.pass.Record())) {
+		return nil
+	}
+	for name, k := range in.kinds {
+		namespaces := []string{metav1.NamespaceAll}
+		if confined := in.pass.View().Namespaces; k.namespaced && len(confined) > 0 {
+			namespaces = confined
+		} else if k.window.Narrow {
+			namespaces = []string{in.family.parent.namespace}
+		}
+		for _, namespace := range namespaces {
+			for page, err := range view.MetadataPages(ctx, in.server.Reader, k.gvk, client.InNamespace(namespace), client.MatchingLabels{parentUIDLabel: string(in.family.uid)}) {
+				if err != nil {
+					return err
+				}
+				for i := range page.Items {
+					if key := keyOf(name, &page.Items[i]); shown[key] == nil {
+						in.doubt(key)
+					}
+				}
+			}
+		}
+	}
+	in.memory.confirmed = true
+	return nil
 }
 
 func read(ctx context.Context, server apply.Writer, k *kind, key childKey) outcome {

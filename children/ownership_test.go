@@ -221,7 +221,7 @@ func TestChildrenInAnotherNamespaceAndAtClusterScopeGoWithTheParent(t *testing.T
 		&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: other, Name: "far"}},
 		&testapi.ClusterWidget{ObjectMeta: metav1.ObjectMeta{Name: r.Namespace}},
 	}
-	s := setOf(kinds(&corev1.ConfigMap{}, &testapi.ClusterWidget{}), func(*widget) objects { return far })
+	s := setOf([]children.Kind{{Object: &corev1.ConfigMap{}}, {Object: &testapi.ClusterWidget{}, Ready: alwaysReady}}, func(*widget) objects { return far })
 
 	stop := r.start(s, alsoIn(other), func(cfg *config) { cfg.Finalizer = "" })
 	p := r.blocked(r.parent("p", ""), "Config.Finalizer")

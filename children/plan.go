@@ -22,6 +22,8 @@ type situation struct {
 	refusedInPlace bool
 	// limited means that writing it has to wait for the limiter.
 	limited bool
+	// unguarded means that its write will not name a version, and could put back an owner reference that was just stripped.
+	unguarded bool
 }
 
 // move is what to do about one child.
@@ -72,7 +74,7 @@ func makePlan(situations []situation) plan {
 			m = awaitPeace
 		}
 		p.moves[i] = m
-		p.checkParent = p.checkParent || m >= replaceIfDifferent || m == create && s.existedBefore
+		p.checkParent = p.checkParent || m >= replaceIfDifferent || m == create && s.existedBefore || m >= repairMarks && s.unguarded
 	}
 	return p
 }

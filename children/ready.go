@@ -1,12 +1,16 @@
 package children
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	kstatus "sigs.k8s.io/cli-utils/pkg/kstatus/status"
 
 	"github.com/ctrlkit/ctrlkit"
@@ -19,12 +23,15 @@ const maxNamed = 5
 const waitsForTurn = " waits for its turn to be changed"
 
 var (
-	jobKind = schema.GroupKind{Group: "batch", Kind: "Job"}
-	podKind = schema.GroupKind{Kind: "Pod"}
+	jobKind         = schema.GroupKind{Group: "batch", Kind: "Job"}
+	podKind         = schema.GroupKind{Kind: "Pod"}
+	serviceKind     = schema.GroupKind{Kind: "Service"}
+	statefulSetKind = schema.GroupKind{Group: "apps", Kind: "StatefulSet"}
+	crdKind         = schema.GroupKind{Group: "apiextensions.k8s.io", Kind: "CustomResourceDefinition"}
 )
 
-func (r *run) readiness(wants []want) (ctrlkit.Action, error) {
-	waiting := r.waiting
+func (r *run) readiness(ctx context.Context, wants []want) (ctrlkit.Action, error) {
+	waiting, byDefault := r.waiting, false
 	failed := map[childKey]error{}
 	for _, w := range wants {
 		live := r.inventory.live[w.key]
@@ -36,10 +43,11 @@ func (r *run) readiness(wants []want) (ctrlkit.Action, error) {
 		case live.GetDeletionTimestamp() != nil:
 			waiting[w.key] = leaving(w.key, live)
 		default:
-			if ready, why, err := isReady(w, live); err != nil {
+			if ready, why, err := r.isReady(ctx, w, live); err != nil {
 				failed[w.key] = fmt.Errorf("%s has failed: %w", w.key, err)
 			} else if !ready {
 				waiting[w.key] = strings.TrimSuffix(w.key.String()+" is not ready: "+why, ": ")
+				byDefault = byDefault || w.kind.Ready == nil
 			}
 		}
 	}
@@ -52,10 +60,14 @@ func (r *run) readiness(wants []want) (ctrlkit.Action, error) {
 			waits = append(waits, waiting[key])
 		}
 	}
-	return waitFor(append(waits, queued...)), joinByKey(failed)
+	action := waitFor(append(waits, queued...))
+	if message, _ := action.Pending(); byDefault {
+		action = action.WithMessage(message + " (Kind.Ready overrides what counts as ready)")
+	}
+	return action, joinByKey(failed)
 }
 
-func isReady(w want, live *unstructured.Unstructured) (ready bool, why string, err error) {
+func (r *run) isReady(ctx context.Context, w want, live *unstructured.Unstructured) (ready bool, why string, err error) {
 	status, _ := live.Object["status"].(map[string]any)
 	if behind(status, live) {
 		return false, "its status is of an earlier generation", nil
@@ -80,6 +92,9 @@ func isReady(w want, live *unstructured.Unstructured) (ready bool, why string, e
 	case behind(condition(status, "Ready"), live):
 		return false, "its condition Ready is of an earlier generation", nil
 	}
+	if awaited := cmp.Or(awaitedOfBuiltIn(w.key.kind, live, status), r.awaitedOfCustom(ctx, w.kind, live, status)); awaited != "" {
+		return false, awaited, nil
+	}
 	result, err := kstatus.Compute(live)
 	switch {
 	case err != nil:
@@ -88,6 +103,54 @@ func isReady(w want, live *unstructured.Unstructured) (ready bool, why string, e
 		return false, "", errors.New(unquoted(result.Message, status))
 	}
 	return result.Status == kstatus.CurrentStatus, unquoted(result.Message, status), nil
+}
+
+// awaitedOfBuiltIn says what a child lacks that kstatus would call current.
+func awaitedOfBuiltIn(kind schema.GroupKind, live *unstructured.Unstructured, status map[string]any) string {
+	spec, _ := live.Object["spec"].(map[string]any)
+	switch kind {
+	case podKind:
+		if status["phase"] == "Succeeded" && spec["restartPolicy"] == "Always" {
+			return "it has ended, though it is meant to keep running"
+		}
+	case serviceKind:
+		addresses, _, _ := unstructured.NestedFieldNoCopy(status, "loadBalancer", "ingress")
+		if listed, _ := addresses.([]any); spec["type"] == "LoadBalancer" && len(listed) == 0 {
+			return "waiting for the load balancer's address"
+		}
+	case statefulSetKind:
+		strategy, _, _ := unstructured.NestedString(spec, "updateStrategy", "type")
+		desired, _ := spec["replicas"].(int64)
+		if ready, _ := status["readyReplicas"].(int64); strategy == "OnDelete" && ready < desired {
+			return fmt.Sprintf("Ready: %d/%d", ready, desired)
+		}
+	}
+	return ""
+}
+
+// awaitedOfCustom is the same for a custom resource, which kstatus calls current until it says otherwise.
+func (r *run) awaitedOfCustom(ctx context.Context, k *kind, live *unstructured.Unstructured, status map[string]any) string {
+	if clientgoscheme.Scheme.IsGroupRegistered(k.gvk.Group) || k.gvk.GroupKind() == crdKind {
+		return ""
+	}
+	if available := condition(status, "Available"); available != nil && available["status"] != "True" && condition(status, "Ready") == nil {
+		return describe(available)
+	}
+	if len(status) > 0 {
+		return ""
+	}
+	hasConditions, err := r.inventory.hasConditions(ctx, k)
+	if err != nil {
+		// The schema of a new CRD is published a moment after its kind is served.
+		if time.Since(live.GetCreationTimestamp().Time) < time.Minute {
+			r.retry = ctrlkit.Merge(r.retry, ctrlkit.RequeueAfter(time.Second))
+		}
+		return "it has no status, and whether it will get one is unknown: " + err.Error()
+	}
+	if hasConditions {
+		return "waiting for its controller to give it a status"
+	}
+	return ""
 }
 
 // unquoted names the condition whose message kstatus has passed on. That message

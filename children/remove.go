@@ -44,22 +44,25 @@ func (r *run) remove(ctx context.Context, doomed func(childKey) bool, pruning bo
 	var tasks []task
 	charges := map[childKey]func(*unstructured.Unstructured){}
 	for key, live := range in.live {
+		e := r.executor.guarded(r.guardFor(key, nil))
 		switch {
 		case !in.owns(key) || live.GetDeletionTimestamp() != nil || !doomed(key):
 		case r.retains(key):
 			if in.failed[key] == nil && in.family.repairs(live, key, true) != nil {
-				tasks = append(tasks, task{key, func(ctx context.Context) outcome { return r.executor.repair(ctx, in.kinds[key.kind], key, live, true) }})
+				tasks = append(tasks, task{key, func(ctx context.Context) outcome { return e.repair(ctx, in.kinds[key.kind], key, live, true) }})
 			}
 		case in.failed[key] == nil:
 			if pruning {
 				charges[key] = in.charging(ctx, key, nil)
 			}
-			tasks = append(tasks, task{key, func(ctx context.Context) outcome { return r.executor.delete(ctx, in.kinds[key.kind], key, live, "") }})
+			tasks = append(tasks, task{key, func(ctx context.Context) outcome { return e.delete(ctx, in.kinds[key.kind], key, live, "") }})
 		}
 	}
 	for i, o := range in.perform(ctx, tasks) {
-		surprised = surprised || o.surprise && o.err == nil
-		if charge := charges[tasks[i].key]; charge != nil && o.err == nil && !o.surprise {
+		if o.surprise && o.err == nil {
+			surprised = true
+			r.noteRace(tasks[i].key, nil)
+		} else if charge := charges[tasks[i].key]; charge != nil && o.err == nil {
 			charge(o.live)
 		}
 	}

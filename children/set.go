@@ -68,8 +68,8 @@ type Kind struct {
 	Adopt bool
 	// Ready reports whether a child is ready, or with an error that it has failed.
 	// It is not asked while status.observedGeneration is behind. The default is
-	// kstatus, but a Job is ready only when Complete, and a Job or a Pod that has
-	// failed is an error.
+	// kstatus, but waits for a Job to complete, a LoadBalancer's address and a custom
+	// resource's first status, and a Job or a Pod that has failed is an error.
 	Ready func(client.Object) (bool, error)
 	// Propagation is for the delete of a child that is being replaced. The default is
 	// Background; Orphan keeps the Pods of a StatefulSet.
@@ -170,7 +170,7 @@ func (s Set[T]) begin(ctx context.Context, req *ctrlkit.Request[T]) (*run, error
 	}
 	r := &run{
 		inventory: openInventory(f, req, writer), executor: executor{family: f, writer: writer},
-		parent: req.Object, refusedInPlace: map[childKey]bool{},
+		parent: req.Object, refusedInPlace: map[childKey]bool{}, races: map[childKey]race{},
 	}
 	if err := r.inventory.checkSoleStep(ctx); err != nil && !allGo {
 		r.inventory.close()

@@ -6,7 +6,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/ctrlkit/ctrlkit/internal/testing/testapi"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testenv"
+	"github.com/ctrlkit/ctrlkit/kittest"
 )
 
 func TestAParentThatMovesBetweenShardsFindsItsChildren(t *testing.T) {
@@ -41,4 +43,31 @@ func TestAParentThatMovesBetweenShardsFindsItsChildren(t *testing.T) {
 	r.untouched(a)
 	r.patch(a, `{"data":{"key":"drift"}}`)
 	testenv.Await(r, a, func(m *corev1.ConfigMap) bool { return m.Data["key"] == "" })
+}
+
+func TestAParentThatIsTornDownAsItMovesLosesItsChildrenThoughTheWatchLags(t *testing.T) {
+	r := newRig(t)
+	shard := func(r *rig, selector string) {
+		parsed, err := labels.Parse(selector)
+		r.Must(err)
+		r.start(listed(), func(cfg *config) {
+			cfg.Selector, cfg.TearDownIf = parsed, func(w *widget) bool { return w.Spec.Size > 0 }
+		})
+	}
+	b := &rig{Rig: testenv.NewRig(t, kittest.Connect(t, testenv.Plane(t).Config(), kittest.Options{Scheme: testapi.Scheme()}))}
+	b.Namespace = r.Namespace
+	shard(r, "shard!=b")
+	shard(b, "shard=b")
+	resident := &widget{ObjectMeta: r.Meta("resident")}
+	resident.Labels = map[string]string{"shard": "b"}
+	r.ready(testenv.Create(r, resident)) // so that the shard watches ConfigMaps
+	defer b.HoldWatches("configmaps")()
+
+	p := r.ready(r.parent("p", "a"))
+	child := r.configMap("a")
+	r.patch(p, `{"metadata":{"labels":{"shard":"b"}},"spec":{"size":1}}`)
+	testenv.Await(r, p, func(w *widget) bool { return len(w.Finalizers) == 0 })
+	if r.exists(child) {
+		t.Error("the child has stayed")
+	}
 }

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/ctrlkit/ctrlkit/internal/apply"
 	"github.com/ctrlkit/ctrlkit/internal/discovery"
 	"github.com/ctrlkit/ctrlkit/internal/view"
 )
@@ -20,6 +21,8 @@ type source interface {
 	isNamespaced(ctx context.Context, gvk schema.GroupVersionKind) (bool, error)
 	// servedAt returns the versions at which the server has a kind now.
 	servedAt(ctx context.Context, kind schema.GroupKind) ([]string, error)
+	// hasConditions reports whether the schema of a custom kind has status.conditions.
+	hasConditions(ctx context.Context, gvk schema.GroupVersionKind) (bool, error)
 	// look returns the objects of a kind that are filed under the parent. Where all namespaces
 	// are forbidden it looks in fallback alone, unless that is empty.
 	look(ctx context.Context, gvk schema.GroupVersionKind, fallback string) (sight, error)
@@ -47,6 +50,10 @@ func (v viewSource) isNamespaced(ctx context.Context, gvk schema.GroupVersionKin
 
 func (v viewSource) servedAt(ctx context.Context, kind schema.GroupKind) ([]string, error) {
 	return v.Kinds.ServedAt(ctx, kind)
+}
+
+func (v viewSource) hasConditions(ctx context.Context, gvk schema.GroupVersionKind) (bool, error) {
+	return v.Kinds.HasConditions(ctx, gvk)
 }
 
 func (v viewSource) look(ctx context.Context, gvk schema.GroupVersionKind, fallback string) (s sight, err error) {
@@ -86,6 +93,24 @@ func (s serverSource) servedAt(ctx context.Context, kind schema.GroupKind) (serv
 		}
 	}
 	return served, nil
+}
+
+// hasConditions reads the CRD, since a literal's client cannot ask for the published schema. A fake client has none.
+func (s serverSource) hasConditions(ctx context.Context, gvk schema.GroupVersionKind) (bool, error) {
+	mapping, err := discovery.Mapping(s.mapper, gvk)
+	crd := apply.Named(crdKind.WithVersion("v1"), client.ObjectKey{})
+	if err == nil {
+		err = s.reader.Get(ctx, client.ObjectKey{Name: mapping.Resource.GroupResource().String()}, crd)
+	}
+	if err != nil && !meta.IsNoMatchError(err) && !apierrors.IsNotFound(err) {
+		return false, err
+	}
+	versions, _, _ := unstructured.NestedSlice(crd.Object, "spec", "versions")
+	return slices.ContainsFunc(versions, func(item any) bool {
+		version, _ := item.(map[string]any)
+		_, found, _ := unstructured.NestedFieldNoCopy(version, "schema", "openAPIV3Schema", "properties", "status", "properties", "conditions")
+		return found && version["name"] == gvk.Version
+	}), nil
 }
 
 func (s serverSource) look(ctx context.Context, gvk schema.GroupVersionKind, fallback string) (found sight, err error) {

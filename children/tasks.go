@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"errors"
-	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -38,13 +37,6 @@ type outcome struct {
 // errOutOfTime is the outcome of a task that was not begun.
 var errOutOfTime = errors.New("the pass ran out of time")
 
-// wasNotSent reports whether client-go's rate limiter has held a request back for good.
-// It does so as soon as it sees that the context would end first. There is no sentinel;
-// see tryThrottleWithInfo in k8s.io/client-go/rest.
-func wasNotSent(err error) bool {
-	return err != nil && strings.Contains(err.Error(), "client rate limiter Wait returned an error")
-}
-
 // runTasks runs a few at a time, and begins none once time has run out: a request that
 // is cut off leaves its child in doubt, which costs the next pass a read.
 func runTasks(ctx context.Context, tasks []task) []outcome {
@@ -58,7 +50,7 @@ func runTasks(ctx context.Context, tasks []task) []outcome {
 				continue
 			}
 			outcomes[i] = tasks[i].run(ctx)
-			if wasNotSent(outcomes[i].err) {
+			if errkit.WasNotSent(outcomes[i].err) {
 				throttled.Store(true)
 			}
 		}

@@ -10,9 +10,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/ctrlkit/ctrlkit/internal/apply"
 	"github.com/ctrlkit/ctrlkit/internal/backoff"
 )
 
@@ -34,15 +34,9 @@ func (d definition) mayBeBehind(err error) bool {
 	return time.Since(d.servedAt) < catchUp && (apierrors.IsNotFound(err) || d.written && refused && !apierrors.IsForbidden(err))
 }
 
-func kindDefinedBy(crd *unstructured.Unstructured) schema.GroupKind {
-	group, _, _ := unstructured.NestedString(crd.Object, "spec", "group")
-	kind, _, _ := unstructured.NestedString(crd.Object, "spec", "names", "kind")
-	return schema.GroupKind{Group: group, Kind: kind}
-}
-
 // awaitServed returns once the client can find every served version of crd.
 func (r *round) awaitServed(ctx context.Context, crd *unstructured.Unstructured) error {
-	kind, key := kindDefinedBy(crd), client.ObjectKeyFromObject(crd)
+	kind, key := apply.KindDefinedBy(crd), client.ObjectKeyFromObject(crd)
 	for {
 		served, err := r.isServed(crd)
 		if err != nil {
@@ -50,7 +44,7 @@ func (r *round) awaitServed(ctx context.Context, crd *unstructured.Unstructured)
 		}
 		if served {
 			r.definitions[kind] = definition{servedAt: time.Now(), written: slices.ContainsFunc(r.changes, func(c Change) bool {
-				return c.Op == Updated && c.Kind.GroupKind() == crdKind && c.Key == key
+				return c.Op == Updated && c.Kind.GroupKind() == apply.CRD && c.Key == key
 			})}
 			return nil
 		}
@@ -79,7 +73,7 @@ func (r *round) isServed(crd *unstructured.Unstructured) (bool, error) {
 	// Discovery follows the condition by a moment.
 	for _, version := range objectsAt(crd, "spec", "versions") {
 		if name, _ := version["name"].(string); version["served"] == true {
-			if _, err := r.client.RESTMapper().RESTMapping(kindDefinedBy(crd), name); meta.IsNoMatchError(err) {
+			if _, err := r.client.RESTMapper().RESTMapping(apply.KindDefinedBy(crd), name); meta.IsNoMatchError(err) {
 				return false, nil
 			} else if err != nil {
 				return false, err

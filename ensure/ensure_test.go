@@ -1,11 +1,14 @@
 package ensure_test
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 	"reflect"
+	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/fstest"
 
@@ -17,6 +20,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 	"sigs.k8s.io/yaml"
 
 	"github.com/ctrlkit/ctrlkit/ensure"
@@ -29,7 +33,7 @@ import (
 func TestTheAnnotationAndGenerationSayWhoDecides(t *testing.T) {
 	for _, strategy := range []string{"mandatory", "suggested"} {
 		for _, annotation := range []string{"true", "false", "absent", "malformed"} {
-			for _, generation := range []string{"1", "2", "none", "forged"} {
+			for _, generation := range []string{"own", "1", "2", "none", "forged"} {
 				t.Run(strategy+"/"+annotation+"/"+generation, func(t *testing.T) { checkWhoDecides(newRig(t), strategy, annotation, generation) })
 			}
 		}
@@ -49,7 +53,12 @@ func checkWhoDecides(r *rig, strategy, annotation, generation string) {
 	if annotation != "absent" {
 		theirs.SetAnnotations(map[string]string{autoUpdate: annotation})
 	}
-	r.Must(r.Client().Create(r.T.Context(), theirs))
+	if generation == "own" {
+		r.ensure(ensure.Set{Suggested: objects(theirs)}, "created "+name)
+		r.edit(theirs, fmt.Sprintf(`{"metadata":{"annotations":{%q:%s}}}`, autoUpdate, strings.ReplaceAll(strconv.Quote(annotation), `"absent"`, "null")))
+	} else {
+		r.Must(r.Client().Create(r.T.Context(), theirs))
+	}
 	if generation == "2" {
 		r.edit(theirs, `{"spec":{"size":1}}`)
 	}
@@ -60,7 +69,7 @@ func checkWhoDecides(r *rig, strategy, annotation, generation string) {
 
 	want := [2]string{"theirs", "false"}
 	switch {
-	case strategy == "mandatory", annotation == "true", annotation != "false" && generation == "1":
+	case strategy == "mandatory", annotation == "true", annotation != "false" && generation == "own":
 		want = [2]string{"ours", "true"}
 		r.ensure(set, "updated "+name)
 	case annotation != "false":
@@ -76,7 +85,7 @@ func TestASettledSetCostsOneListAKindAndDriftIsRepaired(t *testing.T) {
 	r := newRig(t)
 	secret := &corev1.Secret{ObjectMeta: r.Meta("s"), StringData: map[string]string{"k": "v"}}
 	set := ensure.Set{Mandatory: objects(r.service(), r.deployment(), secret), Suggested: objects(r.configMap("a", "1"), r.configMap("b", "1"))}
-	r.ensure(set, "created Service web", "created Deployment web", "created Secret s", "created ConfigMap a", "created ConfigMap b")
+	r.ensure(set, "created Secret s", "created ConfigMap a", "created ConfigMap b", "created Service web", "created Deployment web")
 	if writes := r.Writes(); len(writes) != 5 || !reflect.DeepEqual(set.Mandatory[1], r.deployment()) {
 		t.Errorf("wrote %v, and left %v", writes, set.Mandatory[1])
 	}
@@ -91,7 +100,7 @@ func TestASettledSetCostsOneListAKindAndDriftIsRepaired(t *testing.T) {
 	r.edit(r.deployment(), `{"spec":{"template":{"spec":{"containers":[{"name":"web","image":"other"}]}}}}`)
 	r.edit(r.configMap("a", ""), `{"metadata":{"labels":null}}`)
 	set.Suggested[1] = &corev1.ConfigMap{ObjectMeta: r.Meta("b")}
-	r.ensure(set, "created Service web", "updated Deployment web", "updated ConfigMap a", "updated ConfigMap b")
+	r.ensure(set, "updated ConfigMap a", "updated ConfigMap b", "created Service web", "updated Deployment web")
 	if d := get(r, r.deployment()); d.Spec.Template.Spec.Containers[0].Image != "web:1" || *d.Spec.Replicas != 5 {
 		t.Errorf("the Deployment is %v", d.Spec)
 	}
@@ -198,7 +207,7 @@ func TestACRDWhoseNamesAreTakenFailsPromptly(t *testing.T) {
 func TestAFailingObjectStopsNoOtherAndKeepsItsKindUnpruned(t *testing.T) {
 	r := newRig(t)
 	r.ensure(ensure.Set{Mandatory: objects(r.service(), r.configMap("old", "1"), r.widget("held", "1"))},
-		"created Service web", "created ConfigMap old", "created Widget held")
+		"created ConfigMap old", "created Service web", "created Widget held")
 	r.edit(r.widget("held", ""), `{"metadata":{"finalizers":["example.com/hold"]}}`)
 	r.Must(r.Client().Delete(t.Context(), r.widget("held", "")))
 	renamed := r.service()
@@ -271,4 +280,49 @@ func TestWhatTheServerPrintsCanBeEnsured(t *testing.T) {
 	if !r.exists(&appsv1.Deployment{ObjectMeta: r.Meta("web")}) {
 		t.Error("no Deployment")
 	}
+}
+
+func TestARefusedObjectHoldsBackChangesInLaterStagesButNoRepair(t *testing.T) {
+	r := newRig(t)
+	settings, server := r.configMap("a", "1"), r.deployment()
+	set := ensure.Set{Mandatory: objects(server, r.service(), settings)}
+	r.ensure(set, "created ConfigMap a", "created Deployment web", "created Service web")
+	r.Must(r.Client().Delete(t.Context(), r.service()))
+	settings.Data["not a key"], server.Spec.Template.Spec.Containers[0].Image = "", "web:2"
+	expect.Error(t, r.tryEnsure(set, "created Service web"), "ConfigMap")
+	delete(settings.Data, "not a key")
+	r.ensure(set, "updated Deployment web")
+}
+
+func TestAWebhookThatRefusesForAWhileCostsNoField(t *testing.T) {
+	r := newRig(t)
+	server := r.deployment()
+	set := ensure.Set{Mandatory: objects(server)}
+	r.ensure(set, "created Deployment web")
+	r.edit(server, `{"spec":{"replicas":40}}`)
+	var requests atomic.Int32
+	testenv.Webhook(t, r.Cluster, r.Namespace, "deployments", func(admission.Request, *unstructured.Unstructured) error {
+		if requests.Add(1) <= 4 {
+			return errors.New("not now")
+		}
+		return nil
+	})
+	server.Spec.Template.Spec.Containers[0].Image, set.Name = "web:2", r.Namespace
+	r.Eventually("it is applied", func() bool { _, err := set.Ensure(t.Context(), r.operator); return err == nil })
+	if replicas := *get(r, r.deployment()).Spec.Replicas; replicas != 40 {
+		t.Errorf("%d replicas are left", replicas)
+	}
+}
+
+func TestAnObjectThatIsAlwaysBeingWrittenIsUpdatedAndPruned(t *testing.T) {
+	r := newRig(t)
+	r.ensure(ensure.Set{Suggested: objects(r.configMap("a", "1"), r.configMap("b", "1"))}, "created ConfigMap a", "created ConfigMap b")
+	beats := 0
+	r.Inject(kittest.Fault{Times: -1, Before: func() {
+		beats++
+		for _, name := range []string{"a", "b"} {
+			r.edit(r.configMap(name, ""), fmt.Sprintf(`{"data":{"beat":"%d"}}`, beats))
+		}
+	}})
+	r.ensure(ensure.Set{Suggested: objects(r.configMap("a", "2"))}, "updated ConfigMap a", "deleted ConfigMap b")
 }

@@ -356,3 +356,12 @@ func TestJSONMayHaveWhatYAMLRefuses(t *testing.T) {
 		t.Errorf("got %q", objects[0].GetAnnotations())
 	}
 }
+
+func TestAnExportedObjectRefersToOthersByName(t *testing.T) {
+	loaded, err := ensure.Load(fstest.MapFS{"a.yaml": {Data: []byte(`{apiVersion: v1, kind: PersistentVolume, metadata: {name: a, uid: "1"},
+  spec: {claimRef: {kind: PersistentVolumeClaim, namespace: shop, name: data, uid: "2", resourceVersion: "3"}}}`)}}, "*")
+	expect.NoError(t, err)
+	if got := fmt.Sprint(loaded[0].(*unstructured.Unstructured).Object["spec"]); got != "map[claimRef:map[kind:PersistentVolumeClaim name:data namespace:shop]]" {
+		t.Errorf("got %s", got)
+	}
+}

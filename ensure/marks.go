@@ -21,7 +21,9 @@ const (
 	// objectAnnotation names the object that the marks were made for. People and
 	// controllers copy labels and annotations, and a copy must never be pruned.
 	objectAnnotation = "ctrlkit.dev/ensure-object"
-	managerPrefix    = "ctrlkit.dev/ensure/"
+	// reachAnnotation records the kinds and namespaces in which the set may have objects.
+	reachAnnotation = "ctrlkit.dev/ensure-reach"
+	managerPrefix   = "ctrlkit.dev/ensure/"
 )
 
 // labelFor returns a set's name, or a digest of one that is no label value.

@@ -12,24 +12,13 @@ import (
 	"github.com/ctrlkit/ctrlkit/internal/apply"
 )
 
-var (
-	crdKind       = schema.GroupKind{Group: "apiextensions.k8s.io", Kind: "CustomResourceDefinition"}
-	namespaceKind = schema.GroupKind{Kind: "Namespace"}
-)
-
-// holdsOthers reports whether objects of a kind must exist before others, and take
-// those along when they are deleted.
-func holdsOthers(kind schema.GroupKind) bool { return kind == crdKind || kind == namespaceKind }
-
 // plan is a Set that has been checked without a request. It never changes.
 type plan struct {
 	name, label string
-	// first has the CRDs and Namespaces.
-	first, rest []member
-	// pruned has each kind once, and CRDs and Namespaces last.
-	pruned []schema.GroupVersionKind
-	// namespaces has those that the objects lie in.
-	namespaces []string
+	// stages has the members of each stage in their order.
+	stages [apply.Stages][]member
+	// pruned has each kind once that is looked through, and named those of Kinds.
+	pruned, named []schema.GroupVersionKind
 }
 
 type member struct {
@@ -65,19 +54,12 @@ func (s Set) plan(c client.Client) (*plan, error) {
 			p.add(member{body: body, mandatory: mandatory})
 		}
 	}
-	var last []schema.GroupVersionKind
 	for i, obj := range s.Kinds {
-		switch body, err := apply.Body(obj, c.Scheme()); {
-		case err != nil:
+		if body, err := apply.Body(obj, c.Scheme()); err != nil {
 			errs = append(errs, fmt.Errorf("in Kinds[%d]: %w", i, err))
-		case holdsOthers(identityOf(body).kind):
-			last = append(last, body.GroupVersionKind())
-		default:
-			p.prune(body.GroupVersionKind())
+		} else {
+			p.pruned, p.named = withKind(p.pruned, body.GroupVersionKind()), withKind(p.named, body.GroupVersionKind())
 		}
-	}
-	for _, kind := range last {
-		p.prune(kind)
 	}
 	if err := errors.Join(errs...); err != nil {
 		return nil, fmt.Errorf("set %q is invalid: %w", s.Name, err)
@@ -86,20 +68,27 @@ func (s Set) plan(c client.Client) (*plan, error) {
 }
 
 func (p *plan) add(m member) {
-	id := identityOf(m.body)
-	if holdsOthers(id.kind) {
-		p.first = append(p.first, m)
-		return
-	}
-	p.rest = append(p.rest, m)
-	p.prune(m.body.GroupVersionKind())
-	if id.key.Namespace != "" && !slices.Contains(p.namespaces, id.key.Namespace) {
-		p.namespaces = append(p.namespaces, id.key.Namespace)
+	kind := identityOf(m.body).kind
+	p.stages[apply.StageOf(kind)] = append(p.stages[apply.StageOf(kind)], m)
+	if isRecorded(kind) {
+		p.pruned = withKind(p.pruned, m.body.GroupVersionKind())
 	}
 }
 
-func (p *plan) prune(kind schema.GroupVersionKind) {
-	if !slices.ContainsFunc(p.pruned, func(k schema.GroupVersionKind) bool { return k.GroupKind() == kind.GroupKind() }) {
-		p.pruned = append(p.pruned, kind)
-	}
+func (p *plan) members() []member { return slices.Concat(p.stages[:]...) }
+
+func hasKind(kinds []schema.GroupVersionKind, kind schema.GroupKind) bool {
+	return slices.ContainsFunc(kinds, func(k schema.GroupVersionKind) bool { return k.GroupKind() == kind })
 }
+
+// withKind adds a kind unless it is there at some version.
+func withKind(kinds []schema.GroupVersionKind, kind schema.GroupVersionKind) []schema.GroupVersionKind {
+	if hasKind(kinds, kind.GroupKind()) {
+		return kinds
+	}
+	return append(slices.Clip(kinds), kind)
+}
+
+// isRecorded reports whether a kind is looked through though Kinds does not name it. Of those that hold data that
+// is only claims, whose namespace must not be forgotten: a role need not allow a list of the others.
+func isRecorded(kind schema.GroupKind) bool { return !apply.HoldsData(kind) || kind == apply.Claim }

@@ -1,6 +1,7 @@
 package ensure_test
 
 import (
+	"net/http"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/ctrlkit/ctrlkit/ensure"
 	"github.com/ctrlkit/ctrlkit/internal/testing/expect"
+	"github.com/ctrlkit/ctrlkit/internal/testing/testapi"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testenv"
 	"github.com/ctrlkit/ctrlkit/kittest"
 )
@@ -31,9 +33,7 @@ func TestOnlyTheSetsOwnObjectsArePruned(t *testing.T) {
 
 	_, unserved := r.ownKind()
 	set := ensure.Set{Mandatory: objects(r.configMap("new", "1")), Kinds: objects(&corev1.Secret{}, unserved)}
-	r.ensure(set, "created ConfigMap new", "deleted ConfigMap old")
-	set.Kinds = objects(&corev1.Service{})
-	r.ensure(set, "deleted Service web")
+	r.ensure(set, "created ConfigMap new", "deleted Service web", "deleted ConfigMap old")
 	r.ensureQuietly(set)
 	if r.exists(marked) || !r.exists(r.configMap("other", "")) {
 		t.Error("the changes reported are not those made")
@@ -67,9 +67,9 @@ func TestCRDsAndNamespacesArePrunedOnlyIfNamedAndUnused(t *testing.T) {
 		"created CustomResourceDefinition "+crd.Name, "created Namespace "+namespace.Name, "created Namespace "+r.Namespace+"-kept", "created Gadget "+namespace.Name+"/g")
 
 	both := objects(&apiextensionsv1.CustomResourceDefinition{}, &corev1.Namespace{})
-	r.ensureQuietly(ensure.Set{Mandatory: kept})
 	r.ensureQuietly(ensure.Set{Mandatory: kept, Suggested: objects(gadget), Kinds: both})
-	expect.Error(t, r.tryEnsure(ensure.Set{Mandatory: kept, Suggested: objects(r.configMap("Invalid", "")), Kinds: both}), "Invalid")
+	r.ensure(ensure.Set{Mandatory: kept}, "deleted Gadget "+namespace.Name+"/g")
+	expect.Error(t, r.tryEnsure(ensure.Set{Mandatory: append(objects(&rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: r.Namespace}, Rules: []rbacv1.PolicyRule{{}}}), kept...), Kinds: both}), "verbs")
 	r.ensure(ensure.Set{Mandatory: kept, Kinds: both}, "deleted CustomResourceDefinition "+crd.Name, "deleted Namespace "+namespace.Name)
 }
 
@@ -94,4 +94,64 @@ func TestTheSmallestRulesSuffice(t *testing.T) {
 
 	set.Kinds = objects(&corev1.Secret{})
 	expect.Error(t, r.tryEnsure(set), "list Secret objects to prune them", "forbidden")
+}
+
+func TestTwoInstallationsOfOneProgramLeaveEachOtherAlone(t *testing.T) {
+	r := newRig(t)
+	crd, _ := r.ownKind()
+	other := testenv.Namespace(t, r.Cluster)
+	installation := func(namespace string, names ...string) ensure.Set {
+		set := ensure.Set{Name: r.Namespace, Mandatory: objects(crd)}
+		for _, name := range names {
+			set.Mandatory = append(set.Mandatory, &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: namespace + "-" + name}},
+				&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name}},
+				&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: namespace + "-" + name}})
+		}
+		return set
+	}
+	ours, theirs := installation(r.Namespace, "a", "b"), installation(other, "a", "b")
+	for _, set := range []ensure.Set{ours, theirs} {
+		_, err := set.Ensure(t.Context(), r.operator)
+		r.Must(err)
+	}
+	r.ensureQuietly(ours)
+	r.ensure(installation(r.Namespace, "a"), "deleted ClusterRole "+r.Namespace+"-b", "deleted ConfigMap default/"+r.Namespace+"-b", "deleted ConfigMap b")
+	r.ensureQuietly(theirs)
+	expect.Error(t, r.tryEnsure(ensure.Set{Kinds: objects(&corev1.ConfigMap{})}), "cannot tell which", other)
+}
+
+func TestAKindAndANamespaceThatHaveLeftTheSetAreRemembered(t *testing.T) {
+	r := newRig(t)
+	far, role := r.configMap("far", "1"), &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: r.Namespace}}
+	far.Namespace = testenv.Namespace(t, r.Cluster)
+	r.ensure(ensure.Set{Mandatory: objects(r.configMap("a", "1"))}, "created ConfigMap a")
+	r.ensure(ensure.Set{Mandatory: objects(r.configMap("a", "1"), far, role)}, "created ConfigMap "+far.Namespace+"/far", "created ClusterRole "+role.Name)
+
+	set := ensure.Set{Mandatory: objects(r.configMap("a", "2"))}
+	r.Inject(kittest.Fault{Match: func(q kittest.Request) bool { return q.Verb == "delete" }, Times: 2, Refuse: http.StatusInternalServerError})
+	expect.Error(t, r.tryEnsure(set, "updated ConfigMap a"), "500")
+	r.ensure(set, "deleted ClusterRole "+role.Name, "deleted ConfigMap "+far.Namespace+"/far")
+	before := len(r.Requests())
+	if r.ensureQuietly(set); len(r.Requests()) != before+1 {
+		t.Errorf("it still looks for them: %v", r.Requests()[before:])
+	}
+}
+
+func TestAKindIsPrunedThoughKindsNamesAVersionThatHasGone(t *testing.T) {
+	r := newRig(t)
+	crd, gadget := r.ownKind()
+	r.ensure(ensure.Set{Mandatory: objects(crd, gadget)}, "created CustomResourceDefinition "+crd.Name, "created Gadget g")
+	gadget.SetAPIVersion(crd.Spec.Group + "/v1beta1")
+	r.ensure(ensure.Set{Kinds: objects(gadget)}, "deleted Gadget g")
+}
+
+func TestAClaimAndItsNamespaceStayUnlessKindsNamesClaims(t *testing.T) {
+	r := newRig(t)
+	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: r.Namespace + "-data"}}
+	claim := testapi.Claim(namespace.Name, "data")
+	r.ensure(ensure.Set{Mandatory: objects(claim, namespace, r.configMap("a", "1"))},
+		"created Namespace "+namespace.Name, "created PersistentVolumeClaim "+namespace.Name+"/data", "created ConfigMap a")
+	r.ensure(ensure.Set{Mandatory: objects(r.configMap("a", "1")), Kinds: objects(&corev1.Namespace{})})
+	r.ensure(ensure.Set{Mandatory: objects(r.configMap("a", "1")), Kinds: objects(claim, &corev1.Namespace{})},
+		"deleted PersistentVolumeClaim "+namespace.Name+"/data", "deleted Namespace "+namespace.Name)
 }

@@ -36,6 +36,13 @@ type round struct {
 	definitions map[schema.GroupKind]definition
 	listed      map[identity]bool
 	failed      map[schema.GroupKind]bool
+	// heldBack is set once a stage has failed. Later ones then only repair.
+	heldBack bool
+
+	// present is where the set has its objects now, and known adds what is recorded on them.
+	present, known reach
+	// kept holds the listed objects that the set keeps up to date.
+	kept []*unstructured.Unstructured
 
 	changes []Change
 	errs    []error
@@ -53,29 +60,26 @@ func newRound(p *plan, c client.Client) *round {
 }
 
 func (r *round) run(ctx context.Context) {
-	// All CRDs are written before the first is awaited, so that the waits overlap.
-	var crds []*unstructured.Unstructured
-	for _, m := range r.first {
-		r.attempt(ctx, m.body, func(ctx context.Context) error {
-			live, err := r.put(ctx, m)
-			if err == nil && identityOf(live).kind == crdKind {
-				crds = append(crds, live)
-			}
-			return err
-		})
+	r.present = r.reachOfMembers()
+	r.known = r.present
+	for _, stage := range r.stages {
+		// All CRDs are written before the first is awaited, so that the waits overlap.
+		var crds []*unstructured.Unstructured
+		for _, m := range stage {
+			r.attempt(ctx, m.body, func(ctx context.Context) error {
+				live, err := r.put(ctx, m)
+				if err == nil && identityOf(live).kind == apply.CRD {
+					crds = append(crds, live)
+				}
+				return err
+			})
+		}
+		for _, crd := range crds {
+			r.attempt(ctx, crd, func(ctx context.Context) error { return r.awaitServed(ctx, crd) })
+		}
+		r.heldBack = len(r.errs) > 0
 	}
-	for _, crd := range crds {
-		r.attempt(ctx, crd, func(ctx context.Context) error { return r.awaitServed(ctx, crd) })
-	}
-	for _, m := range r.rest {
-		r.attempt(ctx, m.body, func(ctx context.Context) error {
-			_, err := r.put(ctx, m)
-			return err
-		})
-	}
-	for _, kind := range r.pruned {
-		r.pruneKind(ctx, kind)
-	}
+	r.record(ctx, r.prune(ctx))
 	if ctx.Err() != nil {
 		r.errs = append(r.errs, ctx.Err())
 	}
@@ -123,13 +127,14 @@ func (r *round) put(ctx context.Context, m member) (*unstructured.Unstructured, 
 	r.listed[id] = true
 	mark(m.body, r.label)
 
-	live := r.known(ctx, m.body)
+	live := r.fromList(ctx, m.body)
 	for lost := 0; ; {
 		if live == nil {
 			live, err = r.writer.Get(ctx, m.body)
 		}
 		if err == nil {
-			if live, err = r.converge(ctx, m, live); err == nil {
+			if live, err = r.converge(ctx, m, live, lost); err == nil {
+				r.noteKept(live)
 				return live, nil
 			}
 		}
@@ -142,13 +147,13 @@ func (r *round) put(ctx context.Context, m member) (*unstructured.Unstructured, 
 	}
 }
 
-// converge makes the one write that live needs, if any. The write names live's
-// version, so an administrator's edit at the last moment makes it fail.
-func (r *round) converge(ctx context.Context, m member, live *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+// converge makes the one write that live needs, if any. An administrator who takes
+// the object over at the last moment makes that write fail. lost counts the races before this try.
+func (r *round) converge(ctx context.Context, m member, live *unstructured.Unstructured, lost int) (*unstructured.Unstructured, error) {
 	if live == nil {
 		var created bool
 		var err error
-		if live, created, err = r.writer.Create(ctx, m.body); err != nil || created {
+		if live, created, err = r.writer.Create(ctx, r.withReach(m.body, nil)); err != nil || created {
 			return live, r.note(Created, m.body, err)
 		}
 	}
@@ -160,17 +165,20 @@ func (r *round) converge(ctx context.Context, m member, live *unstructured.Unstr
 		return nil, errors.New("it is being deleted, and can be created again once it has gone")
 	case owner != "" && owner != r.label:
 		return nil, fmt.Errorf("it belongs to set %q: list it in one set only, and to move it remove its label %s", owner, setLabel)
-	case !m.mandatory && !given && !untouched(live):
+	case !m.mandatory && !given && (!untouched(live) || owner == "" && !apply.AppliedBy(live, r.writer.Manager)):
 		live, err := r.writer.PatchMetadata(ctx, live, map[string]any{"annotations": map[string]any{autoUpdateAnnotation: "false"}})
 		return live, r.note(Yielded, m.body, err)
-	case apply.Matches(m.body, live, r.writer.Manager):
+	case apply.Matches(m.body, live, r.writer.Manager), r.heldBack && apply.Changes(m.body, live):
 		return live, nil
 	}
 	writer := r.writer
+	if writer.Guard = apply.GuardAfter(lost); !m.mandatory {
+		writer.Guard = min(writer.Guard, apply.ByFields) // under which the annotation is guarded
+	}
 	writer.OnRemoved = func(live *unstructured.Unstructured, fields []string) {
 		logr.FromContextOrDiscard(ctx).Info("Removed fields that were in the way", "object", identityOf(live).String(), "fields", fields)
 	}
-	updated, err := writer.Update(ctx, m.body, live)
+	updated, err := writer.Update(ctx, r.withReach(m.body, live), live)
 	if err == nil && updated.GetResourceVersion() == live.GetResourceVersion() {
 		return updated, nil
 	}

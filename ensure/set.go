@@ -31,15 +31,16 @@ import (
 // Set is a list of objects that should exist. They may be typed or unstructured,
 // and are never changed.
 type Set struct {
-	// Name tells this set's objects from another's, in the whole cluster: two sets
-	// of one name prune each other's objects.
+	// Name tells this set's objects from another's. Installations of one program
+	// may share it if their objects lie in different namespaces.
 	Name string
 	// Mandatory objects are always put back.
 	Mandatory []client.Object
 	// Suggested objects are put back unless an administrator has taken them over.
 	Suggested []client.Object
-	// Kinds names further kinds to prune, such as one whose last object has left the
-	// set. CustomResourceDefinitions and Namespaces are pruned only if named here.
+	// Kinds names further kinds to prune. Those that hold data are pruned only if named
+	// here: claims, volumes, Namespaces and CustomResourceDefinitions. Others need it only
+	// if no object stays in the set, since each records the set's kinds.
 	Kinds []client.Object
 }
 
@@ -76,11 +77,11 @@ func (c Change) String() string {
 
 // Ensure makes the cluster match the set, and returns what it changed, also
 // beside an error. CustomResourceDefinitions and Namespaces go first, and the
-// former are served by the time it returns.
+// former are awaited; then accounts, roles, ConfigMaps, Secrets and claims; then the rest.
 //
 // An invalid set is refused before anything is written. After that a failing
-// object stops no other, but its kind is not pruned: it may be the replacement of
-// an object that has left the set.
+// object holds back changes of what is desired in later stages, and its kind is not
+// pruned: it may be the replacement of an object that has left the set.
 //
 // The client must read unstructured objects from the server. One from client.New
 // does, and so does that of a manager or a Request, even in Config.Setup.

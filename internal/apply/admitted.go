@@ -3,11 +3,7 @@ package apply
 import (
 	"context"
 	"maps"
-	"regexp"
-	"slices"
-	"strings"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -82,60 +78,4 @@ func itemsByElement(list any, set fieldSet) map[string]any {
 		byName[e.name] = items[i]
 	}
 	return byName
-}
-
-// sharesACause reports whether two refusals object to one field in the same way.
-func sharesACause(a, b error) bool {
-	others := causesOf(b)
-	return slices.ContainsFunc(causesOf(a), func(cause metav1.StatusCause) bool {
-		return slices.ContainsFunc(others, func(other metav1.StatusCause) bool {
-			return cause.Field == other.Field && cause.Type == other.Type && (cause.Field != "" || cause.Message == other.Message)
-		})
-	})
-}
-
-// These match the refusal of an apply in which two items of a list have one key. The text
-// is from validatingObjectWalker.visitListItems in sigs.k8s.io/structured-merge-diff.
-var (
-	repeatedKey = regexp.MustCompile(`\.(\w+): duplicate entries for key \[(.*)\]`)
-	keyName     = regexp.MustCompile(`(?:^|,)(\w+)=`)
-)
-
-// withoutRepeats returns content with only the last of the items that refusal names, or
-// nil if it names none.
-func withoutRepeats(content map[string]any, refusal error) map[string]any {
-	keys := map[string][]string{}
-	for _, match := range repeatedKey.FindAllStringSubmatch(refusal.Error(), -1) {
-		keys[match[1]] = []string{}
-		for _, name := range keyName.FindAllStringSubmatch(match[2], -1) {
-			keys[match[1]] = append(keys[match[1]], name[1])
-		}
-	}
-	if len(keys) == 0 || !strings.Contains(refusal.Error(), "typed patch object") {
-		return nil
-	}
-	return dropRepeats(content, nil, keys).(map[string]any)
-}
-
-// dropRepeats copies value. If that is a list, names are its keys, or nil if it may have repeats.
-func dropRepeats(value any, names []string, keys map[string][]string) any {
-	switch value := value.(type) {
-	case map[string]any:
-		result := make(map[string]any, len(value))
-		for name, inner := range value {
-			result[name] = dropRepeats(inner, keys[name], keys)
-		}
-		return result
-	case []any:
-		result, seen := make([]any, 0, len(value)), map[string]bool{}
-		for _, item := range slices.Backward(value) {
-			if id := signature(item, names); names == nil || !seen[id] {
-				seen[id] = true
-				result = append(result, dropRepeats(item, nil, keys))
-			}
-		}
-		slices.Reverse(result)
-		return result
-	}
-	return value
 }

@@ -28,7 +28,7 @@ import (
 // apiVersion and kind, no status, and of the metadata only the name, namespace,
 // labels, annotations, finalizers and owner references. Of a typed object it
 // leaves out nil fields and omitempty fields that are zero structs. A Secret's
-// stringData becomes data. The scheme is needed for typed objects only.
+// stringData becomes data, and a Job loses its TTL. The scheme is needed for typed objects only.
 func Body(obj client.Object, scheme *runtime.Scheme) (*unstructured.Unstructured, error) {
 	if object.IsNil(obj) {
 		return nil, errors.New("the object is nil")
@@ -151,6 +151,9 @@ func tidy(body *unstructured.Unstructured) error {
 	}
 	if body.GetKind() == "ClusterRole" && body.Object["aggregationRule"] != nil && isZero(body.Object["rules"]) {
 		delete(body.Object, "rules") // the control plane fills them in
+	}
+	if body.GroupVersionKind().GroupKind().String() == "Job.batch" {
+		unstructured.RemoveNestedField(body.Object, "spec", "ttlSecondsAfterFinished") // once gone, it would be created and run again
 	}
 	if isSecret(body) {
 		return foldStringData(body.Object)

@@ -86,3 +86,8 @@ func digestOf(obj *unstructured.Unstructured) string {
 	digest, _, _ := unstructured.NestedString(obj.Object, "metadata", "annotations", DigestAnnotation)
 	return digest
 }
+
+// Changes reports whether the sealed body is another than was last applied to live, as opposed to live having drifted from it.
+func Changes(body, live *unstructured.Unstructured) bool {
+	return digestOf(live) != "" && digestOf(live) != digestOf(body)
+}

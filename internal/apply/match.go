@@ -2,6 +2,7 @@ package apply
 
 import (
 	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
@@ -14,8 +15,8 @@ import (
 // The digest tells whether the body changed. The server's managedFields tell
 // whether live did: whoever changes or removes a field takes it from its manager.
 // Comparing values instead would take defaults, respelled quantities and the work
-// of admission webhooks for drift; it is the fallback where live has no
-// managedFields.
+// of admission webhooks for drift; it is the fallback for a fake client, whose
+// objects have neither managedFields nor a UID.
 func Matches(body, live *unstructured.Unstructured, manager string) bool {
 	if digest := digestOf(body); digest == "" || digest != digestOf(live) {
 		return false
@@ -25,7 +26,8 @@ func Matches(body, live *unstructured.Unstructured, manager string) bool {
 	}
 	m := matcher{entries: entriesOf(live), sameVersion: body.Object["apiVersion"] == live.Object["apiVersion"]}
 	if len(m.entries) == 0 {
-		return !m.sameVersion || contains(body.Object, live.Object)
+		// An object that has lost its managedFields needs them back, or what is dropped later would stay.
+		return live.GetUID() == "" && (!m.sameVersion || contains(body.Object, live.Object))
 	}
 	var owned fieldSet
 	for _, e := range m.entries {
@@ -119,7 +121,9 @@ func (m *matcher) list(want []any, have any, owned fieldSet) bool {
 			}
 			continue
 		}
-		if !e.keyed || lastWanted[e.name] != i { // of a repeated item, the last counts
+		if again := lastWanted[e.name]; again != i && !isVoid(strings.TrimPrefix(m.path[len(m.path)-1], "f:"), want[i:again+1]) {
+			return false
+		} else if again != i || !e.keyed {
 			continue
 		}
 		var item any

@@ -94,7 +94,7 @@ func TestMatchesTellsDriftFromWhatOthersMayDo(t *testing.T) {
 		"schemaless-added":     {widget, set("/spec/observedConfig/nested/more", "2"), false},
 		"schemaless-changed":   {widget, set("/spec/observedConfig/nested/only", "2"), true},
 		"schemaless-removed":   {widget, remove("/spec/observedConfig/nested/only"), true},
-		"managed-fields-wiped": {deployment, set("/metadata/managedFields", "[{}]"), false},
+		"managed-fields-wiped": {deployment, set("/metadata/managedFields", "[{}]"), true},
 	} {
 		body := b.body(name, c.manifest)
 		live := b.create(body)

@@ -1,10 +1,11 @@
 package apply
 
 import (
+	"cmp"
 	"encoding/json"
+	"fmt"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -24,12 +25,21 @@ type node struct {
 	children []*node
 	// foreign is set if the body does not have it.
 	foreign bool
+	// live is what the live object has here, and holders are the other managers of that.
+	live    any
+	holders []holding
+}
+
+// holding is what one entry owns at one place.
+type holding struct {
+	entry
+	set fieldSet
 }
 
 // owners is what our manager, and what the others, own at one place.
 type owners struct {
 	ours   fieldSet
-	others []fieldSet
+	others []holding
 }
 
 func ownersOf(live *unstructured.Unstructured, manager string) (o owners) {
@@ -37,7 +47,7 @@ func ownersOf(live *unstructured.Unstructured, manager string) (o owners) {
 		if e.by(manager) && e.applied() {
 			o.ours = e.fields()
 		} else {
-			o.others = append(o.others, e.fields())
+			o.others = append(o.others, holding{e, e.fields()})
 		}
 	}
 	return o
@@ -45,9 +55,9 @@ func ownersOf(live *unstructured.Unstructured, manager string) (o owners) {
 
 func (o owners) below(step string) (inner owners) {
 	inner.ours, _ = o.ours[step].(fieldSet)
-	for _, set := range o.others {
-		if below, ok := set[step].(fieldSet); ok {
-			inner.others = append(inner.others, below)
+	for _, other := range o.others {
+		if below, ok := other.set[step].(fieldSet); ok {
+			inner.others = append(inner.others, holding{other.entry, below})
 		}
 	}
 	return inner
@@ -56,29 +66,29 @@ func (o owners) below(step string) (inner owners) {
 // all returns every key that any manager has here.
 func (o owners) all() fieldSet {
 	all := maps.Clone(o.ours)
-	for _, set := range o.others {
+	for _, other := range o.others {
 		if all == nil {
 			all = fieldSet{}
 		}
-		maps.Copy(all, set)
+		maps.Copy(all, other.set)
 	}
 	return all
 }
 
 // keep reports whether a value that the body lacks outlives the apply.
 func (o owners) keep(isItem bool) bool {
-	return o.ours == nil || slices.ContainsFunc(o.others, func(set fieldSet) bool { return !isItem || len(set) == 0 || set["."] != nil })
+	return o.ours == nil || slices.ContainsFunc(o.others, func(h holding) bool { return !isItem || len(h.set) == 0 || h.set["."] != nil })
 }
 
-func merge(body, live *unstructured.Unstructured, manager string) *node {
+func merge(body any, live *unstructured.Unstructured, manager string) *node {
 	root := &node{}
-	root.fill(body.Object, live.Object, ownersOf(live, manager))
+	root.fill(body, live.Object, ownersOf(live, manager))
 	return root
 }
 
 func (n *node) add(step string, isItem bool, want, have any, o owners) {
 	if want != nil || have != nil && o.keep(isItem) {
-		child := &node{parent: n, step: step, isItem: isItem, foreign: want == nil}
+		child := &node{parent: n, step: step, isItem: isItem, foreign: want == nil, live: have, holders: o.others}
 		child.fill(want, have, o)
 		n.children = append(n.children, child)
 	}
@@ -101,7 +111,7 @@ func (n *node) fill(want, have any, o owners) {
 	case isObject && hadObject:
 		n.value = map[string]any{}
 		for _, key := range object.Keys(wantFields, haveFields) {
-			if n.isTopLevel("metadata") && key != "labels" && key != "annotations" || n.parent == nil && key == "status" {
+			if n.step == "f:metadata" && n.parent.parent == nil && key != "labels" && key != "annotations" || n.parent == nil && key == "status" {
 				// These are never in the way, and must stay as they are.
 				n.children = append(n.children, &node{parent: n, step: "f:" + key, value: haveFields[key]})
 			} else {
@@ -159,7 +169,10 @@ func (n *node) render(without []*node) any {
 		return n.value
 	}
 	fields, items := map[string]any{}, []any{}
-	for _, child := range n.remaining(without) {
+	for _, child := range n.children {
+		if slices.Contains(without, child) {
+			continue
+		}
 		if value := child.render(without); child.isItem {
 			items = append(items, value)
 		} else if value != nil {
@@ -172,55 +185,6 @@ func (n *node) render(without []*node) any {
 	return fields
 }
 
-func (n *node) remaining(without []*node) []*node {
-	return slices.DeleteFunc(slices.Clone(n.children), func(child *node) bool { return slices.Contains(without, child) })
-}
-
-// find follows a field path of the server's, such as spec.ports[1].name, as far as it can.
-func (n *node) find(path string, without []*node) *node {
-	for step := range strings.FieldsFuncSeq(path, func(r rune) bool { return r == '.' || r == '[' || r == ']' }) {
-		children := n.remaining(without)
-		at := slices.IndexFunc(children, func(child *node) bool { return child.step == "f:"+step })
-		if index, err := strconv.Atoi(step); err == nil && at < 0 && index < len(children) {
-			at = index
-		}
-		if at < 0 || n.isItem && n.foreign {
-			break
-		}
-		n = children[at]
-	}
-	return n
-}
-
-func (n *node) isTopLevel(names ...string) bool {
-	return n.parent != nil && n.parent.parent == nil && slices.Contains(names, strings.TrimPrefix(n.step, "f:"))
-}
-
-// foreignParts returns the largest foreign nodes at or below n that may be removed. A label
-// in the way is somebody's lock, and a key of data may be their only copy.
-func (n *node) foreignParts(without []*node) (parts []*node) {
-	for above := n; above != nil; above = above.parent {
-		if above.isTopLevel("metadata", "data", "binaryData") {
-			return nil
-		}
-	}
-	if n.foreign {
-		return []*node{n}
-	}
-	for _, child := range n.remaining(without) {
-		parts = append(parts, child.foreignParts(without)...)
-	}
-	return parts
-}
-
-// removableParts returns what n can lose and stay itself. An item of a list can only lose
-// its own lists, as a container its mounts: without some field it would be another.
-func (n *node) removableParts() []*node {
-	return slices.DeleteFunc(slices.Clone(n.children), func(child *node) bool {
-		return n.isItem && (len(child.children) == 0 || !child.children[0].isItem)
-	})
-}
-
 // steps returns the keys that lead to n in a fieldSet.
 func (n *node) steps() []string {
 	if n.parent == nil {
@@ -229,39 +193,46 @@ func (n *node) steps() []string {
 	return append(n.parent.steps(), n.step)
 }
 
-// String names the field, and no value: an item of a list is only [].
+func (n *node) leaves() (leaves []*node) {
+	if len(n.children) == 0 {
+		return []*node{n}
+	}
+	for _, child := range n.children {
+		leaves = append(leaves, child.leaves()...)
+	}
+	return leaves
+}
+
+// at is the reverse of steps, and returns nil if there is no such node.
+func (n *node) at(steps []string) *node {
+	for _, step := range steps {
+		i := slices.IndexFunc(n.children, func(child *node) bool { return child.step == step })
+		if i < 0 {
+			return nil
+		}
+		n = n.children[i]
+	}
+	return n
+}
+
+// String names the field, and of an item its keys, but no other value.
 func (n *node) String() string {
 	switch {
 	case n.parent == nil:
 		return ""
+	case strings.HasPrefix(n.step, "k:"):
+		return n.parent.String() + "[" + strings.NewReplacer(`":`, "=", `"`, "").Replace(n.step[len("k:{"):len(n.step)-1]) + "]"
 	case n.isItem:
 		return n.parent.String() + "[]"
 	}
 	return strings.TrimPrefix(n.parent.String()+"."+strings.TrimPrefix(n.step, "f:"), ".")
 }
 
-// aliases returns the paths of fields that would bring back one that body drops. The
-// server keeps an old name of a field beside the new one, as serviceAccount is beside
-// serviceAccountName, and fills each from the other. A field that another manager has set
-// only looks like that, except for this one, which a plain create gives to its sender.
-// See https://github.com/kubernetes/kubernetes/issues/108208.
-func aliases(path []string, want, have any, o owners) (found [][]string) {
-	wantFields, _ := want.(map[string]any)
-	haveFields, _ := have.(map[string]any)
-	for step := range o.ours {
-		name, isField := strings.CutPrefix(step, "f:")
-		text, isText := haveFields[name].(string)
-		switch {
-		case !isField, name == "metadata", name == "data":
-		case wantFields[name] != nil:
-			found = append(found, aliases(append(slices.Clip(path), step), wantFields[name], haveFields[name], o.below(step))...)
-		case isText:
-			old, renamed := strings.CutSuffix(name, "Name")
-			holders := o.below("f:" + old)
-			if renamed && haveFields[old] == text && wantFields[old] == nil && holders.ours == nil && (holders.others == nil || old == "serviceAccount") {
-				found = append(found, append(slices.Clip(path), "f:"+old))
-			}
-		}
+// managers names the holders of n.
+func (n *node) managers() string {
+	var names []string
+	for _, h := range n.holders {
+		names = append(names, fmt.Sprintf("%q", h.entry["manager"]))
 	}
-	return found
+	return cmp.Or(strings.Join(slices.Compact(names), " and "), "a webhook or the server")
 }

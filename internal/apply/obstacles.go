@@ -1,6 +1,7 @@
 package apply
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,228 +9,150 @@ import (
 	"slices"
 	"strings"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-
-	"github.com/ctrlkit/ctrlkit/internal/errkit"
 )
 
-// maxTrials bounds the dry runs of one search for obstacles.
-const maxTrials = 60
+// maxSuspects bounds the fields of which the server is asked, one by one, whether they can stay.
+const maxSuspects = 20
 
-// An obstacle is a field that we do not desire, and that cannot stand beside what we do:
-// a default, or someone's edit. No schema says which fields exclude each other, so the
-// server is asked. Each dry run is what the apply would leave, less some foreign fields.
-type obstacleSearch struct {
-	writer Writer
-	live   *unstructured.Unstructured
-	// merged is what the apply would leave.
-	merged *node
-	trials int
-	// err ends the search: it is no answer to what was asked.
-	err error
-}
+var errInTheWay = errors.New("cannot stand beside what is desired: remove it, or desire something else")
 
-// findObstacles returns the fewest foreign fields without which the server takes body,
-// or none if there are no such fields.
-func (w Writer) findObstacles(ctx context.Context, body, live *unstructured.Unstructured) ([]*node, error) {
-	s := &obstacleSearch{writer: w, live: live, merged: merge(body, live, w.Manager)}
-	var removed []*node
-	causes, accepted := s.try(ctx, nil)
-	for !accepted {
-		more, left, ok := s.clearOneCause(ctx, removed, causes)
-		if more == nil {
-			return nil, s.err
+// makeWay follows a refusal by the server's validation. Among the fields at the place that it names and that body
+// lacks, it removes those which a dry run shows to be in the way, but only three sorts: what nobody owns, a default, and
+// what has displaced a field that body puts back. If any other is in the way, nothing is removed and the error names it.
+func (w Writer) makeWay(ctx context.Context, body, live *unstructured.Unstructured, refusal error) (*unstructured.Unstructured, error) {
+	if live.GetAPIVersion() != body.GetAPIVersion() {
+		version := live.GetResourceVersion()
+		if live, _ = w.Get(ctx, body); live == nil || live.GetResourceVersion() != version {
+			return nil, refusal
 		}
-		removed, causes, accepted = append(removed, more...), left, ok
 	}
-	removed = s.shrink(ctx, nil, removed)
-	if s.trials > maxTrials {
-		return nil, nil // some of them may not be in the way
-	}
-	return removed, s.err
-}
-
-// clearOneCause looks for foreign fields without which the server has fewer complaints:
-// first at the place that one of them names, and then further and further out.
-func (s *obstacleSearch) clearOneCause(ctx context.Context, removed []*node, causes []metav1.StatusCause) (more []*node, left []metav1.StatusCause, accepted bool) {
-	if len(causes) == 0 {
-		return nil, nil, false
-	}
-	tried := map[*node]bool{}
-	for place := s.merged.find(causes[0].Field, removed); place != nil; place = place.parent {
-		nearby := place.foreignParts(removed)
-		fresh := slices.DeleteFunc(slices.Clone(nearby), func(n *node) bool { return tried[n] })
-		if len(fresh) == 0 {
-			continue
-		}
-		// All at once, since several may be in the way, and then singly, since another may be needed.
-		groups := [][]*node{nearby}
-		if len(nearby) > 1 {
-			groups = slices.AppendSeq(groups, slices.Chunk(fresh, 1))
-		}
-		for _, group := range groups {
-			left, accepted := s.try(ctx, slices.Concat(removed, group))
-			if accepted || len(left) > 0 && len(left) < len(causes) {
-				return group, left, accepted
+	merged := merge(body.Object, live, w.Manager)
+	// Only the same body is known to have had its fields in this object.
+	displaced := func(n *node) bool { return digestOf(body) == digestOf(live) && n.hasDisplacedOurs() }
+	var likely, others []*node
+	for _, cause := range causesOf(refusal) {
+		merged.visitSuspects(strings.FieldsFunc(cause.Field, func(r rune) bool { return r == '.' || r == '[' || r == ']' }), func(n *node, named bool) {
+			if displaced(n) || named && n.isUnowned() {
+				likely = appendNew(likely, n)
+			} else {
+				others = appendNew(others, n)
 			}
-			tried[group[0]] = true
-		}
+		})
 	}
-	return nil, nil, false
+	obstacles, err := w.needed(ctx, live, merged, likely)
+	if others = slices.DeleteFunc(others, func(n *node) bool { return slices.Contains(likely, n) }); err == nil && obstacles == nil && len(others) > 0 {
+		obstacles, err = w.needed(ctx, live, merged, slices.Concat(others, likely))
+	}
+	if err != nil || obstacles == nil {
+		return nil, cmp.Or(err, refusal)
+	}
+	var paths [][]string
+	var names []string
+	for _, n := range obstacles {
+		if !displaced(n) && !n.isUnowned() && !w.isDefault(ctx, live, n) {
+			return nil, fmt.Errorf("%w; %s, which %s has set, %w", refusal, n, n.managers(), errInTheWay)
+		}
+		paths, names = append(paths, n.steps()), append(names, n.String())
+	}
+	if live, err = w.applyWithout(ctx, body, live, paths); err == nil && w.OnRemoved != nil {
+		w.OnRemoved(live, names)
+	}
+	return live, err
 }
 
-// shrink returns those of candidates that have to go beside settled, or the parts of them that do.
-func (s *obstacleSearch) shrink(ctx context.Context, settled, candidates []*node) (needed []*node) {
-	for i, n := range candidates {
-		others := slices.Concat(settled, needed, candidates[i+1:])
-		if len(others) > 0 && s.accepts(ctx, others) {
-			continue
-		}
-		if parts := n.removableParts(); len(parts) > 0 && s.accepts(ctx, slices.Concat(others, parts)) {
-			needed = append(needed, s.shrink(ctx, others, parts)...)
-		} else {
+func appendNew(nodes []*node, n *node) []*node {
+	if slices.Contains(nodes, n) {
+		return nodes
+	}
+	return append(nodes, n)
+}
+
+// needed returns those of suspects that have to go, sparing the first ones rather than the last. It is nil if
+// the object is refused even without them all. Any answer but one of the server's validation is an error.
+func (w Writer) needed(ctx context.Context, live *unstructured.Unstructured, merged *node, suspects []*node) (needed []*node, _ error) {
+	if len(suspects) == 0 || len(suspects) > maxSuspects {
+		return nil, nil
+	}
+	if _, err := w.try(ctx, live, merged, suspects); byValidation(err) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	for i, n := range suspects {
+		if rest := slices.Concat(needed, suspects[i+1:]); len(rest) == 0 {
 			needed = append(needed, n)
+		} else if _, err := w.try(ctx, live, merged, rest); byValidation(err) {
+			needed = append(needed, n)
+		} else if err != nil {
+			return nil, err
 		}
 	}
-	return needed
+	return needed, nil
 }
 
-func (s *obstacleSearch) accepts(ctx context.Context, without []*node) bool {
-	_, accepted := s.try(ctx, without)
-	return accepted
-}
-
-// try asks the server about the merged object without some of its fields.
-func (s *obstacleSearch) try(ctx context.Context, without []*node) (causes []metav1.StatusCause, accepted bool) {
-	s.trials++
-	if s.err != nil || s.trials > maxTrials {
-		return nil, false
+// isDefault reports whether n is the server's doing, though it has managers: a plain create or update gives its
+// sender the defaults too. Then its values come back when they are removed.
+func (w Writer) isDefault(ctx context.Context, live *unstructured.Unstructured, n *node) bool {
+	if slices.ContainsFunc(n.holders, func(h holding) bool { return h.applied() }) {
+		return false
 	}
-	content := s.merged.render(without).(map[string]any)
-	patch := mergePatch(s.live.Object, content)
+	stored := merge(nil, live, "")
+	var values []*node
+	for _, leaf := range n.leaves() {
+		values = append(values, stored.at(leaf.steps()))
+	}
+	reply, err := w.try(ctx, live, stored, values)
+	if err != nil {
+		return false
+	}
+	again := merge(nil, reply, "").at(n.steps())
+	return again != nil && equal(again.live, n.live)
+}
+
+// try asks by a dry run what the server makes of an object without some of its fields.
+func (w Writer) try(ctx context.Context, live *unstructured.Unstructured, content *node, without []*node) (*unstructured.Unstructured, error) {
+	patch, guard := mergePatch(live.Object, content.render(without).(map[string]any)), w.guardOf(live)
 	metadata, _ := patch["metadata"].(map[string]any)
-	guard := guardOf(s.live)
 	maps.Copy(guard, metadata)
 	patch["metadata"] = guard
-	_, err := s.writer.patch(ctx, s.live, types.MergePatchType, patch, client.DryRunAll)
-	if err != nil && !refusesResult(err) {
-		s.err = fmt.Errorf("look for fields that are in the way: %w", err)
-		return nil, false
+	return w.patch(ctx, live, types.MergePatchType, patch, client.DryRunAll)
+}
+
+// visitSuspects calls visit for each foreign node that a refusal of the field at path may be about, and says whether it is that very field. They are
+// the field, its parts, its siblings and the other items of its list. An index stands for every item, since the server's order may differ from ours.
+func (n *node) visitSuspects(path []string, visit func(suspect *node, named bool)) {
+	// A label in the way is somebody's lock, and a key of data may be their only copy.
+	if n.parent == nil && (len(path) == 0 || slices.Contains([]string{"metadata", "data", "binaryData"}, path[0])) {
+		return
 	}
-	return causesOf(err), err == nil
-}
-
-// refusesResult reports whether the server objects to what a write would have left.
-func refusesResult(err error) bool {
-	return errkit.RefusesContent(err) && !Raced(err) || repeatsNodePort(err)
-}
-
-// repeatsNodePort matches a refusal that comes as an internal error; see updateNodePorts in
-// k8s.io/kubernetes/pkg/registry/core/service/storage.
-func repeatsNodePort(err error) bool {
-	return apierrors.IsInternalError(err) && strings.Contains(err.Error(), "duplicate nodePort")
-}
-
-// isAboutSize reports whether a refusal is for lack of room, which others' fields must not make.
-func isAboutSize(err error) bool {
-	return apierrors.IsRequestEntityTooLargeError(err) || slices.ContainsFunc(causesOf(err), func(cause metav1.StatusCause) bool {
-		return cause.Type == metav1.CauseTypeTooLong || cause.Type == metav1.CauseTypeTooMany
-	})
-}
-
-// causesOf returns what the server objects to. A webhook may give no field.
-func causesOf(err error) []metav1.StatusCause {
-	var refusal apierrors.APIStatus
-	if !errors.As(err, &refusal) {
-		return nil
+	if n.isItem && n.foreign && len(path) <= 1 {
+		visit(n, false) // without one of its fields it would be another item
+		return
 	}
-	if repeatsNodePort(err) {
-		return []metav1.StatusCause{{Field: "spec.ports", Message: "duplicate nodePort"}}
-	}
-	if details := refusal.Status().Details; details != nil && len(details.Causes) > 0 {
-		return details.Causes
-	}
-	return []metav1.StatusCause{{Message: refusal.Status().Message}}
-}
-
-// LooksImmutable reports whether a refusal is about a field that cannot change. The
-// server has no code for that, so this only picks advice and spares requests. The texts
-// are those of k8s.io/kubernetes/pkg/apis/*/validation.
-func LooksImmutable(err error) bool {
-	return slices.ContainsFunc(causesOf(err), func(cause metav1.StatusCause) bool {
-		return slices.ContainsFunc([]string{"immutable", "may not change", "updates to"}, func(text string) bool { return strings.Contains(cause.Message, text) })
-	})
-}
-
-// mergePatch returns the JSON merge patch that turns before into after.
-func mergePatch(before, after map[string]any) map[string]any {
-	patch := map[string]any{}
-	for key := range before {
-		if _, stays := after[key]; !stays {
-			patch[key] = nil
+	for _, child := range n.children {
+		named := len(path) > 0 && (child.isItem || child.step == "f:"+path[0])
+		if child.foreign && len(path) <= 1 {
+			visit(child, named && !child.isItem)
+		} else if named {
+			child.visitSuspects(path[1:], visit)
 		}
 	}
-	for key, value := range after {
-		old, wasObject := before[key].(map[string]any)
-		fields, isObject := value.(map[string]any)
-		switch {
-		case equal(before[key], value):
-		case wasObject && isObject:
-			patch[key] = mergePatch(old, fields)
-		default:
-			patch[key] = value
-		}
-	}
-	return patch
 }
 
-// claim returns the managedFields in which manager alone owns the fields at paths. Its
-// next apply then removes them, in the same write as the change that they stood against.
-// Removed beforehand, a default would come straight back.
-func claim(live *unstructured.Unstructured, manager string, paths [][]string) []entry {
-	var entries []entry
-	for _, e := range entriesOf(live) {
-		fields, ours := e.fields(), e.by(manager) && e.applied()
-		for _, path := range paths {
-			fields = withPath(fields, path, ours)
-		}
-		if e = maps.Clone(e); len(fields) > 0 {
-			e["fieldsV1"] = fields
-			entries = append(entries, e)
-		}
-	}
-	if !AppliedBy(live, manager) {
-		fields := fieldSet{}
-		for _, path := range paths {
-			fields = withPath(fields, path, true)
-		}
-		entries = append(entries, newEntry(manager, live.GetAPIVersion(), fields))
-	}
-	return entries
+// isUnowned reports whether n is nobody's, in something of ours. At the top and right below spec that does not count: there
+// a refusal has everything for its siblings, such as the replicas that an autoscaler is about to take over.
+func (n *node) isUnowned() bool {
+	return len(n.holders) == 0 && !n.parent.foreign && len(n.steps()) > 2
 }
 
-// withPath returns set with or without all that is at path, copying what it changes.
-func withPath(set fieldSet, path []string, present bool) fieldSet {
-	result := fieldSet{}
-	maps.Copy(result, set)
-	below, had := set[path[0]].(fieldSet)
-	switch {
-	case len(path) == 1 && present:
-		result[path[0]] = fieldSet{}
-	case len(path) == 1:
-		delete(result, path[0])
-	case present || len(below) > 0:
-		inner := withPath(below, path[1:], present)
-		if had && len(below) == 0 {
-			inner["."] = fieldSet{}
-		}
-		if result[path[0]] = inner; len(inner) == 0 {
-			delete(result, path[0])
-		}
-	}
-	return result
+// hasDisplacedOurs reports whether n stands where a sibling of ours has gone, or was set by whoever changed one.
+func (n *node) hasDisplacedOurs() bool {
+	return len(n.holders) > 0 && !slices.ContainsFunc(n.holders, func(h holding) bool { return h.onSubresource() }) &&
+		slices.ContainsFunc(n.parent.children, func(ours *node) bool {
+			changed := len(ours.children) == 0 && !equal(ours.value, ours.live) && ours.managers() == n.managers()
+			return !ours.foreign && (ours.live == nil && !isZero(ours.value) || changed)
+		})
 }

@@ -72,3 +72,25 @@ func isZero(value any) bool {
 		return value == nil || value == "" || value == false || value == int64(0) || value == float64(0)
 	}
 }
+
+// mergePatch returns the JSON merge patch that turns before into after.
+func mergePatch(before, after map[string]any) map[string]any {
+	patch := map[string]any{}
+	for key := range before {
+		if _, stays := after[key]; !stays {
+			patch[key] = nil
+		}
+	}
+	for key, value := range after {
+		old, wasObject := before[key].(map[string]any)
+		fields, isObject := value.(map[string]any)
+		switch {
+		case equal(before[key], value):
+		case wasObject && isObject:
+			patch[key] = mergePatch(old, fields)
+		default:
+			patch[key] = value
+		}
+	}
+	return patch
+}

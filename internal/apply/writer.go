@@ -7,7 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"strings"
+	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -34,7 +34,26 @@ type Writer struct {
 	// OnRemoved, if set, is told of the fields that an Update has removed because they
 	// were in the way.
 	OnRemoved func(live *unstructured.Unstructured, fields []string)
+	// Guard says which changes of others make a write fail.
+	Guard Guard
 }
+
+// Guard is how much of a live object must be as the caller saw it. An object that is written more often
+// than a request takes is never at the version that was read, so a caller relaxes its guard once it has
+// lost races to changes that made no difference to its decision.
+type Guard int
+
+const (
+	// ByVersion lets nothing change.
+	ByVersion Guard = iota
+	// ByFields fails an apply only if another manager has one of the body's fields. For other writes it is ByUID.
+	ByFields
+	// ByUID only keeps a write from a namesake.
+	ByUID
+)
+
+// GuardAfter returns the guard for a write that has lost so many races of that sort. One is common, and no sign of a busy object.
+func GuardAfter(lost int) Guard { return Guard(min(max(lost-1, 0), int(ByUID))) }
 
 // Get reads the object that like names, at like's version. It returns nil if
 // there is none.
@@ -62,7 +81,7 @@ func lacksPath(err error) bool {
 func (w Writer) Create(ctx context.Context, body *unstructured.Unstructured) (live *unstructured.Unstructured, created bool, err error) {
 	// The server checks a resourceVersion only against an object that exists.
 	live, err = w.apply(ctx, body, map[string]any{"resourceVersion": neverVersion})
-	if err == nil || !Raced(err) && !refusesVersion(err) {
+	if err == nil || !Raced(err) && !errkit.RefusesVersion(err) {
 		return live, err == nil, err
 	}
 	if live, err = w.Get(ctx, body); live != nil || err != nil {
@@ -82,100 +101,85 @@ func (w Writer) Create(ctx context.Context, body *unstructured.Unstructured) (li
 	return nil, false, errkit.Redact(err)
 }
 
-func refusesVersion(err error) bool {
-	var refusal apierrors.APIStatus
-	return errors.As(err, &refusal) && strings.Contains(refusal.Status().Message, "resourceVersion")
-}
-
-// Update applies body to exactly that version of live, taking back fields that
-// others changed. If live has changed, gone or been replaced, nothing is written
-// and [Raced] holds for the error: Get it and decide again.
+// Update applies body to live, taking back fields that others changed. If live has changed
+// by more than Guard allows, nothing is written and [Raced] holds for the error: Get it and decide again.
 //
-// The first time that Manager applies to an object made by others, one more
-// request takes the body's fields from their earlier managers, so that they go
-// when they are dropped from a later body.
+// One more request comes first where managedFields need it: see [takeOver] and [releaseReplicas].
 //
 // If the server refuses the result although body is valid, Update leaves alone what
-// a webhook rewrote, and removes the fields of others that are in the way.
-func (w Writer) Update(ctx context.Context, body, live *unstructured.Unstructured) (*unstructured.Unstructured, error) {
-	if entries := takeOver(body, live, w.Manager); entries != nil {
-		var err error
-		if live, err = w.PatchMetadata(ctx, live, map[string]any{"managedFields": entries}); err != nil {
-			return nil, err
+// a webhook rewrote, and removes what is in the way, as far as [Writer.makeWay] may.
+func (w Writer) Update(ctx context.Context, body, live *unstructured.Unstructured) (_ *unstructured.Unstructured, err error) {
+	// The server drops all entries if one is of a version that has gone, and the second takeOver then begins anew.
+	for _, change := range []func(body, live *unstructured.Unstructured, manager string) []entry{takeOver, takeOver, releaseReplicas} {
+		if entries := change(body, live, w.Manager); entries != nil {
+			if live, err = w.PatchMetadata(ctx, live, map[string]any{"managedFields": entries}); err != nil {
+				return nil, err
+			}
 		}
 	}
-	reply, refusal := w.applyWithout(ctx, body, live, aliases(nil, body.Object, live.Object, ownersOf(live, w.Manager)))
-	if !refusesResult(refusal) {
-		return reply, refusal
-	}
-	if reply != nil {
-		live = reply
-	}
-	adapted, err := w.AsAdmitted(ctx, body, live)
-	if sharesACause(refusal, err) {
-		return nil, refusal // body itself is at fault
-	}
-	if adapted != nil {
-		body = adapted
-		reply, refusal = w.applyWithout(ctx, body, live, nil)
-	}
-	if !refusesResult(refusal) || LooksImmutable(refusal) || isAboutSize(refusal) {
-		return reply, refusal
-	}
-	return w.makeWay(ctx, body, live, refusal)
-}
-
-func (w Writer) makeWay(ctx context.Context, body, live *unstructured.Unstructured, refusal error) (*unstructured.Unstructured, error) {
-	if live.GetAPIVersion() != body.GetAPIVersion() {
-		version := live.GetResourceVersion()
-		live, _ = w.Get(ctx, body)
-		if live == nil || live.GetResourceVersion() != version {
-			return nil, refusal
+	live, refusal := w.applyWithout(ctx, body, live, aliases(nil, body.Object, live.Object, ownersOf(live, w.Manager)))
+	if refusesResult(refusal) {
+		adapted, err := w.AsAdmitted(ctx, body, live)
+		if sharesACause(refusal, err) {
+			return nil, refusal // body itself is at fault
+		}
+		if adapted != nil {
+			body = adapted
+			live, refusal = w.applyWithout(ctx, body, live, nil)
 		}
 	}
-	obstacles, err := w.findObstacles(ctx, body, live)
-	if err != nil || len(obstacles) == 0 {
-		return nil, cmp.Or(err, refusal)
+	if byValidation(refusal) && !errkit.LooksImmutable(refusal) && !isAboutSize(refusal) {
+		live, refusal = w.makeWay(ctx, body, live, refusal)
 	}
-	var paths [][]string
-	var names []string
-	for _, obstacle := range obstacles {
-		paths, names = append(paths, obstacle.steps()), append(names, obstacle.String())
+	if refusal != nil {
+		return nil, refusal
 	}
-	reply, err := w.applyWithout(ctx, body, live, paths)
-	if err != nil {
-		return nil, err
-	}
-	if w.OnRemoved != nil {
-		w.OnRemoved(reply, names)
-	}
-	return reply, nil
+	return live, nil
 }
 
 // applyWithout applies body, and removes the fields at paths in the same write. Beside an
-// error it returns live, if the preparation for that has changed it.
-func (w Writer) applyWithout(ctx context.Context, body, live *unstructured.Unstructured, paths [][]string) (claimed *unstructured.Unstructured, err error) {
-	if len(paths) > 0 {
-		claimed, err = w.PatchMetadata(ctx, live, map[string]any{"managedFields": claim(live, w.Manager, paths)})
-		if err != nil {
-			return nil, err
-		}
-		live = claimed
+// error it returns the newest copy of live.
+func (w Writer) applyWithout(ctx context.Context, body, live *unstructured.Unstructured, paths [][]string, opts ...client.PatchOption) (*unstructured.Unstructured, error) {
+	if err := checkHeadless(body, live, w.Manager); err != nil {
+		return live, err
 	}
-	// Without the UID, an object that was just deleted would be created again.
-	reply, err := w.apply(ctx, body, guardOf(live), client.ForceOwnership)
-	return cmp.Or(reply, claimed), err
+	if w.Guard != ByFields {
+		opts = append(opts, client.ForceOwnership)
+	}
+	var entries []entry
+	if len(paths) > 0 {
+		entries = assign(live, w.Manager, paths, true)
+	}
+	for {
+		if entries != nil {
+			prepared, err := w.PatchMetadata(ctx, live, map[string]any{"managedFields": entries})
+			if err != nil {
+				return live, err
+			}
+			live = prepared
+		}
+		// Without the UID, an object that was just deleted would be created again.
+		reply, err := w.apply(ctx, body, w.guardOf(live), opts...)
+		if entries = withoutRemovedVersion(live, err); entries == nil {
+			return cmp.Or(reply, live), err
+		}
+	}
 }
 
 // Preview returns, by a dry run, what Update would make of live.
 func (w Writer) Preview(ctx context.Context, body, live *unstructured.Unstructured) (*unstructured.Unstructured, error) {
-	return w.apply(ctx, body, guardOf(live), client.ForceOwnership, client.DryRunAll)
+	if releaseReplicas(body, live, w.Manager) != nil {
+		replicas, _, _ := unstructured.NestedFieldNoCopy(live.Object, "spec", "replicas")
+		body = body.DeepCopy()
+		_ = unstructured.SetNestedField(body.Object, replicas, "spec", "replicas") // a spec that is no object is the server's to refuse
+	}
+	return w.applyWithout(ctx, body, live, nil, client.DryRunAll)
 }
 
-// PatchMetadata merges fields into the metadata of exactly that version of live,
+// PatchMetadata merges fields into the metadata of live,
 // with the errors of Update. A nil value removes its key.
 func (w Writer) PatchMetadata(ctx context.Context, live *unstructured.Unstructured, fields map[string]any) (*unstructured.Unstructured, error) {
-	metadata := guardOf(live)
+	metadata := w.guardOf(live)
 	maps.Copy(metadata, fields)
 	reply, err := w.patch(ctx, live, types.MergePatchType, map[string]any{"metadata": metadata})
 	if apierrors.IsNotFound(err) {
@@ -192,32 +196,22 @@ func (w Writer) CheckCreate(ctx context.Context, body *unstructured.Unstructured
 	return errkit.Redact(client.IgnoreAlreadyExists(err))
 }
 
-// Delete deletes exactly that version of live, and what it owns as propagation says, by
-// default in the background. If it is gone, the error is a NotFound. If it has changed or been replaced,
-// [Raced] holds for the error.
+// Delete deletes live, and what it owns as propagation says, by default in the background. If it is gone, the
+// error is a NotFound. If it has changed by more than Guard allows, [Raced] holds for the error.
 func (w Writer) Delete(ctx context.Context, live *unstructured.Unstructured, propagation metav1.DeletionPropagation) error {
-	uid, version := live.GetUID(), live.GetResourceVersion()
+	guard := client.Preconditions{UID: new(live.GetUID())}
+	if w.Guard == ByVersion {
+		guard.ResourceVersion = new(live.GetResourceVersion())
+	}
 	return w.Client.Delete(ctx, Named(live.GroupVersionKind(), client.ObjectKeyFromObject(live)), object.SkipConsistency,
-		client.Preconditions{UID: &uid, ResourceVersion: &version},
-		client.PropagationPolicy(cmp.Or(propagation, metav1.DeletePropagationBackground)))
+		guard, client.PropagationPolicy(cmp.Or(propagation, metav1.DeletePropagationBackground)))
 }
 
 // Raced reports whether a write was refused because the object was not as the
 // caller last saw it.
 func Raced(err error) bool {
-	if apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) {
-		return true
-	}
-	var refusal apierrors.APIStatus
-	if !apierrors.IsInvalid(err) || !errors.As(err, &refusal) || refusal.Status().Details == nil {
-		return false
-	}
-	for _, cause := range refusal.Status().Details.Causes {
-		if cause.Field == "metadata.uid" {
-			return true
-		}
-	}
-	return false
+	return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) ||
+		apierrors.IsInvalid(err) && slices.ContainsFunc(causesOf(err), func(cause metav1.StatusCause) bool { return cause.Field == "metadata.uid" })
 }
 
 // Named returns an object that has only a kind and a name.
@@ -229,10 +223,13 @@ func Named(kind schema.GroupVersionKind, key client.ObjectKey) *unstructured.Uns
 	return obj
 }
 
-func guardOf(live *unstructured.Unstructured) map[string]any {
-	guard := map[string]any{"resourceVersion": live.GetResourceVersion()}
+func (w Writer) guardOf(live *unstructured.Unstructured) map[string]any {
+	guard := map[string]any{}
 	if uid := live.GetUID(); uid != "" {
 		guard["uid"] = uid
+	}
+	if w.Guard == ByVersion || len(guard) == 0 {
+		guard["resourceVersion"] = live.GetResourceVersion()
 	}
 	return guard
 }
@@ -242,17 +239,16 @@ func (w Writer) apply(ctx context.Context, body *unstructured.Unstructured, guar
 	maps.Copy(guard, content["metadata"].(map[string]any))
 	content["metadata"] = guard
 	reply, err := w.patch(ctx, body, types.ApplyPatchType, content, opts...)
-	if err == nil {
-		return reply, nil
+	if lists := errkit.ListsWithRepeats(err); len(lists) > 0 {
+		reply, err = w.patch(ctx, body, types.ApplyPatchType, withoutVoidItems(content, "", lists).(map[string]any), opts...)
 	}
-	if apierrors.IsForbidden(err) && strings.HasSuffix(err.Error(), "is forbidden: ") {
-		return nil, fmt.Errorf("%wthe role cannot create it", err) // older servers give no reason
+	switch {
+	case errkit.GivesNoReason(err):
+		return nil, fmt.Errorf("%wthe role cannot create it", err)
+	case len(errkit.ListsWithRepeats(err)) > 0:
+		return nil, fmt.Errorf("%w: the server can apply only one of these items, and each has an effect: remove one, or give it another key", err)
 	}
-	// A plain create accepts a variable that is listed twice, and the last one counts.
-	if single := withoutRepeats(content, err); single != nil && w.CheckCreate(ctx, body) == nil {
-		return w.patch(ctx, body, types.ApplyPatchType, single, opts...)
-	}
-	return nil, err
+	return reply, err
 }
 
 func (w Writer) patch(ctx context.Context, target *unstructured.Unstructured, kind types.PatchType, content map[string]any, opts ...client.PatchOption) (*unstructured.Unstructured, error) {

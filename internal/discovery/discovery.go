@@ -40,6 +40,8 @@ type Client struct {
 	groups sync.Map
 	// uninstalled holds when each schema.GroupKind was last found to be served at no version.
 	uninstalled sync.Map
+	// conditions holds the answer of HasConditions for each schema.GroupVersionKind.
+	conditions sync.Map
 }
 
 type groupVersion struct {

@@ -1,7 +1,6 @@
 package errkit
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net/url"
@@ -11,7 +10,6 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/validation/field"
 )
 
 const ellipsis = "…"
@@ -37,18 +35,14 @@ func BlankQuotes(text string) string {
 	return quoted.ReplaceAllString(text, `"`+ellipsis+`"`)
 }
 
-// The server's field manager prints a value of the wrong type after "got".
-var wrongType = regexp.MustCompile(`(?s)(expected [a-z ()]+), got .*`)
-
 // Redact rewrites the server's refusal of a write so that it names fields and
 // rules but not the values sent. The result unwraps to err. Other errors, and
 // nil, come back as they are.
 func Redact(err error) error {
-	var refusal apierrors.APIStatus
-	if !errors.As(err, &refusal) {
+	if !errors.As(err, new(apierrors.APIStatus)) {
 		return err
 	}
-	status := refusal.Status()
+	status := StatusOf(err)
 	if status.Reason != metav1.StatusReasonInvalid || status.Details == nil || len(status.Details.Causes) == 0 {
 		if text := wrongType.ReplaceAllString(err.Error(), "$1"); text != err.Error() {
 			return &redacted{text: text, cause: err}
@@ -73,39 +67,6 @@ func RedactReply(err error) error {
 		return Redact(err)
 	}
 	return &redacted{text: BlankQuotes(err.Error()), cause: err}
-}
-
-// prose begins with two words, as no printed value does.
-var prose = regexp.MustCompile(`^[A-Za-z]+ [A-Za-z"]`)
-
-// withoutValue takes the value out of `<type>: <value>: <detail>`.
-func withoutValue(cause metav1.StatusCause) string {
-	kind, rest, _ := strings.Cut(cause.Message, ": ")
-	switch field.ErrorType(cause.Type) {
-	case field.ErrorTypeRequired, field.ErrorTypeForbidden, field.ErrorTypeTooLong, field.ErrorTypeTooMany:
-		// These print no value, though a diff may follow on further lines.
-		line, _, _ := strings.Cut(cause.Message, "\n")
-		return line
-	}
-	var value json.RawMessage
-	decoder := json.NewDecoder(strings.NewReader(rest))
-	var detail string
-	if decoder.Decode(&value) == nil {
-		detail = strings.TrimPrefix(rest[decoder.InputOffset():], ": ")
-		if value[0] == '"' {
-			detail = strings.ReplaceAll(detail, string(value), `"`+ellipsis+`"`)
-		}
-	} else if prose.MatchString(rest) {
-		detail = rest // a validation rule's own message
-	} else if end := strings.LastIndex(rest, ": "); end >= 0 && !strings.ContainsAny(rest[end:], `"}`) {
-		detail = rest[end+len(": "):] // older servers print Go syntax
-	} else if !strings.ContainsAny(rest, `"{`) {
-		detail = rest
-	}
-	if detail == "" {
-		return kind
-	}
-	return kind + ": " + detail
 }
 
 type redacted struct {

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"sync/atomic"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -79,7 +78,7 @@ func (f *Editor) Add(ctx context.Context, record *object.Record, obj client.Obje
 			return live, nil
 		case apierrors.IsUnsupportedMediaType(err): // as some aggregated APIs answer
 			f.noApply.Store(true)
-		case !apierrors.IsConflict(err) && !noLongerFitsSchema(err):
+		case !apierrors.IsConflict(err) && !errkit.NoLongerFitsSchema(err):
 			return nil, err
 		}
 		reply, err = f.addGuarded(ctx, record, live, finalizer)
@@ -91,13 +90,6 @@ func (f *Editor) Add(ctx context.Context, record *object.Record, obj client.Obje
 }
 
 var errDropped = errors.New("the server accepted the write but dropped the finalizer: look for a mutating webhook")
-
-// noLongerFitsSchema recognizes the 500 that every apply gets for a stored object that
-// its CRD no longer describes. The text is from structuredMergeManager.Apply in
-// k8s.io/apimachinery/pkg/util/managedfields/internal.
-func noLongerFitsSchema(err error) bool {
-	return strings.Contains(err.Error(), "failed to create typed live object")
-}
 
 func (f *Editor) addByApply(ctx context.Context, record *object.Record, obj client.Object, finalizer string) (client.Object, error) {
 	// The UID stops the apply from re-creating a deleted object or touching a

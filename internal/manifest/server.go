@@ -16,7 +16,7 @@ var (
 	bookkeeping = []string{
 		"kubectl.kubernetes.io/last-applied-configuration", "deployment.kubernetes.io/", "deprecated.daemonset.template.generation",
 		"pv.kubernetes.io/", "volume.kubernetes.io/", "volume.beta.kubernetes.io/storage-provisioner",
-		"kubernetes.io/metadata.name", "ctrlkit.dev/",
+		"kubernetes.io/metadata.name", "kubernetes.io/service-account.uid", "ctrlkit.dev/",
 	}
 	jobLabels = []string{"controller-uid", "job-name", "batch.kubernetes.io/controller-uid", "batch.kubernetes.io/job-name"}
 )
@@ -48,6 +48,7 @@ func dropAssigned(u *unstructured.Unstructured, metadata map[string]any) {
 	delete(metadata, "finalizers")
 	dropKeys(metadata["labels"], bookkeeping)
 	dropKeys(metadata["annotations"], bookkeeping)
+	dropUIDsOfReferences(u.Object)
 
 	spec, _ := u.Object["spec"].(map[string]any)
 	switch u.GroupVersionKind().GroupKind().String() {
@@ -86,17 +87,33 @@ func dropKeys(object any, prefixes []string) {
 
 // dropNullTimestamps removes what Go's encoder leaves in every template.
 func dropNullTimestamps(value any) {
-	switch value := value.(type) {
-	case map[string]any:
-		if metadata, ok := value["metadata"].(map[string]any); ok && metadata["creationTimestamp"] == nil {
+	forEachObject(value, func(fields map[string]any) {
+		if metadata, ok := fields["metadata"].(map[string]any); ok && metadata["creationTimestamp"] == nil {
 			delete(metadata, "creationTimestamp")
 		}
+	})
+}
+
+// dropUIDsOfReferences makes each reference go by its name, such as a volume's to its claim.
+func dropUIDsOfReferences(value any) {
+	forEachObject(value, func(fields map[string]any) {
+		if fields["kind"] != nil && fields["name"] != nil && fields["uid"] != nil {
+			delete(fields, "uid")
+			delete(fields, "resourceVersion")
+		}
+	})
+}
+
+func forEachObject(value any, visit func(map[string]any)) {
+	switch value := value.(type) {
+	case map[string]any:
+		visit(value)
 		for _, child := range value {
-			dropNullTimestamps(child)
+			forEachObject(child, visit)
 		}
 	case []any:
 		for _, child := range value {
-			dropNullTimestamps(child)
+			forEachObject(child, visit)
 		}
 	}
 }

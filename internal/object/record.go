@@ -37,6 +37,10 @@ type Record struct {
 // NewRecord returns the record of an object that no controller watches.
 func NewRecord(obj client.Object) *Record { return &Record{cached: obj} }
 
+// Arrived is remembered of an object that had our finalizer when it came into sight, as from another shard. Our
+// watches may have yet to show what was made for it there.
+type Arrived bool
+
 // Unsaved is a change to the status, as two JSON trees, that a save failed to store. Nothing
 // but a save forgets it, since it may be the only trace of an external ID.
 type Unsaved struct{ Before, After map[string]any }
