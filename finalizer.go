@@ -58,6 +58,7 @@ func (p *pass[T]) addFinalizer(ctx context.Context) (Action, error) {
 		}
 		l.Uses, l.Unstarted = verdict.Claims, len(verdict.Claims) > 0
 	}
+	p.recordSets(&l)
 	changes, err := p.changesFor(p.object, l)
 	if err != nil {
 		return Done(), err

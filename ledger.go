@@ -205,8 +205,16 @@ func (p *pass[T]) editedLedger(newest client.Object, edit func(*ledger.Ledger, c
 	case !found:
 		l = p.Ledger().Carry()
 	}
+	before := maps.Clone(l.Sets)
 	if err := edit(&l, newest); err != nil {
 		return nil, err
+	}
+	for name := range l.Sets {
+		if _, had := before[name]; !had {
+			if err := p.engine.book.CheckSetName(newest, name); err != nil {
+				return nil, err
+			}
+		}
 	}
 	return p.changesFor(newest, l)
 }

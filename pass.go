@@ -72,12 +72,14 @@ type pass[T client.Object] struct {
 	// lostChanges is set once a save has had to leave out what someone else had changed too.
 	lostChanges atomic.Bool
 
-	others view.Visit
+	others  view.Visit
+	scratch object.Record
 	// mu guards the rest, which the steps of a graph share.
 	mu sync.Mutex
 	// inCall is the ledger that the functions work from.
 	inCall    ledger.Ledger
 	afterCall []func(client.Object) error
+	whenDone  []func(context.Context) (again bool, err error)
 }
 
 // history is what one pass leaves for the next. It is zero for an object that is at rest.
@@ -231,6 +233,9 @@ func (p *pass[T]) createOrUpdate(ctx context.Context) (Action, error) {
 		verdict = p.passGate(ctx, l.Uses)
 	}
 	l.Uses, l.Teardown, l.Unstarted = verdict.Claims, "", l.Unstarted && !verdict.Admits()
+	if object.HasFinalizer(p.object, p.engine.setting.Finalizers...) {
+		p.recordSets(&l)
+	}
 	switch changes, err := p.changesFor(p.object, l); {
 	case err != nil:
 		return Done(), err
@@ -241,7 +246,16 @@ func (p *pass[T]) createOrUpdate(ctx context.Context) (Action, error) {
 	}
 	p.inCall = l
 	action, err := p.engine.reconciler.CreateOrUpdate(ctx, p.request())
-	return action, p.endCall(ctx, action, err)
+	if err = p.endCall(ctx, action, err); err != nil || action.pending {
+		return action, err
+	}
+	for _, finish := range p.whenDone {
+		again, finishErr := finish(ctx)
+		if err = errkit.Join(err, finishErr); again {
+			action = Merge(action, RequeueAfter(0))
+		}
+	}
+	return action, errkit.Join(err, p.forgetEmptySets(ctx))
 }
 
 // delete is step 9 of "Holds" in docs/protocols.md. A terminating object can get no new hold, and nor can
@@ -251,7 +265,7 @@ func (p *pass[T]) delete(ctx context.Context) (Action, error) {
 	if err != nil {
 		return Done(), err
 	}
-	mustStore := from == erased || !object.Terminating(p.object) // otherwise a remover understands it as it is
+	mustStore := p.recordDeletion(&l) || from == erased || !object.Terminating(p.object) // otherwise a remover understands it as it is
 	if from == stored && !l.Unstarted {
 		// Delete waits for nothing, but what it has come to name is held if that can be done.
 		before := l.Uses
@@ -278,6 +292,9 @@ func (p *pass[T]) delete(ctx context.Context) (Action, error) {
 	action.pending = action.pending || action.timed
 	if err = p.endCall(ctx, action, err); err != nil || action.pending {
 		return action, err
+	}
+	if sweeping, err := p.sweepFormerSets(ctx); err != nil || sweeping.pending {
+		return sweeping, err
 	}
 	return p.release(ctx, action)
 }

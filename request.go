@@ -10,6 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 
+	"github.com/ctrlkit/ctrlkit/internal/ledger"
 	"github.com/ctrlkit/ctrlkit/internal/link"
 	"github.com/ctrlkit/ctrlkit/internal/object"
 	"github.com/ctrlkit/ctrlkit/internal/status"
@@ -29,7 +30,7 @@ func (p *pass[T]) request() *Request[T] {
 	p.client = telemetry.Client{Client: e.mgr.GetClient(), Around: p.aroundWrite}
 	p.req = Request[T]{
 		Object:   e.kind.Copy(p.object).(T),
-		Client:   passClient[T]{Client: &p.client, pass: p},
+		Client:   p.Client(),
 		Reader:   e.reader,
 		Recorder: e.recorder,
 		Attempt:  p.turn.Attempt,
@@ -151,11 +152,21 @@ func (p *pass[T]) letGo() {
 	p.others.End()
 }
 
-// Setting implements link.Pass, as do the four below.
+// Setting implements link.Pass, as do those below.
 func (p *pass[T]) Setting() *link.Setting { return p.engine.setting }
 func (p *pass[T]) Record() *object.Record { return p.record }
 func (p *pass[T]) View() *view.Visit      { return &p.others }
 func (p *pass[T]) Status() *status.Writer { return p.writer }
+
+func (p *pass[T]) Scratch() *object.Record { return &p.scratch }
+func (p *pass[T]) Book() ledger.Book       { return p.engine.book }
+func (p *pass[T]) Client() client.Client   { return passClient[T]{Client: &p.client, pass: p} }
+
+func (p *pass[T]) WhenDone(finish func(context.Context) (again bool, err error)) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.whenDone = append(p.whenDone, finish)
+}
 
 func (p *pass[T]) AfterCall(edit func(client.Object) error) {
 	p.mu.Lock()

@@ -221,6 +221,9 @@ func (e *engine[T]) onOwnEvent(event view.Event) {
 	} else {
 		e.records.Observe(obj, event.Rewound)
 	}
+	if object.Terminating(obj) && object.HasFinalizer(obj, e.setting.Finalizers...) {
+		noteDeletion(e.records.Get(obj.GetUID()), obj)
+	}
 	cause := causeOf(event)
 	if cause.Trigger == queue.Create && object.HasFinalizer(obj, e.setting.Finalizers...) {
 		object.Remember(e.records.Get(obj.GetUID()), func(arrived *object.Arrived) { *arrived = true })

@@ -274,7 +274,6 @@ func TestBadChildrenFailThePassBeforeAnyWrite(t *testing.T) {
 		child client.Object
 		says  []string
 	}{
-		"unlisted":  {&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "s"}}, []string{"Secret", "add it to Kinds"}},
 		"nameless":  {&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{GenerateName: "x-"}}, []string{"no name"}},
 		"twice":     {&corev1.ConfigMap{ObjectMeta: r.Meta("new")}, []string{"new is listed twice"}},
 		"nil":       {(*corev1.ConfigMap)(nil), []string{"child 1", "nil"}},
@@ -302,9 +301,7 @@ func TestBadChildrenFailThePassBeforeAnyWrite(t *testing.T) {
 func TestANamespaceIsCreatedBeforeWhatGoesIntoIt(t *testing.T) {
 	r := newRig(t)
 	tenant := r.Namespace + "-tenant"
-	r.start(setOf(kinds(&corev1.ConfigMap{}, &corev1.Namespace{}), func(*widget) objects {
-		return objects{&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: tenant, Name: "a"}}, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: tenant}}}
-	}), alsoIn(tenant))
+	r.start(named("main", &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: tenant, Name: "a"}}, namespace(tenant)), alsoIn(tenant))
 	p := r.ready(r.parent("p", ""))
 	r.Must(r.history()[0].err)
 	r.delete(p)

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit"
@@ -15,84 +14,111 @@ import (
 	"github.com/ctrlkit/ctrlkit/internal/errkit"
 )
 
-// maxRounds bounds how often one pass starts over after a surprise.
-const maxRounds = 16
-
-var (
-	unsettled     = ctrlkit.Pending("the children are being changed by others", time.Second)
-	namespaceKind = schema.GroupKind{Kind: "Namespace"}
+const (
+	// maxRounds bounds how often one call asks Desired.
+	maxRounds = 16
+	// maxWrites bounds how often it brings one child up to date: once more after it has seen what others have become.
+	maxWrites = 2
 )
+
+var unsettled = ctrlkit.Pending("the children are being changed by others", time.Second)
 
 // run is one call of CreateOrUpdate or Delete. It joins the three parts of a set: what
 // exists, the plan, and carrying it out. Only its goroutine calls the author's functions.
 type run struct {
 	inventory *inventory
 	executor  executor
-	parent    client.Object
 	// retain may be nil.
 	retain func(client.Object) bool
 
+	// wanted holds the names that Desired last returned, and retainedWants those of them that are retained.
+	wanted        map[childKey]bool
+	retainedWants []childKey
+	// shared holds the retained children that another parent keeps up to date.
+	shared map[childKey]bool
 	// refusedInPlace holds the children that can only be replaced.
 	refusedInPlace map[childKey]bool
 	// races holds the writes that have met a newer version of their child.
 	races map[childKey]race
-	// written holds the children that this round has brought up to date.
+	// written holds the children that this round has brought up to date, and writes counts how often the call has.
 	written map[childKey]bool
+	writes  map[childKey]int
 	// waiting says why a change that a child needs is not made yet.
 	waiting map[childKey]string
 	// asked is the action that Desired last returned with no error.
 	asked ctrlkit.Action
-	// retry is the end of the first of the limiter's waits.
+	// retry is the end of the first wait that no event ends.
 	retry ctrlkit.Action
-	// applied is set once Desired was acted on.
-	applied bool
+	// applied is set once Desired was acted on, and pruned once a child was deleted.
+	applied, pruned bool
+	// hasDataToPrune is set if all is pruned but children that hold data.
+	hasDataToPrune bool
 }
 
-// converge asks desired and acts on the answer. Whenever the server turns out to
-// hold something that desired did not see, such as a password from before the
-// child was marked, it asks again before it overwrites anything.
+func newRun(in *inventory) *run {
+	return &run{
+		inventory: in, executor: executor{family: in.family, writer: in.server}, waiting: map[childKey]string{},
+		shared: map[childKey]bool{}, refusedInPlace: map[childKey]bool{}, races: map[childKey]race{}, writes: map[childKey]int{},
+	}
+}
+
+// converge asks desired and acts on the answer. Whenever the server turns out to hold something that
+// desired did not see, such as a password from before the child was marked, it asks again before
+// it overwrites anything. It also asks again after each stage that wrote.
 func (r *run) converge(ctx context.Context, desired func(Observed) ([]client.Object, ctrlkit.Action, error)) (ctrlkit.Action, error) {
 	in := r.inventory
 	for range maxRounds {
-		have, err := in.observed()
+		have, err := r.observed()
 		if err != nil {
 			return ctrlkit.Done(), err
 		}
 		objects, action, err := desired(have)
 		if err != nil {
-			return action, err
+			return action, errkit.Join(in.failures(), err)
 		}
 		r.asked = action
-		wants, wanted, err := r.prepare(ctx, objects)
-		if err != nil {
-			return ctrlkit.Done(), err
-		}
 		_, incomplete := action.Pending()
-		if err := in.checkSoleUser(ctx, wanted, incomplete); err != nil {
-			return ctrlkit.Done(), err
+		wants, again, err := r.prepare(ctx, objects)
+		if err == nil && !again {
+			again, err = r.act(ctx, wants, incomplete)
 		}
-		again, err := r.applyAll(ctx, wants)
-		if errors.Is(err, errParentLeaving) {
+		switch {
+		case errors.Is(err, errParentLeaving):
 			return ctrlkit.Pending(err.Error(), 0), nil
-		}
-		if err != nil {
-			return ctrlkit.Done(), errors.Join(in.failures(), err)
-		}
-		again = again || slices.ContainsFunc(wants, r.unpinned)
-		if !again && !incomplete && r.allApplied(wants) {
-			again = r.remove(ctx, func(key childKey) bool { return !wanted[key] && !r.isLimited(key, nil) }, true)
-		}
-		if in.postponed > 0 {
+		case err != nil:
+			return ctrlkit.Done(), errkit.Join(in.failures(), err)
+		case in.postponed > 0:
 			return r.outOfTime()
-		}
-		if !again {
-			in.remember(ctx, wanted)
-			in.forget(wanted)
-			ready, err := r.readiness(ctx, wants)
-			return ctrlkit.Merge(action, ready, r.retry), errkit.Join(in.failures(), err)
+		case !again:
+			in.remember(ctx, r.wanted)
+			if in.forget(r.wanted); !incomplete && len(in.failed) == 0 {
+				err = in.forgetKinds(ctx, r.wanted)
+			}
+			ready, unready := r.readiness(ctx, wants)
+			return ctrlkit.Merge(action, ready, r.retry), errkit.Join(in.failures(), unready, err)
 		}
 	}
 	return unsettled, in.failures()
+}
+
+// act applies and prunes, and reports whether Desired must be asked again.
+func (r *run) act(ctx context.Context, wants []want, incomplete bool) (again bool, err error) {
+	in := r.inventory
+	if err := in.checkSoleUser(ctx, r.wanted, incomplete); err != nil {
+		return false, err
+	}
+	if err := in.recordKinds(ctx); err != nil {
+		return false, err
+	}
+	in.checkSoleSet(r.wanted)
+	if again, err = r.applyAll(ctx, wants); again || err != nil || incomplete || !r.allApplied(wants) {
+		return again, err
+	}
+	r.hasDataToPrune = false
+	return r.remove(ctx, true, func(key childKey) bool {
+		r.hasDataToPrune = r.hasDataToPrune || !r.wanted[key] && apply.HoldsData(key.kind) && !r.retains(ctx, key)
+		return !r.wanted[key] && (!apply.HoldsData(key.kind) || r.retains(ctx, key)) && !r.isLimited(key, nil)
+	}), nil
 }
 
 // outOfTime ends a call that could not do all its work. That is no failure as long as
@@ -106,45 +132,21 @@ func (r *run) outOfTime() (ctrlkit.Action, error) {
 	return ctrlkit.Pending(fmt.Sprintf("%d children are left for the next pass", in.postponed), -1), in.failures()
 }
 
-// claim decides about wanted names that others' objects have, and reports
-// whether that adds to what Desired sees.
-func (r *run) claim(ctx context.Context, wants []want) (added bool, err error) {
-	in := r.inventory
-	for _, w := range wants {
-		if in.live[w.key] == nil || in.owns(w.key) || in.claimed[w.key] || in.failed[w.key] != nil {
-			continue
-		}
-		in.doubt(w.key)
-		switch err := in.mayClaim(ctx, w, r.parent); {
-		case errors.Is(err, errParentLeaving):
-			return false, err
-		case err != nil:
-			in.fail(ctx, w.key, outcome{err: err})
-		default:
-			in.claimed[w.key], added = true, true
-		}
-	}
-	return added, nil
-}
-
-// unpinned reports whether the apply took away what Retain went by. The child then
-// needs its owner reference, and the set's own write causes no further pass.
-func (r *run) unpinned(w want) bool {
-	return w.pinned && r.inventory.live[w.key] != nil && !r.retains(w.key)
-}
-
 func (r *run) upToDate(w want) bool {
 	in := r.inventory
-	if apply.Matches(w.body, in.live[w.key], in.server.Manager) {
+	// A Desired that never returns the same must not keep the call writing.
+	if r.written[w.key] || r.shared[w.key] || r.writes[w.key] == maxWrites || apply.Matches(w.body, in.live[w.key], in.server.Manager) {
 		return true
 	}
 	settled := in.memory.records[w.key].settled
 	return settled != nil && in.owns(w.key) && *settled == apply.Sum(w.body.Object)
 }
 
+func (r *run) isApplied(w want) bool {
+	live := r.inventory.live[w.key]
+	return r.inventory.failed[w.key] == nil && live != nil && live.GetDeletionTimestamp() == nil
+}
+
 func (r *run) allApplied(wants []want) bool {
-	in := r.inventory
-	return len(in.failed) == 0 && len(r.waiting) == 0 && !slices.ContainsFunc(wants, func(w want) bool {
-		return !in.owns(w.key) || in.live[w.key].GetDeletionTimestamp() != nil
-	})
+	return len(r.inventory.failed) == 0 && len(r.waiting) == 0 && !slices.ContainsFunc(wants, func(w want) bool { return !r.isApplied(w) })
 }

@@ -50,9 +50,10 @@ func TestEachChildCostsOneRequestAndOwnWritesCauseNoPass(t *testing.T) {
 		}
 	}
 
+	// The rig hides the set in a function, so its entry in the ledger cannot ride on the finalizer's write.
 	var p *widget
 	costs(func() { p = r.ready(r.parent("p", "a b c")) },
-		"apply configmaps a", "apply configmaps b", "apply configmaps c", "apply widgets p", "patch widgets p status")
+		"apply configmaps a", "apply configmaps b", "apply configmaps c", "apply widgets p", "patch widgets p", "patch widgets p status")
 	costs(func() { r.nudge(p) })
 	costs(func() { r.setValue(p, "a b=2 c"); r.ready(p) }, "apply configmaps b", "patch widgets p status")
 	costs(func() { r.setValue(p, "a b=2"); r.ready(p) }, "delete configmaps c", "patch widgets p status")
@@ -196,5 +197,15 @@ func TestAnIdlePassCostsTheSameHoweverManyNamespacesThereAre(t *testing.T) {
 	}
 	if few, many := allocations(5), allocations(50); many > few+5 {
 		t.Errorf("%.0f allocations with 5 namespaces, and %.0f with 50", few, many)
+	}
+}
+
+func TestASetThatIsKnownAtStartIsRecordedInTheWriteThatAddsTheFinalizer(t *testing.T) {
+	r := newRig(t)
+	r.run(listed())
+	requests := r.since(true)
+	p := r.ready(r.selected("p", "a"))
+	if written := requests(); len(written) != 3 || !strings.Contains(fmt.Sprint(p.Annotations), `"sets":{"main":{"kinds":["v1/ConfigMap"]}}`) {
+		t.Errorf("%q have left %v", written, p.Annotations)
 	}
 }

@@ -1,13 +1,16 @@
 package children
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"unicode"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/ctrlkit/ctrlkit/internal/apply"
 	"github.com/ctrlkit/ctrlkit/internal/link"
 	"github.com/ctrlkit/ctrlkit/internal/object"
 )
@@ -19,6 +22,8 @@ type describer interface {
 func init() { link.Describes(describer.describe) }
 
 var propagations = []metav1.DeletionPropagation{"", metav1.DeletePropagationBackground, metav1.DeletePropagationForeground, metav1.DeletePropagationOrphan}
+
+var errNoRetain = errors.New("holds data, and the set has no Retain: set one that returns true to keep such a child, or false to let it be deleted")
 
 // describe names no cleanup, since the garbage collector takes the children of a parent that has no finalizer.
 func (s Set[T]) describe(in *link.Setting, at link.Step) link.Description {
@@ -37,8 +42,8 @@ func (s Set[T]) describe(in *link.Setting, at link.Step) link.Description {
 	if s.Desired == nil {
 		wrong("it has no Desired: set a function that returns the children")
 	}
-	if len(s.Kinds) == 0 {
-		wrong("it has no Kinds: list every kind that Desired returns")
+	if len(s.Kinds) == 0 && !in.MayRemember() {
+		wrong("it has no Kinds: list every kind that Desired returns, or set Config.Finalizer, with which they are recorded")
 	}
 	for i, k := range s.Kinds {
 		if k.Update < InPlace || k.Update > RecreateIfImmutable {
@@ -61,6 +66,9 @@ func (s Set[T]) describe(in *link.Setting, at link.Step) link.Description {
 		} else {
 			part.Kinds = append(part.Kinds, kind)
 		}
+	}
+	if i := slices.IndexFunc(part.Kinds, func(kind schema.GroupVersionKind) bool { return apply.HoldsData(kind.GroupKind()) }); i >= 0 && s.Retain == nil {
+		wrong("it lists %s, which %w", part.Kinds[i].Kind, errNoRetain)
 	}
 	return link.Description{part}
 }

@@ -12,9 +12,11 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit/internal/apply"
+	"github.com/ctrlkit/ctrlkit/internal/child"
 	"github.com/ctrlkit/ctrlkit/internal/errkit"
 	"github.com/ctrlkit/ctrlkit/internal/object"
 	"github.com/ctrlkit/ctrlkit/internal/telemetry"
@@ -37,6 +39,14 @@ func (e executor) make(ctx context.Context, m move, w want, live *unstructured.U
 	if live != nil {
 		ctx = telemetry.WithChangedFields(ctx, func() []string { return object.Texts(apply.Differences(w.body, live)) })
 	}
+	// The fields of a child from another set become ours first, or they would look like another manager's.
+	if m.changesChild() && e.family.formerManager(live) != "" {
+		o := e.repair(ctx, w.kind, w.key, live, w.retained)
+		if o.err != nil || o.surprise {
+			return o
+		}
+		live = o.live
+	}
 	switch m {
 	case create:
 		return e.create(ctx, w)
@@ -52,7 +62,7 @@ func (e executor) make(ctx context.Context, m move, w want, live *unstructured.U
 }
 
 func (e executor) create(ctx context.Context, w want) outcome {
-	live, created, err := e.writer.Create(ctx, w.body)
+	live, created, err := e.writer.Create(ctx, e.family.toSend(w))
 	switch {
 	case err != nil:
 		o := e.refused(ctx, "create", w.kind, w.key, err)
@@ -70,7 +80,7 @@ func (e executor) create(ctx context.Context, w want) outcome {
 
 func (e executor) update(ctx context.Context, w want, live *unstructured.Unstructured) outcome {
 	before := live
-	live, err := e.writer.Update(ctx, w.body, live)
+	live, err := e.writer.Update(ctx, e.family.toSend(w), live)
 	if w.kind.Update == RecreateIfImmutable && !w.retained && apply.NeedsReplacing(err) {
 		return outcome{live: before, refusedInPlace: true}
 	}
@@ -98,10 +108,19 @@ func (e executor) repair(ctx context.Context, k *kind, key childKey, live *unstr
 	return outcome{live: live}
 }
 
+// disown does to a child what the collector does under orphan deletion.
+func (e executor) disown(ctx context.Context, k *kind, key childKey, live *unstructured.Unstructured) outcome {
+	reply, err := e.guarded(apply.ByUID).writer.PatchMetadata(ctx, live, map[string]any{"ownerReferences": e.family.OtherOwners(live)})
+	if err != nil {
+		return e.refused(ctx, "orphan", k, key, err)
+	}
+	return outcome{live: reply}
+}
+
 func (e executor) replaceIfDifferent(ctx context.Context, w want, live *unstructured.Unstructured) outcome {
 	differs, err := e.differs(ctx, w, live)
 	// With the same digest, the difference may be a webhook's work, which a new child would get too.
-	if differs && err == nil && annotation(live, apply.DigestAnnotation) == annotation(w.body, apply.DigestAnnotation) {
+	if differs && err == nil && child.Annotation(live, apply.DigestAnnotation) == child.Annotation(w.body, apply.DigestAnnotation) {
 		if adapted, _ := e.writer.AsAdmitted(ctx, w.body, live); adapted != nil {
 			admitted := w
 			admitted.body = adapted
@@ -140,8 +159,8 @@ func (e executor) replace(ctx context.Context, w want, live *unstructured.Unstru
 // differs asks the server whether the child itself has to change. Being taken
 // over, moving to another version or losing a label is no reason to run a Job again.
 func (e executor) differs(ctx context.Context, w want, live *unstructured.Unstructured) (bool, error) {
-	digest := annotation(live, apply.DigestAnnotation)
-	edited := digest != "" && digest != annotation(w.body, apply.DigestAnnotation) && apply.AppliedBy(live, e.writer.Manager)
+	digest := child.Annotation(live, apply.DigestAnnotation)
+	edited := digest != "" && digest != child.Annotation(w.body, apply.DigestAnnotation) && apply.AppliedBy(live, e.writer.Manager)
 	preview, err := e.writer.Preview(ctx, w.body, live)
 	if apply.NeedsReplacing(err) || edited && !apply.Raced(err) && errkit.RefusesContent(err) {
 		return true, nil
@@ -163,7 +182,7 @@ func substance(obj *unstructured.Unstructured, withLabels bool) map[string]any {
 	delete(content, "status")
 	delete(content, "metadata")
 	for _, field := range []string{"labels", "annotations"} {
-		for name, value := range metadataMap(obj, field) {
+		for name, value := range child.MetadataMap(obj, field) {
 			if withLabels && !strings.HasPrefix(name, "ctrlkit.dev/") {
 				content["metadata."+field+"."+name] = value
 			}
@@ -204,11 +223,23 @@ func (e executor) delete(ctx context.Context, k *kind, key childKey, live *unstr
 	return o
 }
 
+// propagationFor has a workload's Pods go before it does, if an earlier step is about to clean up what they use. It takes
+// a real controller's mark on the status as proof that a collector runs too: under plain envtest the workload would never go.
+func (e executor) propagationFor(key childKey, live *unstructured.Unstructured) metav1.DeletionPropagation {
+	isWorkload := key.kind.Group == "apps" || key.kind.Group == "batch" || key.kind == schema.GroupKind{Kind: "ReplicationController"}
+	if e.family.Follows && isWorkload && slices.ContainsFunc(live.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool {
+		return entry.Manager == "kube-controller-manager" || entry.Manager == "k3s"
+	}) {
+		return metav1.DeletePropagationForeground
+	}
+	return ""
+}
+
 // goesAtOnce reports whether deleting that very version is known to remove it.
 // Pods and Namespaces linger, and so may whatever an extension serves.
 func goesAtOnce(key childKey, live *unstructured.Unstructured) bool {
 	builtIn := slices.Contains([]string{"", "apps", "autoscaling", "batch", "networking.k8s.io", "policy", "rbac.authorization.k8s.io"}, key.kind.Group)
-	return builtIn && len(live.GetFinalizers()) == 0 && key.kind != namespaceKind && key.kind != podKind
+	return builtIn && len(live.GetFinalizers()) == 0 && key.kind != apply.Namespace && key.kind != podKind
 }
 
 // refused turns a failed write into an error, or a lost race into a fresh read.
@@ -226,10 +257,10 @@ func (e executor) refused(ctx context.Context, verb string, k *kind, key childKe
 
 // adviceFor names the safe way to change an immutable field.
 func adviceFor(key childKey) string {
-	switch key.kind.Kind {
-	case "PersistentVolumeClaim", "PersistentVolume", "Namespace", "CustomResourceDefinition":
+	switch {
+	case apply.HoldsData(key.kind):
 		return ", since replacing this child would destroy what it holds"
-	case "StatefulSet":
+	case key.kind == statefulSetKind:
 		return ", or set Kind.Update to RecreateIfImmutable with Propagation Orphan, which keeps its Pods"
 	default:
 		return ", delete the child, or set Kind.Update to RecreateIfImmutable"

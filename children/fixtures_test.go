@@ -3,12 +3,14 @@ package children_test
 import (
 	"context"
 	"crypto/rand"
+	"reflect"
 	"slices"
 	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -17,6 +19,7 @@ import (
 
 	"github.com/ctrlkit/ctrlkit"
 	"github.com/ctrlkit/ctrlkit/children"
+	"github.com/ctrlkit/ctrlkit/internal/testing/testapi"
 )
 
 func kinds(examples ...client.Object) []children.Kind {
@@ -127,4 +130,31 @@ func custom(crd *apiextensionsv1.CustomResourceDefinition, version, name string,
 		obj.Object["spec"] = spec
 	}
 	return obj
+}
+
+// named returns a set of fixed children, which are always ready. It lists their kinds, and retains none.
+func named(name string, desired ...client.Object) set {
+	s := setOf(nil, func(*widget) objects { return desired })
+	s.Name, s.Retain = name, func(*widget, client.Object) bool { return false }
+	for _, obj := range desired {
+		if !slices.ContainsFunc(s.Kinds, func(k children.Kind) bool { return reflect.TypeOf(k.Object) == reflect.TypeOf(obj) }) {
+			s.Kinds = append(s.Kinds, children.Kind{Object: obj, Ready: alwaysReady})
+		}
+	}
+	return s
+}
+
+func namespace(name string) *corev1.Namespace {
+	return &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}
+}
+
+func binding(name string) *rbacv1.ClusterRoleBinding {
+	return &rbacv1.ClusterRoleBinding{ObjectMeta: metav1.ObjectMeta{Name: name}, RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: "view"}}
+}
+
+// plainCRD defines Gadgets that have no conditions, and so are ready at once.
+func plainCRD(group string) *apiextensionsv1.CustomResourceDefinition {
+	crd := testapi.CRD(group, "Gadget")
+	delete(crd.Spec.Versions[0].Schema.OpenAPIV3Schema.Properties, "status")
+	return crd
 }

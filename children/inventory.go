@@ -1,11 +1,15 @@
 package children
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
+	"fmt"
+	"strings"
 	"sync"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
@@ -13,7 +17,9 @@ import (
 
 	"github.com/ctrlkit/ctrlkit"
 	"github.com/ctrlkit/ctrlkit/internal/apply"
+	"github.com/ctrlkit/ctrlkit/internal/child"
 	"github.com/ctrlkit/ctrlkit/internal/errkit"
+	"github.com/ctrlkit/ctrlkit/internal/ledger"
 	"github.com/ctrlkit/ctrlkit/internal/link"
 	"github.com/ctrlkit/ctrlkit/internal/object"
 )
@@ -26,13 +32,18 @@ type inventory struct {
 	// pass is nil for a Request literal.
 	pass    link.Pass
 	setting *link.Setting
+	// parent is the Request's Object.
+	parent client.Object
+	// ledger is the parent's as the call began. It is empty unless keepsLedger is set.
+	ledger      ledger.Ledger
+	keepsLedger bool
 	// server is only read from.
 	server apply.Writer
 	client client.Client
 	memory *memory
 
 	kinds map[schema.GroupKind]*kind
-	// absent holds the listed kinds that the server does not have.
+	// absent holds the listed and the recorded kinds that cannot be looked at.
 	absent map[schema.GroupKind]*kind
 	// live may hold others' objects, and is never modified.
 	live map[childKey]*unstructured.Unstructured
@@ -42,6 +53,8 @@ type inventory struct {
 	failed map[childKey]error
 	// completed counts the tasks that have ended well, and postponed those for which time ran out.
 	completed, postponed int
+	// inForeground is set while the parent is known to be deleted so, which strips anchored children of their owner reference.
+	inForeground bool
 	// parentStays is set once the server has said so.
 	parentStays bool
 }
@@ -83,19 +96,31 @@ type record struct {
 }
 
 // openInventory takes the set's memory of the parent until close.
-func openInventory[T client.Object](f family, req *ctrlkit.Request[T], server apply.Writer) *inventory {
+func openInventory[T client.Object](f family, req *ctrlkit.Request[T]) *inventory {
+	f.namespaces = map[string]types.UID{}
 	in := &inventory{
-		family: f, pass: link.PassOf(req), setting: link.SettingOf(req, req.Object, req.Client), server: server, client: req.Client,
+		pass: link.PassOf(req), setting: link.SettingOf(req, req.Object, req.Client), parent: req.Object, client: req.Client,
+		server:  apply.Writer{Client: req.Client, Reader: cmp.Or[client.Reader](req.Reader, req.Client), Manager: f.manager()},
 		kinds:   map[schema.GroupKind]*kind{},
 		absent:  map[schema.GroupKind]*kind{},
 		live:    map[childKey]*unstructured.Unstructured{},
 		claimed: map[childKey]bool{},
 		failed:  map[childKey]error{},
 	}
-	if in.pass == nil {
-		in.source = serverSource{mapper: req.Client.RESTMapper(), reader: server.Reader, family: f}
+	if in.keepsLedger = in.pass != nil && in.setting.Holds(req.Object); in.keepsLedger {
+		in.ledger = in.pass.Ledger()
+		f.RestoredFrom = in.ledger.RestoredFrom
+	}
+	if in.family = f; in.pass == nil {
+		in.source = serverSource{mapper: req.Client.RESTMapper(), reader: in.server.Reader, parent: f.Parent}
 	} else {
-		in.source = viewSource{Visit: in.pass.View(), family: f}
+		in.source = viewSource{Visit: in.pass.View(), parent: f.Parent}
+	}
+	if req.Recorder != nil {
+		in.server.OnRemoved = func(live *unstructured.Unstructured, fields []string) {
+			req.Recorder.Eventf(req.Object, live, corev1.EventTypeNormal, "FieldsRemoved", "Apply", "Removed %s from %s, since the server would not take it beside what is desired",
+				strings.Join(fields, ", "), child.Name(live))
+		}
 	}
 	object.Remember(link.RecordOf(req), func(all *memories) {
 		if (*all)[f.set] == nil {
@@ -112,19 +137,26 @@ func (in *inventory) close() {
 	in.memory.Unlock()
 }
 
-// saw says that the pass has dealt with a child up to a version, so that events up to there wake nobody.
-func (in *inventory) saw(child types.UID, version string) {
+// warn tells of something that is left behind. A literal's caller can see for itself.
+func (in *inventory) warn(ctx context.Context, reason, format string, args ...any) {
 	if in.pass != nil {
-		in.pass.View().Seen.MarkSeen(string(child), version)
+		in.pass.Warn(ctx, reason, fmt.Sprintf("Set %q ", in.family.set)+fmt.Sprintf(format, args...))
+	}
+}
+
+// saw says that the pass has dealt with a child up to a version, so that events up to there wake nobody.
+func (in *inventory) saw(uid types.UID, version string) {
+	if in.pass != nil {
+		in.pass.View().Seen.MarkSeen(string(uid), version)
 	}
 }
 
 // learn takes a reply of the server, which is nil for no object, and lays it on top of the view.
 func (in *inventory) learn(key childKey, live *unstructured.Unstructured) {
-	if k := in.kinds[key.kind]; live == nil || metadataMap(live, "labels")[parentKindLabel] != in.family.kindLabel() {
-		k.window.Learn(key.objectKey(), nil)
+	if k := in.kinds[key.kind]; live == nil || child.MetadataMap(live, "labels")[child.KindLabel] != in.family.Label() {
+		k.Window.Learn(key.objectKey(), nil)
 	} else if live.GetAPIVersion() == k.gvk.GroupVersion().String() {
-		k.window.Learn(key.objectKey(), live)
+		k.Window.Learn(key.objectKey(), live)
 	}
 	in.note(key, live)
 }

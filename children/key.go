@@ -7,6 +7,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/ctrlkit/ctrlkit/internal/child"
 )
 
 // childKey names an object. It has no version: all versions serve one object.
@@ -24,7 +26,7 @@ func (k childKey) objectKey() client.ObjectKey {
 }
 
 // path is the form that marks store.
-func (k childKey) path() string { return k.kind.String() + "/" + k.namespace + "/" + k.name }
+func (k childKey) path() string { return child.Path(k.kind, k.objectKey()) }
 
 func (k childKey) String() string {
 	if k.namespace == "" {

@@ -1,18 +1,22 @@
 package children
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/ctrlkit/ctrlkit/internal/apply"
+	"github.com/ctrlkit/ctrlkit/internal/child"
 	"github.com/ctrlkit/ctrlkit/internal/discovery"
 	"github.com/ctrlkit/ctrlkit/internal/status"
 )
@@ -20,57 +24,85 @@ import (
 // kind is a Kind as one inventory sees it.
 type kind struct {
 	Kind
-	gvk        schema.GroupVersionKind
-	namespaced bool
-	sight
+	gvk schema.GroupVersionKind
+	// listed is unset for a kind that only the ledger or Desired names, and desired is set once Desired has.
+	listed, desired bool
+	namespaced      bool
+	child.Sight
+	// lookErr says why the kind could not be looked at in this call. isUninstalled means that no child of it can exist.
+	lookErr       error
+	isUninstalled bool
 	// hasConditions is nil until it is asked for. It asks once in a call, however many children there are.
 	hasConditions func() (bool, error)
 }
 
-// resolve takes kinds that have passed the set's checks.
+func unlistedKind(gvk schema.GroupVersionKind) *kind {
+	return &kind{Kind: Kind{Object: apply.Named(gvk, client.ObjectKey{})}, gvk: gvk}
+}
+
+// resolve returns the listed kinds, which have passed the set's checks, and then the recorded ones.
 func (in *inventory) resolve(listed []Kind) (kinds []*kind) {
+	add := func(k *kind) {
+		if !slices.ContainsFunc(kinds, func(first *kind) bool { return first.gvk.GroupKind() == k.gvk.GroupKind() }) {
+			kinds = append(kinds, k)
+		}
+	}
 	for _, k := range listed {
 		gvk, _ := in.client.GroupVersionKindFor(k.Object)
-		if in.kinds[gvk.GroupKind()] == nil {
-			kinds = append(kinds, &kind{Kind: k, gvk: gvk})
-			in.kinds[gvk.GroupKind()] = kinds[len(kinds)-1]
-		}
+		add(&kind{Kind: k, gvk: gvk, listed: true})
+	}
+	for _, gvk := range in.ledger.Sets[in.family.set].GVKs() {
+		add(unlistedKind(gvk))
 	}
 	return kinds
 }
 
-// lookIfInstalled is look, but sets a kind that the server lacks aside: no child of it can exist.
-func (in *inventory) lookIfInstalled(ctx context.Context, k *kind, mustAsk bool) error {
-	if mustAsk || in.pass == nil || !in.pass.View().Kinds.WasUninstalled(k.gvk.GroupKind()) {
-		err := in.look(ctx, k, in.family.parent.namespace)
-		if err == nil {
-			return nil
-		}
-		if err := in.unlessUninstalled(ctx, k, err); err != nil {
-			return err
+// lookAtAll files each kind under kinds or absent. A watch that has to start takes three round trips, so if some may, they go side by side.
+func (in *inventory) lookAtAll(kinds []*kind, sideBySide bool, look func(*kind)) {
+	var looking sync.WaitGroup
+	for _, k := range kinds {
+		if sideBySide && len(kinds) > 1 {
+			looking.Go(func() { look(k) })
+		} else {
+			look(k)
 		}
 	}
-	in.absent[k.gvk.GroupKind()] = k
-	delete(in.kinds, k.gvk.GroupKind())
-	return nil
+	looking.Wait()
+	for _, k := range kinds {
+		if name := k.gvk.GroupKind(); k.lookErr == nil && !k.isUninstalled {
+			in.kinds[name] = k
+			delete(in.absent, name)
+		} else {
+			in.absent[name] = k
+		}
+	}
 }
 
-// kindFor returns the kind of a desired child, which may have been installed since it was last asked for.
-func (in *inventory) kindFor(ctx context.Context, name schema.GroupKind) (*kind, error) {
-	if k := in.absent[name]; k != nil {
-		if err := in.look(ctx, k, in.family.parent.namespace); err != nil {
-			return nil, err
-		}
-		in.kinds[name] = k
-		delete(in.absent, name)
+// lookIfInstalled is look, but finds out why a kind is missing. One that is only recorded follows the server to another version.
+func (in *inventory) lookIfInstalled(ctx context.Context, k *kind, mustAsk bool) {
+	if k.isUninstalled = !mustAsk && in.source.wasUninstalled(k.gvk.GroupKind()); k.isUninstalled {
+		return
 	}
-	if in.kinds[name] == nil {
-		return nil, fmt.Errorf("kind %s is not listed: add it to Kinds", name)
+	if k.lookErr = in.look(ctx, k, in.family.Key.Namespace); !discovery.IsMissing(k.lookErr) {
+		return
 	}
-	return in.kinds[name], nil
+	switch versions, err := in.source.servedAt(ctx, k.gvk.GroupKind()); {
+	case err != nil:
+		k.lookErr = err
+	case len(versions) == 0:
+		k.isUninstalled = true
+	case slices.Contains(versions, k.gvk.Version):
+	case k.listed:
+		k.lookErr = fmt.Errorf("%s is served at %s and not at %s: %w", k.gvk.Kind, strings.Join(versions, ", "), k.gvk.Version, errOtherVersion)
+	default:
+		*k = *unlistedKind(k.gvk.GroupKind().WithVersion(versions[0]))
+		k.lookErr = in.look(ctx, k, in.family.Key.Namespace)
+	}
 }
 
-// look fills k.sight from wherever the set may have children of that kind.
+var errOtherVersion = errors.New("name a served version in Kinds")
+
+// look fills k.Sight from wherever the set may have children of that kind.
 func (in *inventory) look(ctx context.Context, k *kind, fallback string) (err error) {
 	if k.namespaced, err = in.source.isNamespaced(ctx, k.gvk); err != nil {
 		return err
@@ -80,38 +112,46 @@ func (in *inventory) look(ctx context.Context, k *kind, fallback string) (err er
 	}
 	found, err := in.source.look(ctx, k.gvk, fallback)
 	if err == nil {
-		k.sight = found
+		k.Sight = found
 	}
 	return err
 }
 
-// unlessUninstalled returns nil if the server has the kind at no version, so that no child
-// of it can exist. Otherwise it returns lookErr, which is why look failed, or a better cause.
-func (in *inventory) unlessUninstalled(ctx context.Context, k *kind, lookErr error) error {
-	if !meta.IsNoMatchError(lookErr) && !apierrors.IsNotFound(lookErr) && !errors.Is(lookErr, discovery.ErrNotServed) {
-		return lookErr
+// admit looks at those of the desired kinds that have not been looked at: one that is new to the set, or may have been
+// installed since. It reports whether there are children of them, which Desired has not seen.
+func (in *inventory) admit(ctx context.Context, desired []schema.GroupVersionKind) (found bool, err error) {
+	var fresh []*kind
+	for _, gvk := range desired {
+		name := gvk.GroupKind()
+		k := cmp.Or(in.kinds[name], in.absent[name])
+		switch {
+		case k == nil && !in.setting.Holds(in.parent):
+			continue
+		case k == nil, !k.listed && !k.desired && k.gvk != gvk:
+			maps.DeleteFunc(in.live, func(key childKey, _ *unstructured.Unstructured) bool { return key.kind == name })
+			delete(in.kinds, name)
+			k = unlistedKind(gvk)
+			in.absent[name] = k
+		}
+		if !k.desired && in.kinds[name] == nil && k.lookErr == nil {
+			fresh = append(fresh, k)
+		}
+		k.desired = true
 	}
-	switch versions, err := in.source.servedAt(ctx, k.gvk.GroupKind()); {
-	case err != nil:
-		return errors.Join(lookErr, err)
-	case len(versions) == 0:
-		return nil
-	case slices.Contains(versions, k.gvk.Version):
-		return lookErr
-	default:
-		return fmt.Errorf("%s is served at %s and not at %s: name a served version in Kinds", k.gvk.Kind, strings.Join(versions, ", "), k.gvk.Version)
-	}
+	in.lookAtAll(fresh, true, func(k *kind) { k.isUninstalled, k.lookErr = false, in.look(ctx, k, in.family.Key.Namespace) })
+	known := len(in.live)
+	err = in.take(ctx, fresh)
+	return len(in.live) > known, err
 }
 
 // checkReach refuses a child that the set could not find again after a restart.
-func (in *inventory) checkReach(ctx context.Context, key childKey) error {
-	k := in.kinds[key.kind]
-	if k.namespaced && in.pass != nil && len(in.pass.View().Namespaces) > 0 {
-		if _, listed := slices.BinarySearch(in.pass.View().Namespaces, key.namespace); !listed {
+func (in *inventory) checkReach(ctx context.Context, k *kind, key childKey) error {
+	if confined := in.source.confinedTo(); k.namespaced && len(confined) > 0 {
+		if _, listed := slices.BinarySearch(confined, key.namespace); !listed {
 			return fmt.Errorf("namespace %q is not in Config.Namespaces: add it", key.namespace)
 		}
 	}
-	if !k.window.Narrow || key.namespace == in.family.parent.namespace {
+	if !k.Window.Narrow || key.namespace == in.family.Key.Namespace {
 		return nil
 	}
 	if err := in.look(ctx, k, ""); err != nil {

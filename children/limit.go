@@ -7,6 +7,7 @@ import (
 
 	"github.com/ctrlkit/ctrlkit"
 	"github.com/ctrlkit/ctrlkit/internal/apply"
+	"github.com/ctrlkit/ctrlkit/internal/child"
 	"github.com/ctrlkit/ctrlkit/internal/limiter"
 	"github.com/ctrlkit/ctrlkit/internal/object"
 )
@@ -23,7 +24,7 @@ func (in *inventory) costOf(key childKey, body *unstructured.Unstructured) limit
 	switch {
 	case in.pass == nil:
 		return 0
-	case body == nil && last.digest == "", body != nil && last.digest == annotation(body, apply.DigestAnnotation):
+	case body == nil && last.digest == "", body != nil && last.digest == child.Annotation(body, apply.DigestAnnotation):
 		return limiter.Undo // someone else has made the child, or has changed or deleted it
 	case body != nil && live != nil && last.version != "" && last.version != live.GetResourceVersion():
 		return limiter.Answer
@@ -68,7 +69,7 @@ func (in *inventory) charging(ctx context.Context, key childKey, body *unstructu
 // noteAsDesired remembers that a child needs no write, so that the next one is known to answer someone else.
 func (in *inventory) noteAsDesired(w want) {
 	if live, known := in.live[w.key], in.memory.records[w.key]; live != nil && live.GetDeletionTimestamp() == nil && known.uid != "" {
-		known.asDesired = state{digest: annotation(w.body, apply.DigestAnnotation), version: live.GetResourceVersion()}
+		known.asDesired = state{digest: child.Annotation(w.body, apply.DigestAnnotation), version: live.GetResourceVersion()}
 		in.memory.records[w.key] = known
 	}
 }

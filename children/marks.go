@@ -1,114 +1,94 @@
 package children
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
+	"maps"
 	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/validation"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit/internal/apply"
+	"github.com/ctrlkit/ctrlkit/internal/child"
+	"github.com/ctrlkit/ctrlkit/internal/link"
 	"github.com/ctrlkit/ctrlkit/internal/object"
 )
 
-// These marks, and their values, are stored in clusters and can never change.
-const (
-	// The labels find children. Controllers copy labels, so they prove nothing.
-	parentKindLabel = "ctrlkit.dev/parent-kind"
-	parentUIDLabel  = "ctrlkit.dev/parent-uid"
-	// childAnnotation is the proof. It names the child itself, so a copy is void.
-	childAnnotation = object.ChildAnnotation
-	// parentAnnotation lets a would-be adopter ask whether the parent still exists.
-	parentAnnotation = "ctrlkit.dev/parent"
-	// retainedAnnotation tells a child that was given no owner reference from an orphan.
-	retainedAnnotation = object.RetainedAnnotation
-
-	managerPrefix = "ctrlkit.dev/children/"
-)
-
-// family is one set of one parent.
+// family is one set of one parent. It knows which marks its children should have.
 type family struct {
-	set        string
-	parent     childKey
-	parentKind schema.GroupVersionKind
-	uid        types.UID
+	child.Parent
+	link.Order
+	set string
+	// namespaces holds the UIDs that anchors need. It is filled before any task runs.
+	namespaces map[string]types.UID
 }
 
-// manager includes the UID so that managedFields still name the parent once
-// every other mark is stripped.
-func (f family) manager() string {
-	return object.FieldManager(managerPrefix + string(f.uid) + "/" + f.set)
+func (f family) parent() childKey { return childKey{f.Kind.GroupKind(), f.Key.Namespace, f.Key.Name} }
+
+// managerOf includes the UID so that managedFields still name the parent once
+// every other mark is stripped. It is stored in clusters and can never change.
+func managerOf(parent types.UID, set string) string {
+	return object.FieldManager("ctrlkit.dev/children/" + string(parent) + "/" + set)
 }
 
-func (f family) kindLabel() string {
-	name := strings.ToLower(f.parent.kind.String())
-	if len(name) <= validation.LabelValueMaxLength {
-		return name
-	}
-	sum := sha256.Sum256([]byte(name))
-	return name[:validation.LabelValueMaxLength-17] + "-" + hex.EncodeToString(sum[:8])
+func (f family) manager() string { return managerOf(f.UID, f.set) }
+
+// goesUnowned reports whether a child gets no owner reference though it could have one, since the collector
+// must not take it: it is made while the parent goes, or is needed until then and has no namespace to anchor it.
+func (f family) goesUnowned(key childKey) bool {
+	return f.CanOwn(key.namespace) && (f.Last || f.Precedes && key.namespace == "")
 }
 
-// canOwn reports whether an owner reference from that child to the parent is valid.
-func (f family) canOwn(key childKey) bool {
-	return f.parent.namespace == "" || f.parent.namespace == key.namespace
+func (f family) isOwned(key childKey, retained bool) bool {
+	return !retained && f.CanOwn(key.namespace) && !f.goesUnowned(key)
 }
 
-// ownersOf is GetOwnerReferences without the conversion.
-func ownersOf(obj *unstructured.Unstructured) []any {
-	metadata, _ := obj.Object["metadata"].(map[string]any)
-	refs, _ := metadata["ownerReferences"].([]any)
-	return refs
-}
-
-func (f family) isParent(ref any) bool {
-	fields, _ := ref.(map[string]any)
-	uid, _ := fields["uid"].(string)
-	return uid == string(f.uid)
-}
-
-func isController(ref any) bool {
-	fields, _ := ref.(map[string]any)
-	return fields["controller"] == true
-}
-
-func (f family) referencedBy(child *unstructured.Unstructured) bool {
-	return slices.ContainsFunc(ownersOf(child), f.isParent)
+func (f family) isAnchored(key childKey, retained bool) bool {
+	return f.Precedes && f.isOwned(key, retained)
 }
 
 // marks returns the labels and annotations of a child, with nil for one that it
 // must not have.
 func (f family) marks(key childKey, retained bool) map[string]map[string]any {
 	marks := map[string]map[string]any{
-		"labels": {parentKindLabel: f.kindLabel(), parentUIDLabel: string(f.uid)},
+		"labels": {child.KindLabel: f.Label(), child.UIDLabel: string(f.UID)},
 		"annotations": {
-			childAnnotation:    string(f.uid) + "/" + f.set + "/" + key.path(),
-			parentAnnotation:   f.parent.path(),
-			retainedAnnotation: nil,
+			child.ProofAnnotation:    string(f.UID) + "/" + f.set + "/" + key.path(),
+			child.ParentAnnotation:   f.parent().path(),
+			child.RetainedAnnotation: nil,
+			child.UnownedAnnotation:  nil,
 		},
 	}
 	if retained {
-		marks["annotations"][retainedAnnotation] = "true"
+		marks["annotations"][child.RetainedAnnotation] = "true"
+	} else if f.goesUnowned(key) {
+		marks["annotations"][child.UnownedAnnotation] = "true"
 	}
 	return marks
 }
 
-// owners returns the references that child should have: those to others, and one
-// to the parent or none.
-func (f family) owners(child *unstructured.Unstructured, key childKey, retained bool) []any {
-	refs := slices.DeleteFunc(slices.Clone(ownersOf(child)), f.isParent)
-	if retained || !f.canOwn(key) {
+// owners returns the references that obj should have, but for its anchor: those to others, and one to the parent or none.
+func (f family) owners(obj *unstructured.Unstructured, key childKey, retained bool) []any {
+	refs := f.OtherOwners(obj)
+	if !f.isOwned(key, retained) {
 		return refs
 	}
-	return append(refs, map[string]any{
-		"apiVersion": f.parentKind.GroupVersion().String(), "kind": f.parentKind.Kind, "name": f.parent.name, "uid": string(f.uid),
-		"controller": !slices.ContainsFunc(refs, isController), "blockOwnerDeletion": true,
+	controlled := slices.ContainsFunc(refs, func(ref any) bool {
+		fields, _ := ref.(map[string]any)
+		return fields["controller"] == true
 	})
+	return append(refs, map[string]any{
+		"apiVersion": f.Kind.GroupVersion().String(), "kind": f.Kind.Kind, "name": f.Key.Name, "uid": string(f.UID),
+		"controller": !controlled, "blockOwnerDeletion": true,
+	})
+}
+
+func (f family) withAnchor(refs []any, key childKey, retained bool) []any {
+	if uid := f.namespaces[key.namespace]; uid != "" && f.isAnchored(key, retained) {
+		return append(slices.Clip(refs), child.Anchor(key.namespace, uid))
+	}
+	return refs
 }
 
 // mark puts all marks on a body from apply.Body, and seals it.
@@ -134,11 +114,22 @@ func (f family) mark(body *unstructured.Unstructured, key childKey, retained boo
 	apply.Seal(body)
 }
 
+// toSend returns the body with its anchor. That is no part of the digest, so that to add it replaces no child.
+func (f family) toSend(w want) *unstructured.Unstructured {
+	if !f.isAnchored(w.key, w.retained) {
+		return w.body
+	}
+	content := maps.Clone(w.body.Object)
+	metadata := maps.Clone(content["metadata"].(map[string]any))
+	metadata["ownerReferences"], content["metadata"] = f.withAnchor(child.OwnersOf(w.body), w.key, w.retained), metadata
+	return &unstructured.Unstructured{Object: content}
+}
+
 // repairs returns the metadata patch that makes the marks of live right, or nil.
 func (f family) repairs(live *unstructured.Unstructured, key childKey, retained bool) map[string]any {
 	patch := map[string]any{}
 	for field, marks := range f.marks(key, retained) {
-		values := metadataMap(live, field)
+		values := child.MetadataMap(live, field)
 		for name, value := range marks {
 			if values[name] != value {
 				patch[field] = marks
@@ -146,54 +137,37 @@ func (f family) repairs(live *unstructured.Unstructured, key childKey, retained 
 		}
 	}
 	// The collector cannot follow a reference at a version that has gone, and would never take the child.
-	outdated := slices.ContainsFunc(ownersOf(live), func(ref any) bool {
-		return f.isParent(ref) && ref.(map[string]any)["apiVersion"] != f.parentKind.GroupVersion().String()
+	outdated := slices.ContainsFunc(child.OwnersOf(live), func(ref any) bool {
+		fields, _ := ref.(map[string]any)
+		return f.IsNamedBy(ref) && fields["apiVersion"] != f.Kind.GroupVersion().String() || f.RestoredFrom != "" && fields["uid"] == string(f.RestoredFrom)
 	})
-	if outdated || f.referencedBy(live) != (f.canOwn(key) && !retained) {
-		patch["ownerReferences"] = f.owners(live, key, retained)
+	if outdated || f.Owns(live) != f.isOwned(key, retained) || child.IsAnchored(live) != f.isAnchored(key, retained) {
+		patch["ownerReferences"] = f.withAnchor(f.owners(live, key, retained), key, retained)
 	}
 	if len(patch) == 0 {
 		return nil
 	}
+	if entries := apply.Renamed(live, f.formerManager(live), f.manager()); entries != nil {
+		patch["managedFields"] = entries
+	}
 	return patch
 }
 
-// proofOn returns the parent and the set that live was made for, if it says so.
-func proofOn(live *unstructured.Unstructured, key childKey) (parent types.UID, set string, ok bool) {
-	rest, ok := strings.CutSuffix(annotation(live, childAnnotation), "/"+key.path())
-	if !ok {
-		return "", "", false
+// formerManager returns the manager of a child that comes from another of the parent's sets, or from before
+// a restore. Its fields become ours, so that they go when they are no longer desired. It is empty for any other.
+func (f family) formerManager(live *unstructured.Unstructured) string {
+	uid, set, _ := child.ProofOn(live)
+	if _, ours := f.SetOf(live); !ours || uid == f.UID && set == f.set {
+		return ""
 	}
-	uid, set, ok := strings.Cut(rest, "/")
-	return types.UID(uid), set, ok
+	return managerOf(uid, set)
 }
 
 // parentOn returns the name of the parent that live was made for.
 func parentOn(live *unstructured.Unstructured) (childKey, bool) {
-	parts := strings.Split(annotation(live, parentAnnotation), "/")
+	parts := strings.Split(child.Annotation(live, child.ParentAnnotation), "/")
 	if len(parts) != 3 {
 		return childKey{}, false
 	}
 	return childKey{schema.ParseGroupKind(parts[0]), parts[1], parts[2]}, true
-}
-
-// parentUIDOf names the parent that child is filed under, and that it wakes.
-func parentUIDOf(child client.Object) types.UID {
-	uid := child.GetLabels()[parentUIDLabel]
-	if uid == "" {
-		uid, _, _ = strings.Cut(child.GetAnnotations()[childAnnotation], "/")
-	}
-	return types.UID(uid)
-}
-
-// metadataMap is GetLabels or GetAnnotations without the copy.
-func metadataMap(obj *unstructured.Unstructured, field string) map[string]any {
-	metadata, _ := obj.Object["metadata"].(map[string]any)
-	values, _ := metadata[field].(map[string]any)
-	return values
-}
-
-func annotation(obj *unstructured.Unstructured, name string) string {
-	value, _ := metadataMap(obj, "annotations")[name].(string)
-	return value
 }

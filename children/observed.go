@@ -4,9 +4,11 @@ import (
 	"fmt"
 	"maps"
 	"reflect"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit/internal/apply"
@@ -18,15 +20,34 @@ import (
 // set's own writes, however far the cache is behind.
 type Observed []client.Object
 
-// Of returns the children of type C, such as *corev1.Secret.
+// Of returns the children of type C, such as *corev1.Secret. Those of a kind that Kinds does
+// not list are unstructured, and are converted if their kind has the name of that type.
 func Of[C client.Object](have Observed) []C {
 	var found []C
-	for _, child := range have {
-		if child, ok := child.(C); ok {
-			found = append(found, child)
+	for _, obj := range have {
+		if typed, ok := obj.(C); ok {
+			found = append(found, typed)
+		} else if untyped, ok := obj.(*unstructured.Unstructured); ok {
+			if typed, ok := convert[C](untyped); ok {
+				found = append(found, typed)
+			}
 		}
 	}
 	return found
+}
+
+// convert keeps a password from being generated anew in every pass because its Secret's kind is not listed.
+func convert[C client.Object](obj *unstructured.Unstructured) (typed C, ok bool) {
+	goType := reflect.TypeFor[C]()
+	if goType.Kind() != reflect.Pointer || goType.Elem().Name() != obj.GetKind() {
+		return typed, false
+	}
+	typed = reflect.New(goType.Elem()).Interface().(C)
+	kinds, _, _ := clientgoscheme.Scheme.ObjectKinds(typed)
+	if builtIn := clientgoscheme.Scheme.Recognizes(obj.GroupVersionKind()); builtIn != (len(kinds) > 0) || builtIn && !slices.Contains(kinds, obj.GroupVersionKind()) {
+		return typed, false // a namesake from another group
+	}
+	return typed, runtime.DefaultUnstructuredConverter.FromUnstructured(obj.Object, typed) == nil
 }
 
 // FromApply turns an apply configuration into a child for Desired. Unlike a typed
@@ -39,10 +60,11 @@ func FromApply(ac runtime.ApplyConfiguration) (client.Object, error) {
 	return obj, nil
 }
 
-func (in *inventory) observed() (Observed, error) {
+func (r *run) observed() (Observed, error) {
+	in := r.inventory
 	var have Observed
 	for _, key := range sortedKeys(in.live) {
-		if in.owns(key) || in.claimed[key] {
+		if in.owns(key) || in.claimed[key] || r.shared[key] {
 			child, err := in.kinds[key.kind].decode(key, in.live[key])
 			if err != nil {
 				return nil, err

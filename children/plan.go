@@ -18,6 +18,8 @@ type situation struct {
 	ready bool
 	// failed means that a request for it has failed in this run.
 	failed bool
+	// held means that it waits for an earlier stage.
+	held bool
 	// refusedInPlace means that the server has refused to update it in this run.
 	refusedInPlace bool
 	// limited means that writing it has to wait for the limiter.
@@ -84,7 +86,7 @@ func (s situation) isAvailable() bool { return s.exists && !s.terminating && s.r
 // move is what the child needs, whatever the others do.
 func (s situation) move() move {
 	switch {
-	case s.failed, s.terminating:
+	case s.failed, s.terminating, s.held:
 		return leave
 	case !s.exists:
 		return create

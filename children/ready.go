@@ -14,11 +14,10 @@ import (
 	kstatus "sigs.k8s.io/cli-utils/pkg/kstatus/status"
 
 	"github.com/ctrlkit/ctrlkit"
+	"github.com/ctrlkit/ctrlkit/internal/apply"
+	"github.com/ctrlkit/ctrlkit/internal/child"
 	"github.com/ctrlkit/ctrlkit/internal/errkit"
 )
-
-// maxNamed bounds how many children a message names.
-const maxNamed = 5
 
 const waitsForTurn = " waits for its turn to be changed"
 
@@ -27,7 +26,6 @@ var (
 	podKind         = schema.GroupKind{Kind: "Pod"}
 	serviceKind     = schema.GroupKind{Kind: "Service"}
 	statefulSetKind = schema.GroupKind{Group: "apps", Kind: "StatefulSet"}
-	crdKind         = schema.GroupKind{Group: "apiextensions.k8s.io", Kind: "CustomResourceDefinition"}
 )
 
 func (r *run) readiness(ctx context.Context, wants []want) (ctrlkit.Action, error) {
@@ -37,7 +35,7 @@ func (r *run) readiness(ctx context.Context, wants []want) (ctrlkit.Action, erro
 		live := r.inventory.live[w.key]
 		switch {
 		case r.inventory.failed[w.key] != nil:
-		case live == nil && waiting[w.key] != "":
+		case waiting[w.key] != "" && (live == nil || w.unserved):
 		case live == nil:
 			waiting[w.key] = w.key.String() + " does not exist yet"
 		case live.GetDeletionTimestamp() != nil:
@@ -74,11 +72,11 @@ func (r *run) isReady(ctx context.Context, w want, live *unstructured.Unstructur
 	}
 	switch {
 	case w.kind.Ready != nil:
-		child, err := w.kind.decode(w.key, live)
+		decoded, err := w.kind.decode(w.key, live)
 		if err != nil {
 			return false, "", err
 		}
-		ready, err = w.kind.Ready(child)
+		ready, err = w.kind.Ready(decoded)
 		return ready, "", err
 	case w.key.kind == podKind && status["phase"] == "Failed":
 		// To kstatus a Pod that has ended is current, however it ended.
@@ -130,7 +128,7 @@ func awaitedOfBuiltIn(kind schema.GroupKind, live *unstructured.Unstructured, st
 
 // awaitedOfCustom is the same for a custom resource, which kstatus calls current until it says otherwise.
 func (r *run) awaitedOfCustom(ctx context.Context, k *kind, live *unstructured.Unstructured, status map[string]any) string {
-	if clientgoscheme.Scheme.IsGroupRegistered(k.gvk.Group) || k.gvk.GroupKind() == crdKind {
+	if clientgoscheme.Scheme.IsGroupRegistered(k.gvk.Group) || k.gvk.GroupKind() == apply.CRD {
 		return ""
 	}
 	if available := condition(status, "Available"); available != nil && available["status"] != "True" && condition(status, "Ready") == nil {
@@ -198,8 +196,5 @@ func waitFor(waits []string) ctrlkit.Action {
 	if len(waits) == 0 {
 		return ctrlkit.Done()
 	}
-	if len(waits) > maxNamed {
-		waits = append(waits[:maxNamed], fmt.Sprintf("and %d more", len(waits)-maxNamed))
-	}
-	return ctrlkit.Pending(strings.Join(waits, "; "), 0)
+	return ctrlkit.Pending(child.Few(waits), 0)
 }

@@ -51,8 +51,7 @@ func TestAChildIsNotReadyBeforeItServes(t *testing.T) {
 
 func TestAKindWithoutConditionsIsReadyWithoutAStatus(t *testing.T) {
 	r := newRig(t)
-	crd := testapi.CRD(r.Namespace+".example.com", "Gadget")
-	delete(crd.Spec.Versions[0].Schema.OpenAPIV3Schema.Properties["status"].Properties, "conditions")
+	crd := plainCRD(r.Namespace + ".example.com")
 	testenv.InstallCRD(t, crd)
 	s := setOf(kinds(custom(crd, "v1", "", nil)), func(*widget) objects { return objects{custom(crd, "v1", "a", nil)} })
 	stop := r.start(s)

@@ -6,57 +6,185 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/ctrlkit/ctrlkit"
+	"github.com/ctrlkit/ctrlkit/internal/apply"
+	"github.com/ctrlkit/ctrlkit/internal/child"
+	"github.com/ctrlkit/ctrlkit/internal/object"
 )
 
+// This file prunes children, and removes them all when their set is deleted.
+
+// removeAll goes in three waves: the resources of the set's own CRDs, whose operator may be among the children; the
+// rest; and what holds data.
 func (r *run) removeAll(ctx context.Context) (ctrlkit.Action, error) {
 	in := r.inventory
-	// Until the collector has stripped the references, only the parent shows that
-	// they are to be orphaned. Afterwards only the children do.
-	orphaning := r.parent.GetDeletionTimestamp() != nil && slices.Contains(r.parent.GetFinalizers(), metav1.FinalizerOrphanDependents)
-	doomed := func(key childKey) bool { return !orphaning || !in.family.referencedBy(in.live[key]) }
-
-	for range maxRounds {
-		surprised := r.remove(ctx, doomed, false)
+	spared, err := r.orphans(ctx)
+	if err != nil {
+		return ctrlkit.Done(), err
+	}
+	defined := map[schema.GroupKind]bool{}
+	for key, live := range in.live {
+		if key.kind == apply.CRD {
+			defined[apply.KindDefinedBy(live)] = true
+		}
+	}
+	for _, inWave := range []func(childKey) bool{
+		func(key childKey) bool { return defined[key.kind] },
+		func(key childKey) bool { return !apply.HoldsData(key.kind) },
+		func(childKey) bool { return true },
+	} {
+		doomed := func(key childKey) bool { return inWave(key) && !spared(key) }
+		settled := r.removeUntilSettled(ctx, false, doomed)
 		if in.postponed > 0 {
 			return r.outOfTime()
+		} else if !settled {
+			return unsettled, in.failures()
 		}
-		if surprised {
-			continue
-		}
-		in.forget(nil)
 		var waits []string
 		for _, key := range sortedKeys(in.live) {
-			if in.owns(key) && doomed(key) && in.failed[key] == nil && !r.retains(key) {
+			if in.owns(key) && doomed(key) && in.failed[key] == nil && in.live[key].GetDeletionTimestamp() != nil && !r.retains(ctx, key) {
 				waits = append(waits, leaving(key, in.live[key]))
 			}
 		}
-		return waitFor(waits), in.failures()
+		if len(waits)+len(in.failed) > 0 {
+			return waitFor(waits), in.failures()
+		}
 	}
-	return unsettled, in.failures()
+	r.reportDoubtful(ctx, spared)
+	in.forget(nil)
+	return ctrlkit.Done(), nil
+}
+
+// deletion returns Orphan or Foreground if the parent is known to be deleted so.
+func (in *inventory) deletion() metav1.DeletionPropagation {
+	return max(in.ledger.Deletion, child.DeletionOf(in.parent))
+}
+
+// orphans returns which children are spared because the parent was, or may have been, deleted with the policy Orphan.
+func (r *run) orphans(ctx context.Context) (spared func(childKey) bool, err error) {
+	in := r.inventory
+	how := in.deletion()
+	in.inForeground = how == metav1.DeletePropagationForeground
+	switch {
+	case !object.Terminating(in.parent), in.family.Last, in.inForeground:
+		return func(childKey) bool { return false }, nil
+	case how == metav1.DeletePropagationOrphan:
+		return func(childKey) bool { return true }, r.disownTheLast(ctx)
+	}
+	// Nobody saw the parent being deleted. A child that has lost its owner reference tells of it, and then those that never had one stay too.
+	var evidence []child.Found
+	hasUnowned := false
+	for key, live := range in.live {
+		if in.isMadeForSet(key) {
+			evidence, hasUnowned = append(evidence, child.Found{Unstructured: live}), hasUnowned || !in.family.Owns(live) && !child.IsRetained(live)
+		}
+	}
+	if hasUnowned && !in.family.MayBeOrphaned(how, evidence) {
+		evidence, err = in.siblings(ctx)
+	}
+	orphaned := in.family.MayBeOrphaned(how, evidence)
+	return func(key childKey) bool { return orphaned && !in.family.Owns(in.live[key]) }, err
+}
+
+// disownTheLast takes the owner reference off the children that the collector has missed, as they came when it was done.
+func (r *run) disownTheLast(ctx context.Context) error {
+	in := r.inventory
+	var tasks []task
+	for key, live := range in.live {
+		if in.owns(key) && in.family.Owns(live) && child.DeletionOf(in.parent) == "" {
+			tasks = append(tasks, task{key, func(ctx context.Context) outcome { return r.executor.disown(ctx, in.kinds[key.kind], key, live) }})
+		}
+	}
+	in.perform(ctx, tasks)
+	return in.failures()
+}
+
+// reportDoubtful names the children that stay though nobody is known to have asked for that.
+func (r *run) reportDoubtful(ctx context.Context, spared func(childKey) bool) {
+	in := r.inventory
+	var names []string
+	for _, key := range sortedKeys(in.live) {
+		if in.isMadeForSet(key) && !child.IsRetained(in.live[key]) && (spared(key) || !in.owns(key)) {
+			names = append(names, key.String())
+		}
+	}
+	if len(names) > 0 && in.deletion() != metav1.DeletePropagationOrphan {
+		in.warn(ctx, "ChildrenKept", "keeps these, since an owner reference has gone as under orphan deletion: %s", child.Few(names))
+	}
+}
+
+// pruneData deletes the children that hold data and are not wanted.
+func (r *run) pruneData(ctx context.Context) error {
+	r.removeUntilSettled(ctx, true, func(key childKey) bool {
+		// A Namespace or a CRD would take along what is still desired.
+		needed := holdsOthers(key) && r.isNeededInThisPass(key)
+		return apply.HoldsData(key.kind) && !r.wanted[key] && !needed && !r.isLimited(key, nil)
+	})
+	return r.inventory.failures()
+}
+
+// isNeededInThisPass reports whether any set has desired something inside a Namespace or a CRD.
+func (r *run) isNeededInThisPass(outer childKey) bool {
+	all := desires{"": r.wanted}
+	if pass := r.inventory.pass; pass != nil {
+		all = object.Recall[desires](pass.Scratch())
+	}
+	for _, wanted := range all {
+		for key := range wanted {
+			if isInside(key, outer, r.inventory.live[outer]) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func (r *run) removeUntilSettled(ctx context.Context, pruning bool, doomed func(childKey) bool) (settled bool) {
+	for range maxRounds {
+		if !r.remove(ctx, pruning, doomed) || r.inventory.postponed > 0 {
+			return true
+		}
+	}
+	return false
 }
 
 // remove deletes the set's children that doomed picks, or frees them of the owner
 // reference if they are retained. It reports whether it met a surprise.
-func (r *run) remove(ctx context.Context, doomed func(childKey) bool, pruning bool) (surprised bool) {
+func (r *run) remove(ctx context.Context, pruning bool, doomed func(childKey) bool) (surprised bool) {
 	in := r.inventory
 	var tasks []task
+	var undecided []string
 	charges := map[childKey]func(*unstructured.Unstructured){}
 	for key, live := range in.live {
-		e := r.executor.guarded(r.guardFor(key, nil))
-		switch {
-		case !in.owns(key) || live.GetDeletionTimestamp() != nil || !doomed(key):
-		case r.retains(key):
-			if in.failed[key] == nil && in.family.repairs(live, key, true) != nil {
-				tasks = append(tasks, task{key, func(ctx context.Context) outcome { return e.repair(ctx, in.kinds[key.kind], key, live, true) }})
+		if !in.owns(key) || live.GetDeletionTimestamp() != nil || !doomed(key) {
+			continue
+		}
+		retained := r.retains(ctx, key)
+		if !retained && holdsOthers(key) {
+			var err error
+			if r.shared[key], err = in.holdsOthersChildren(ctx, key); err != nil {
+				in.failed[key] = err
 			}
-		case in.failed[key] == nil:
-			if pruning {
+			retained = r.shared[key]
+		}
+		if retained && r.retain == nil {
+			undecided = append(undecided, key.String())
+		}
+		switch e, k := r.executor.guarded(r.guardFor(key, nil)), in.kinds[key.kind]; {
+		case in.failed[key] != nil:
+		case !retained:
+			if r.pruned = true; pruning {
 				charges[key] = in.charging(ctx, key, nil)
 			}
-			tasks = append(tasks, task{key, func(ctx context.Context) outcome { return e.delete(ctx, in.kinds[key.kind], key, live, "") }})
+			tasks = append(tasks, task{key, func(ctx context.Context) outcome { return e.delete(ctx, k, key, live, e.propagationFor(key, live)) }})
+		case in.family.repairs(live, key, true) != nil:
+			tasks = append(tasks, task{key, func(ctx context.Context) outcome { return e.repair(ctx, k, key, live, true) }})
 		}
+	}
+	if slices.Sort(undecided); len(undecided) > 0 {
+		in.warn(ctx, "ChildrenKept", "keeps these, since it has no Retain to say that they may go: %s", child.Few(undecided))
 	}
 	for i, o := range in.perform(ctx, tasks) {
 		if o.surprise && o.err == nil {
@@ -67,18 +195,4 @@ func (r *run) remove(ctx context.Context, doomed func(childKey) bool, pruning bo
 		}
 	}
 	return surprised
-}
-
-// retains asks Retain about a live child. One that cannot be shown to it fails.
-func (r *run) retains(key childKey) bool {
-	if r.retain == nil {
-		return false
-	}
-	in := r.inventory
-	child, err := in.kinds[key.kind].decode(key, in.live[key])
-	if err != nil {
-		in.failed[key] = err
-		return true
-	}
-	return r.retain(child)
 }

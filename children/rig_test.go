@@ -292,3 +292,46 @@ func (r *rig) literal(method func(context.Context, *request) (ctrlkit.Action, er
 	r.Must(err)
 	return action
 }
+
+// run is start for a reconciler that the controller is to see as it is, and in all namespaces. Its passes are not recorded.
+func (r *rig) run(inner reconciler, edits ...func(*config)) (stop func()) {
+	r.T.Helper()
+	cfg := config{Scheme: testapi.Scheme(), Selector: r.selector(), Finalizer: finalizer, Condition: "Ready"}
+	for _, edit := range edits {
+		edit(&cfg)
+	}
+	return start(r, inner, cfg)
+}
+
+// selected creates a parent for the controllers of run.
+func (r *rig) selected(name, value string) *widget {
+	r.T.Helper()
+	p := &widget{ObjectMeta: r.Meta(name), Spec: testapi.WidgetSpec{Value: value}}
+	p.Labels = r.labels()
+	return testenv.Create(r, p)
+}
+
+// touch changes the spec, and returns once a pass has dealt with that and is done.
+func (r *rig) touch(p *widget) {
+	r.T.Helper()
+	r.nudges++
+	r.patch(p, `{"spec":{"interval":"%ds"}}`, r.nudges)
+	r.ready(p)
+}
+
+// isDoomed reports whether an object has gone or is being deleted. A claim stays terminating on this server.
+func (r *rig) isDoomed(obj client.Object) bool {
+	r.T.Helper()
+	live := obj.DeepCopyObject().(client.Object)
+	err := r.Client().Get(r.T.Context(), client.ObjectKeyFromObject(obj), live)
+	r.Must(client.IgnoreNotFound(err))
+	return err != nil || live.GetDeletionTimestamp() != nil
+}
+
+// unprotect lets a claim go once it is deleted, which on this server no controller does.
+func (r *rig) unprotect(claim *corev1.PersistentVolumeClaim) *corev1.PersistentVolumeClaim {
+	r.T.Helper()
+	claim = testenv.Get(r, claim)
+	r.patch(claim, `{"metadata":{"finalizers":null}}`)
+	return claim
+}

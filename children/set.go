@@ -5,9 +5,8 @@
 // Desired always sees the set's own writes, and that nothing is changed or
 // deleted unless it provably belongs to this parent and this set.
 //
-// The author owes it a Name that never changes, every kind in Kinds, and a
-// Desired that has no side effects and returns the same children for the same
-// input, apart from a value that it generates once and then reads from have.
+// The author owes it a Desired that has no side effects and returns the same children for the
+// same input, apart from a value that it generates once and then reads from have.
 //
 // A set stays pending while a child is not ready or, in Delete, not yet gone. It
 // fails when the server refuses a child, when a child has failed, and when a
@@ -15,19 +14,17 @@
 package children
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"strings"
+	"reflect"
 
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit"
 	"github.com/ctrlkit/ctrlkit/internal/apply"
+	"github.com/ctrlkit/ctrlkit/internal/child"
 	"github.com/ctrlkit/ctrlkit/internal/errkit"
 	"github.com/ctrlkit/ctrlkit/internal/link"
 	"github.com/ctrlkit/ctrlkit/internal/object"
@@ -36,22 +33,24 @@ import (
 // Set is a [ctrlkit.Reconciler] for a group of children. It holds no state, and
 // starts its watches on first use. On a Request literal it reads from the server.
 type Set[T client.Object] struct {
-	// Name tells this set's children from those of the parent's other sets, in any
-	// controller. It is stored on each child, so it must not change.
+	// Name tells this set's children from those of the parent's other sets, in any controller.
+	// If the controller has a finalizer, a set of a new name takes over the children that it desires.
 	Name string
-	// Kinds lists every kind that Desired returns. Keep a kind listed until its
-	// last child is pruned.
+	// Kinds gives kinds their options and their Go types. If the controller has a finalizer, any
+	// other kind is handled unstructured, with the defaults. Without one it must list every kind
+	// that Desired returns, until its last child is pruned.
 	Kinds []Kind
 	// Desired returns the children that should exist: typed, unstructured or from
 	// [FromApply]. An empty namespace means the parent's. While its action is
 	// pending, what it returns is applied and nothing is pruned. It is called again
-	// within a pass if have turns out to be incomplete or out of date.
+	// within a pass after each stage that wrote, and if have turns out to be out of date.
 	Desired func(ctx context.Context, req *ctrlkit.Request[T], have Observed) ([]client.Object, ctrlkit.Action, error)
 	// Status, if set, is called after applying, also when some child was refused.
 	Status func(req *ctrlkit.Request[T], have Observed)
 	// Retain, if set, picks children that are never deleted and get no owner
 	// reference. It is asked about the desired child and about the live one, and
-	// true for either counts.
+	// true for either counts. A set needs one for kinds that hold data: claims,
+	// volumes, Namespaces and CustomResourceDefinitions.
 	Retain func(parent T, child client.Object) bool
 }
 
@@ -99,96 +98,124 @@ const (
 // CreateOrUpdate applies the desired children and prunes the rest. It is pending
 // until every desired child is ready on its current generation.
 func (s Set[T]) CreateOrUpdate(ctx context.Context, req *ctrlkit.Request[T]) (ctrlkit.Action, error) {
-	r, err := s.begin(ctx, req)
-	if err != nil {
-		return ctrlkit.Done(), err
-	}
-	defer r.inventory.close()
-	if err := r.inventory.observe(ctx, s.Kinds, false); err != nil {
-		return ctrlkit.Done(), err
-	}
-	if r.inventory.postponed > 0 {
-		return r.outOfTime()
-	}
-	action, err := r.converge(ctx, func(have Observed) ([]client.Object, ctrlkit.Action, error) {
-		return s.Desired(ctx, req, have)
-	})
-	if s.Status != nil && r.applied {
-		have, decodeErr := r.inventory.observed()
-		if decodeErr == nil {
-			s.Status(req, have)
+	return s.call(ctx, req, false, func(r *run) (ctrlkit.Action, error) {
+		action, err := r.converge(ctx, func(have Observed) ([]client.Object, ctrlkit.Action, error) {
+			return s.Desired(ctx, req, have)
+		})
+		if _, pending := action.Pending(); err == nil && !pending && r.hasDataToPrune {
+			err = s.pruneData(ctx, req, r)
 		}
-		err = errors.Join(err, decodeErr)
+		if s.Status != nil && r.applied {
+			have, decodeErr := r.observed()
+			if decodeErr == nil {
+				s.Status(req, have)
+			}
+			err = errors.Join(err, decodeErr)
+		}
+		if timers := ctrlkit.Merge(r.asked, r.retry); err != nil && timers != ctrlkit.Done() {
+			return timers, errkit.Partial{Err: err} // a child that fails must not cost Desired its timer
+		}
+		return action, err
+	})
+}
+
+// pruneData waits for the end of a pass that is otherwise done, since a later step may take such a child over.
+func (s Set[T]) pruneData(ctx context.Context, req *ctrlkit.Request[T], asked *run) error {
+	pass, step := link.PassOf(req), link.StepOf(ctx)
+	if pass == nil || pass.IsLeaving() {
+		return asked.pruneData(ctx)
 	}
-	if timers := ctrlkit.Merge(r.asked, r.retry); err != nil && timers != ctrlkit.Done() {
-		return timers, errkit.Partial{Err: err} // a child that fails must not cost Desired its timer
-	}
-	return action, err
+	pass.WhenDone(func(ctx context.Context) (again bool, err error) {
+		ctx = link.WithStep(ctx, step)
+		_, err = s.call(ctx, req, false, func(r *run) (ctrlkit.Action, error) {
+			r.wanted, r.retainedWants = asked.wanted, asked.retainedWants
+			err := r.pruneData(ctx)
+			again = r.pruned // for Status, and to forget its kind
+			return ctrlkit.Done(), err
+		})
+		return again, err
+	})
+	return nil
 }
 
 // Delete removes the children that are not retained, and is done when they are gone.
 func (s Set[T]) Delete(ctx context.Context, req *ctrlkit.Request[T]) (ctrlkit.Action, error) {
-	r, err := s.begin(ctx, req)
+	return s.call(ctx, req, true, func(r *run) (ctrlkit.Action, error) { return r.removeAll(ctx) })
+}
+
+// call checks the set, finds out what exists, and then does the work.
+func (s Set[T]) call(ctx context.Context, req *ctrlkit.Request[T], deleting bool, work func(*run) (ctrlkit.Action, error)) (ctrlkit.Action, error) {
+	f, err := s.check(ctx, req, deleting)
 	if err != nil {
 		return ctrlkit.Done(), err
 	}
-	defer r.inventory.close()
-	if err := r.inventory.observe(ctx, s.Kinds, true); err != nil {
+	if pass := link.PassOf(req); pass != nil {
+		object.Remember(pass.Scratch(), func(called *child.Called) { *called = object.With(*called, s.Name, true) })
+		if err := pass.Book().CheckSetName(req.Object, s.Name); err != nil && deleting {
+			return ctrlkit.Done(), nil // the children are that controller's
+		} else if err != nil {
+			return ctrlkit.Done(), err
+		}
+	}
+	in := openInventory(f, req)
+	defer in.close()
+	// When the parent goes, all children do, so a name that two sets share is no reason to keep it.
+	if err := in.checkSoleStep(ctx); err != nil && !object.Terminating(req.Object) {
 		return ctrlkit.Done(), err
 	}
-	if r.inventory.postponed > 0 {
+	if err := in.observe(ctx, s.Kinds, deleting); err != nil {
+		return ctrlkit.Done(), err
+	}
+	r := newRun(in)
+	if in.postponed > 0 {
 		return r.outOfTime()
 	}
-	return r.removeAll(ctx)
+	if s.Retain != nil {
+		r.retain = func(obj client.Object) bool { return s.Retain(req.Object, obj) }
+	}
+	return work(r)
 }
 
-func (s Set[T]) begin(ctx context.Context, req *ctrlkit.Request[T]) (*run, error) {
-	// When the parent goes, all children do, so a name that two sets share is no reason to keep it.
-	allGo := !object.IsNil(req.Object) && object.Terminating(req.Object)
+// check makes the checks of the start, and those of the request.
+func (s Set[T]) check(ctx context.Context, req *ctrlkit.Request[T], deleting bool) (f family, err error) {
 	if err := link.SettingOf(req, req.Object, req.Client).Refusal(ctx, func(in *link.Setting, at link.Step) link.Description {
+		if deleting && s.Retain == nil {
+			s.Retain = func(T, client.Object) bool { return true } // what holds data stays, and keeps no parent
+		}
 		description := s.describe(in, at)
-		if allGo {
+		if !object.IsNil(req.Object) && object.Terminating(req.Object) {
 			description[0].Claims = nil
 		}
 		return description
 	}); err != nil {
-		return nil, err
+		return f, err
 	}
 	if req.Client == nil {
-		return nil, errors.New("the Request has no Client: set one in the literal")
+		return f, errors.New("the Request has no Client: set one in the literal")
 	}
-	f, err := familyOf(s.Name, req.Object, req.Client)
-	if err != nil {
-		return nil, err
+	if object.IsNil(req.Object) || req.Object.GetUID() == "" {
+		return f, errors.New("the Request's Object has no UID: read it from the server, or set one in the literal")
 	}
-	writer := apply.Writer{Client: req.Client, Reader: cmp.Or[client.Reader](req.Reader, req.Client), Manager: f.manager()}
-	if req.Recorder != nil {
-		writer.OnRemoved = func(child *unstructured.Unstructured, fields []string) {
-			req.Recorder.Eventf(req.Object, child, corev1.EventTypeNormal, "FieldsRemoved", "Apply", "Removed %s from %s, since the server would not take it beside what is desired",
-				strings.Join(fields, ", "), keyOf(child.GroupVersionKind().GroupKind(), child))
-		}
+	f = family{set: s.Name, Order: link.StepOf(ctx).Order, Parent: child.Parent{Key: client.ObjectKeyFromObject(req.Object), UID: req.Object.GetUID()}}
+	if pass := link.PassOf(req); pass != nil {
+		f.Kind, _ = pass.Client().GroupVersionKindFor(req.Object) // the controller has been checked
+		return f, checkSameCluster(ctx, req.Client, pass.Client(), f.Parent)
 	}
-	r := &run{
-		inventory: openInventory(f, req, writer), executor: executor{family: f, writer: writer},
-		parent: req.Object, refusedInPlace: map[childKey]bool{}, races: map[childKey]race{},
+	if f.Kind, err = req.Client.GroupVersionKindFor(req.Object); err != nil {
+		return f, fmt.Errorf("add the parent's type to the client's scheme: %w", err)
 	}
-	if err := r.inventory.checkSoleStep(ctx); err != nil && !allGo {
-		r.inventory.close()
-		return nil, err
-	}
-	if s.Retain != nil {
-		r.retain = func(child client.Object) bool { return s.Retain(req.Object, child) }
-	}
-	return r, nil
+	return f, nil
 }
 
-func familyOf(set string, parent client.Object, c client.Client) (family, error) {
-	if object.IsNil(parent) || parent.GetUID() == "" {
-		return family{}, errors.New("the Request's Object has no UID: read it from the server, or set one in the literal")
+// checkSameCluster refuses a Request that was given another cluster's client. A client that wraps the pass's own has its mapper.
+func checkSameCluster(ctx context.Context, given, own client.Client, parent child.Parent) error {
+	if mapper := own.RESTMapper(); given == own || reflect.ValueOf(mapper).Comparable() && given.RESTMapper() == mapper {
+		return nil
 	}
-	kind, err := c.GroupVersionKindFor(parent)
-	if err != nil {
-		return family{}, fmt.Errorf("add the parent's type to the client's scheme: %w", err)
+	found, err := apply.Writer{Reader: object.Uncached{Client: given}}.Get(ctx, apply.Named(parent.Kind, parent.Key))
+	if found == nil || found.GetUID() != parent.UID {
+		return errors.Join(errors.New("the Request's Client is not of the parent's cluster, whose watches would miss the children: "+
+			"keep the Client, and set Set.Cluster for children elsewhere"), err)
 	}
-	return family{set: set, parent: keyOf(kind.GroupKind(), parent), parentKind: kind, uid: parent.GetUID()}, nil
+	return nil
 }

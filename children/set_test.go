@@ -35,7 +35,6 @@ func TestABadSetOrRequestNamesTheFix(t *testing.T) {
 		"no Name":                 func(s *set, _ *request) { s.Name = "" },
 		"printable":               func(s *set, _ *request) { s.Name = "a\n" },
 		"no Desired":              func(s *set, _ *request) { s.Desired = nil },
-		"no Kinds":                func(s *set, _ *request) { s.Kinds = nil },
 		"Kinds[0] has no Object":  func(s *set, _ *request) { s.Kinds[0].Object = (*corev1.Secret)(nil) },
 		"Kinds[0].Update":         func(s *set, _ *request) { s.Kinds[0].Update = 7 },
 		"Kinds[0].Propagation":    func(s *set, _ *request) { s.Kinds[0].Propagation = "orphan" },

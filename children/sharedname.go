@@ -8,10 +8,32 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 
 	"github.com/ctrlkit/ctrlkit/internal/link"
+	"github.com/ctrlkit/ctrlkit/internal/object"
 )
 
-// This file finds two sets of one name that are hidden in the author's functions, where the
-// checks at start cannot see them.
+// This file finds two sets that want one child, and two sets of one name that are hidden in
+// the author's functions, where the checks at start cannot see them.
+
+// desires is remembered for one pass: what each set has desired in it.
+type desires map[string]map[childKey]bool
+
+// checkSoleSet fails each child that another set has desired in this pass. Both would take it over for ever.
+func (in *inventory) checkSoleSet(wanted map[childKey]bool) {
+	if in.pass == nil {
+		return
+	}
+	var others desires
+	object.Remember(in.pass.Scratch(), func(all *desires) {
+		others, *all = *all, object.With(*all, in.family.set, wanted)
+	})
+	for set, theirs := range others {
+		for key := range theirs {
+			if wanted[key] && set != in.family.set {
+				in.failed[key] = fmt.Errorf("%s belongs to set %q, and set %q desires it too: desire it in one only", key, set, in.family.set)
+			}
+		}
+	}
+}
 
 // use is one call of a set.
 type use struct {

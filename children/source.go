@@ -12,6 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit/internal/apply"
+	"github.com/ctrlkit/ctrlkit/internal/child"
 	"github.com/ctrlkit/ctrlkit/internal/discovery"
 	"github.com/ctrlkit/ctrlkit/internal/view"
 )
@@ -19,34 +20,35 @@ import (
 // source is where an inventory learns what exists: a controller's view, or for a Request literal the server.
 type source interface {
 	isNamespaced(ctx context.Context, gvk schema.GroupVersionKind) (bool, error)
+	// confinedTo returns the only namespaces that may be looked at, sorted, or none for all.
+	confinedTo() []string
+	// wasUninstalled reports whether servedAt has lately found no version.
+	wasUninstalled(kind schema.GroupKind) bool
 	// servedAt returns the versions at which the server has a kind now.
 	servedAt(ctx context.Context, kind schema.GroupKind) ([]string, error)
 	// hasConditions reports whether the schema of a custom kind has status.conditions.
 	hasConditions(ctx context.Context, gvk schema.GroupVersionKind) (bool, error)
+	// follow reads an object that is no child into like, and returns nil if there is none. Its changes wake the parent.
+	follow(ctx context.Context, like *unstructured.Unstructured) (*unstructured.Unstructured, error)
 	// look returns the objects of a kind that are filed under the parent. Where all namespaces
 	// are forbidden it looks in fallback alone, unless that is empty.
-	look(ctx context.Context, gvk schema.GroupVersionKind, fallback string) (sight, error)
-}
-
-// sight is what one look has shown.
-type sight struct {
-	objects []*unstructured.Unstructured
-	// unread names those of which the view has no copy, as the parent was another shard's.
-	unread []client.ObjectKey
-	// window is told what the set learns. For a literal only its Narrow is set.
-	window view.Window
+	look(ctx context.Context, gvk schema.GroupVersionKind, fallback string) (child.Sight, error)
 }
 
 // viewSource reads from the watches of a running controller.
 type viewSource struct {
 	*view.Visit
-	family family
+	parent child.Parent
 }
 
 func (v viewSource) isNamespaced(ctx context.Context, gvk schema.GroupVersionKind) (bool, error) {
 	mapping, err := v.Kinds.Mapping(ctx, gvk)
 	return err == nil && discovery.IsNamespaced(mapping), err
 }
+
+func (v viewSource) confinedTo() []string { return v.Namespaces }
+
+func (v viewSource) wasUninstalled(kind schema.GroupKind) bool { return v.Kinds.WasUninstalled(kind) }
 
 func (v viewSource) servedAt(ctx context.Context, kind schema.GroupKind) ([]string, error) {
 	return v.Kinds.ServedAt(ctx, kind)
@@ -56,21 +58,22 @@ func (v viewSource) hasConditions(ctx context.Context, gvk schema.GroupVersionKi
 	return v.Kinds.HasConditions(ctx, gvk)
 }
 
-func (v viewSource) look(ctx context.Context, gvk schema.GroupVersionKind, fallback string) (s sight, err error) {
-	s.window, err = v.Select("children", gvk, func() view.Query {
-		return view.Query{Labels: parentKindLabel + "=" + v.family.kindLabel(), Namespaces: v.Namespaces, ParentOf: parentUIDOf}
-	}).Open(ctx, v.Reader, fallback)
-	if err == nil {
-		s.objects, s.unread = s.window.Children(v.Reader)
+func (v viewSource) look(ctx context.Context, gvk schema.GroupVersionKind, fallback string) (child.Sight, error) {
+	return v.parent.Look(ctx, v.Visit, gvk, fallback)
+}
+
+func (v viewSource) follow(ctx context.Context, like *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+	if err := v.Track(ctx, view.Ref{Kind: like.GroupVersionKind(), Key: client.ObjectKeyFromObject(like)}, nil, like); err != nil {
+		return nil, client.IgnoreNotFound(err)
 	}
-	return s, err
+	return like, nil
 }
 
 // serverSource lists from the server.
 type serverSource struct {
 	mapper meta.RESTMapper
 	reader client.Reader
-	family family
+	parent child.Parent
 }
 
 func (s serverSource) isNamespaced(_ context.Context, gvk schema.GroupVersionKind) (bool, error) {
@@ -81,6 +84,10 @@ func (s serverSource) isNamespaced(_ context.Context, gvk schema.GroupVersionKin
 	return err == nil && discovery.IsNamespaced(mapping), err
 }
 
+func (serverSource) confinedTo() []string { return nil }
+
+func (serverSource) wasUninstalled(schema.GroupKind) bool { return false }
+
 // servedAt tries each version that the mapper knows, since it never forgets one.
 func (s serverSource) servedAt(ctx context.Context, kind schema.GroupKind) (served []string, err error) {
 	mappings, err := s.mapper.RESTMappings(kind)
@@ -88,7 +95,7 @@ func (s serverSource) servedAt(ctx context.Context, kind schema.GroupKind) (serv
 		return nil, err
 	}
 	for _, mapping := range mappings {
-		if _, err := s.look(ctx, mapping.GroupVersionKind, s.family.parent.namespace); !apierrors.IsNotFound(err) {
+		if _, err := s.look(ctx, mapping.GroupVersionKind, s.parent.Key.Namespace); !apierrors.IsNotFound(err) {
 			served = append(served, mapping.GroupVersionKind.Version)
 		}
 	}
@@ -98,7 +105,7 @@ func (s serverSource) servedAt(ctx context.Context, kind schema.GroupKind) (serv
 // hasConditions reads the CRD, since a literal's client cannot ask for the published schema. A fake client has none.
 func (s serverSource) hasConditions(ctx context.Context, gvk schema.GroupVersionKind) (bool, error) {
 	mapping, err := discovery.Mapping(s.mapper, gvk)
-	crd := apply.Named(crdKind.WithVersion("v1"), client.ObjectKey{})
+	crd := apply.Named(apply.CRD.WithVersion("v1"), client.ObjectKey{})
 	if err == nil {
 		err = s.reader.Get(ctx, client.ObjectKey{Name: mapping.Resource.GroupResource().String()}, crd)
 	}
@@ -113,18 +120,22 @@ func (s serverSource) hasConditions(ctx context.Context, gvk schema.GroupVersion
 	}), nil
 }
 
-func (s serverSource) look(ctx context.Context, gvk schema.GroupVersionKind, fallback string) (found sight, err error) {
+func (s serverSource) look(ctx context.Context, gvk schema.GroupVersionKind, fallback string) (found child.Sight, err error) {
 	list := &unstructured.UnstructuredList{}
 	list.SetGroupVersionKind(gvk.GroupVersion().WithKind(gvk.Kind + "List"))
 	err = view.Everywhere(func() []string { return slices.DeleteFunc([]string{fallback}, func(n string) bool { return n == "" }) }, func(namespace string) error {
-		found.window.Narrow = namespace != ""
-		return s.reader.List(ctx, list, client.InNamespace(namespace), client.MatchingLabels{parentUIDLabel: string(s.family.uid)})
+		found.Window.Narrow = namespace != ""
+		return s.reader.List(ctx, list, client.InNamespace(namespace), client.MatchingLabels{child.UIDLabel: string(s.parent.UID)})
 	})
 	if err != nil {
-		return sight{}, fmt.Errorf("list children of kind %s: %w", gvk.Kind, err)
+		return child.Sight{}, fmt.Errorf("list children of kind %s: %w", gvk.Kind, err)
 	}
 	for i := range list.Items {
-		found.objects = append(found.objects, &list.Items[i])
+		found.Objects = append(found.Objects, &list.Items[i])
 	}
 	return found, nil
+}
+
+func (s serverSource) follow(ctx context.Context, like *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+	return apply.Writer{Reader: s.reader}.Get(ctx, like)
 }

@@ -3,27 +3,55 @@ package children
 import (
 	"context"
 	"crypto/sha256"
+	"fmt"
 	"slices"
+	"strings"
+	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
 	"github.com/ctrlkit/ctrlkit"
 	"github.com/ctrlkit/ctrlkit/internal/apply"
+	"github.com/ctrlkit/ctrlkit/internal/child"
 )
 
 // This file plans the writes for what Desired has returned, and makes them.
 
-// applyAll plans and writes until no child can move on. It reports whether Desired must
-// be asked again.
+// applyAll goes through the stages until one has written or met a surprise, and then reports that Desired must be asked again.
 func (r *run) applyAll(ctx context.Context, wants []want) (again bool, err error) {
+	in := r.inventory
 	r.written, r.waiting, r.retry = map[childKey]bool{}, map[childKey]string{}, ctrlkit.Done()
 	if again, err = r.claim(ctx, wants); again || err != nil {
 		return again, err
 	}
+	r.applied = true
+	var stages [apply.Stages][]want
+	for _, w := range wants {
+		stages[apply.StageOf(w.key.kind)] = append(stages[apply.StageOf(w.key.kind)], w)
+	}
+	var blocker string
+	for _, stage := range stages {
+		if again, err = r.applyStage(ctx, stage, blocker); again || err != nil || len(r.written) > 0 || in.postponed > 0 {
+			return true, err
+		}
+		for _, w := range stage {
+			if wait := r.waiting[w.key]; blocker == "" && (!r.isApplied(w) || wait != "" && !strings.HasSuffix(wait, waitsForTurn)) {
+				blocker = w.key.String()
+			}
+		}
+	}
+	return false, nil
+}
+
+// applyStage plans and writes until no child can move on, and reports whether it has met a surprise. blocker names
+// a child of an earlier stage that is not as desired, if there is one: Pods must not roll onto an old configuration.
+func (r *run) applyStage(ctx context.Context, wants []want, blocker string) (surprised bool, err error) {
 	situations := make([]situation, len(wants))
 	for i, w := range wants {
-		situations[i] = r.situationOf(ctx, w)
+		situations[i] = r.situationOf(ctx, w, blocker)
 	}
 	for {
 		p := makePlan(situations)
@@ -32,7 +60,6 @@ func (r *run) applyAll(ctx context.Context, wants []want) (again bool, err error
 				return false, err
 			}
 		}
-		r.applied = true
 		refusals := len(r.refusedInPlace)
 		tried, surprised := r.carryOut(ctx, wants, p)
 		if surprised {
@@ -49,13 +76,18 @@ func (r *run) applyAll(ctx context.Context, wants []want) (again bool, err error
 		}
 		// A rollout takes as many plans as it has children, so the others are not judged again.
 		for _, i := range tried {
-			situations[i] = r.situationOf(ctx, wants[i])
+			situations[i] = r.situationOf(ctx, wants[i], blocker)
 		}
 	}
 }
 
-func (r *run) situationOf(ctx context.Context, w want) situation {
+func (r *run) situationOf(ctx context.Context, w want, blocker string) situation {
 	in := r.inventory
+	if w.unserved {
+		r.awaitCRD(w)
+		return situation{kind: w.kind, held: true}
+	}
+	r.findAnchor(ctx, w)
 	live := in.live[w.key]
 	s := situation{
 		kind: w.kind, exists: live != nil, existedBefore: in.memory.records[w.key].uid != "",
@@ -64,28 +96,61 @@ func (r *run) situationOf(ctx context.Context, w want) situation {
 	}
 	if s.exists {
 		s.terminating = live.GetDeletionTimestamp() != nil
-		s.upToDate = r.written[w.key] || r.upToDate(w)
-		s.needsMarks = !r.written[w.key] && in.family.repairs(live, w.key, w.retained) != nil
+		s.upToDate = r.upToDate(w)
+		s.needsMarks = !r.written[w.key] && !r.shared[w.key] && r.writes[w.key] < maxWrites && in.family.repairs(live, w.key, w.retained) != nil
 	}
 	if s.exists && w.kind.MaxUnavailable > 0 {
 		s.ready, _, _ = r.isReady(ctx, w, live) // one that has failed is not ready
 	}
 	if s.upToDate || s.exists && w.kind.Update == OnDelete {
 		in.noteAsDesired(w)
+	} else if s.held = s.exists && blocker != "" && apply.Changes(w.body, live); s.held {
+		r.waiting[w.key] = w.key.String() + " is not changed until " + blocker + " is"
 	} else {
 		s.limited = r.isLimited(w.key, w.body)
 	}
 	return s
 }
 
+// awaitCRD says that a child waits for its kind. The CRD's event ends that wait, but discovery follows a moment later.
+func (r *run) awaitCRD(w want) {
+	r.waiting[w.key] = w.key.String() + " waits for its kind to be served"
+	for key, live := range r.inventory.live {
+		if status, _ := live.Object["status"].(map[string]any); key.kind == apply.CRD && condition(status, "Established")["status"] == "True" && apply.KindDefinedBy(live) == w.key.kind {
+			r.retry = ctrlkit.Merge(r.retry, ctrlkit.RequeueAfter(250*time.Millisecond))
+		}
+	}
+}
+
+// findAnchor makes sure that the UID of the child's Namespace is known, if it needs that for a second owner.
+func (r *run) findAnchor(ctx context.Context, w want) {
+	in, name := r.inventory, w.key.namespace
+	if !in.family.isAnchored(w.key, w.retained) || in.family.namespaces[name] != "" || in.failed[w.key] != nil {
+		return
+	}
+	if live := in.live[w.key]; live != nil && in.owns(w.key) && child.IsAnchored(live) {
+		refs := child.OwnersOf(live)
+		uid, _ := refs[slices.IndexFunc(refs, child.IsAnchor)].(map[string]any)["uid"].(string)
+		in.family.namespaces[name] = types.UID(uid)
+		return
+	}
+	namespace, err := in.server.Get(ctx, apply.Named(apply.Namespace.WithVersion("v1"), client.ObjectKey{Name: name}))
+	switch {
+	case err != nil:
+		in.failed[w.key] = fmt.Errorf(`%s must outlast a foreground deletion, for which it gets its Namespace as a second owner: grant "get" on namespaces in the controller's role: %w`, w.key, err)
+	case namespace == nil:
+		in.failed[w.key] = fmt.Errorf("create %s: its namespace does not exist", w.key)
+	default:
+		in.family.namespaces[name] = namespace.GetUID()
+	}
+}
+
 // carryOut makes the writes of a plan, and returns the positions of their children.
 func (r *run) carryOut(ctx context.Context, wants []want, p plan) (tried []int, surprised bool) {
-	var namespaces, creates, updates []int
+	var creates, updates []int
 	for i, m := range p.moves {
 		switch {
 		case m < create:
-		case m == create && wants[i].key.kind == namespaceKind:
-			namespaces = append(namespaces, i)
 		case m == create:
 			creates = append(creates, i)
 		default:
@@ -94,9 +159,9 @@ func (r *run) carryOut(ctx context.Context, wants []want, p plan) (tried []int, 
 	}
 	// Creates go first: one that finds its name taken puts the other bodies in doubt. But a
 	// set too large for one pass would then find names taken for ever, and take none over.
-	phases := [][]int{namespaces, creates, updates}
+	phases := [][]int{creates, updates}
 	if r.inventory.memory.ranOutOfTime {
-		phases = [][]int{updates, namespaces, creates}
+		phases = [][]int{updates, creates}
 	}
 	for _, phase := range phases {
 		if tried = append(tried, phase...); r.write(ctx, wants, phase, p) {
@@ -127,6 +192,7 @@ func (r *run) write(ctx context.Context, wants []want, positions []int, p plan) 
 			r.refusedInPlace[w.key] = true
 		default:
 			r.written[w.key] = true
+			r.writes[w.key]++
 			charges[i](o.live)
 			in.noteAsDesired(w)
 		}

@@ -43,6 +43,7 @@ func (c *call[T]) run(ctx context.Context) {
 	}
 	place := c.walk.place.Below(n.Name)
 	place.Unsure = &c.unsure
+	place.Precedes, place.Follows = place.Precedes || c.walk.orders[c.step].Precedes, place.Follows || c.walk.orders[c.step].Follows
 	ctx = link.WithStep(ctx, place)
 	req := *c.walk.req
 	link.SetSaver(&req, c.save)

@@ -36,6 +36,11 @@ type Step[T client.Object] struct {
 	After []string
 	// Run does the work. It may be another Graph.
 	Run ctrlkit.Reconciler[T]
+	// BeforeDelete, in place of Run, does nothing while the object lives. When the step is to be deleted, and
+	// once the steps after it have gone, its CreateOrUpdate runs until it is done, and then its Delete: a last
+	// backup. That it has finished is recorded, so it does not run again. It is skipped, with a warning, only if
+	// its namespace is terminating, or if the object has the annotation ctrlkit.dev/skip-before-delete=true.
+	BeforeDelete ctrlkit.Reconciler[T]
 	// TearDownIf, while true, gives this step and its dependents Delete instead of
 	// CreateOrUpdate, on every pass. It is asked only once the steps before it
 	// have finished, and sees their status changes. While an observer among them
@@ -53,6 +58,8 @@ type Graph[T client.Object] struct {
 	conditions []string
 	// checked is where the graph has last passed its checks, which would otherwise cost every pass.
 	checked atomic.Pointer[place]
+	// orders holds the place of each node among those with cleanup, once a pass has asked.
+	orders atomic.Pointer[[]link.Order]
 }
 
 // place is one position in one controller.
@@ -69,7 +76,7 @@ type node[T client.Object] struct {
 }
 
 // New checks the steps and returns their graph. The error lists every step with
-// no name or no Run, every name or condition used twice, every unknown name in
+// no name, or not one of Run and BeforeDelete, every name or condition used twice, every unknown name in
 // After, and the path of a cycle.
 func New[T client.Object](steps []Step[T]) (*Graph[T], error) {
 	byName, nameErr := indexByName(steps)
@@ -81,6 +88,9 @@ func New[T client.Object](steps []Step[T]) (*Graph[T], error) {
 	position := make(map[string]int, len(steps))
 	for i, declared := range order {
 		n := node[T]{Step: steps[declared], conditions: conditionsOf(steps[declared])}
+		if !object.IsNil(n.BeforeDelete) {
+			n.Run = beforeDelete[T]{n.BeforeDelete}
+		}
 		for _, name := range n.After {
 			n.dependencies = append(n.dependencies, position[name])
 		}
@@ -128,6 +138,23 @@ func (g *Graph[T]) describe(in *link.Setting, at link.Step) (description link.De
 		description = append(description, link.Describe(n.Run, in, step)...)
 	}
 	return description
+}
+
+// ordersIn works out which steps come before, and which after, one that has cleanup of its own.
+func (g *Graph[T]) ordersIn(in *link.Setting) []link.Order {
+	if known := g.orders.Load(); known != nil {
+		return *known
+	}
+	orders, cleansUp := make([]link.Order, len(g.nodes)), make([]bool, len(g.nodes))
+	for i, n := range g.nodes {
+		cleansUp[i] = slices.ContainsFunc(link.Describe(n.Run, in, link.Step{}), func(part link.Part) bool { return part.Cleanup != "" && part.Set == "" })
+		orders[i].Follows = slices.ContainsFunc(n.dependencies, func(before int) bool { return cleansUp[before] || orders[before].Follows })
+	}
+	for i, n := range slices.Backward(g.nodes) {
+		orders[i].Precedes = slices.ContainsFunc(n.dependents, func(after int) bool { return cleansUp[after] || orders[after].Precedes })
+	}
+	g.orders.Store(&orders)
+	return orders
 }
 
 // placedAt tells the steps of an outermost graph which conditions it keeps.
@@ -192,8 +219,10 @@ func checkSteps[T client.Object](steps []Step[T], byName map[string]int) error {
 	var errs []error
 	keeper := map[string]string{}
 	for _, step := range steps {
-		if object.IsNil(step.Run) {
+		if object.IsNil(step.Run) && object.IsNil(step.BeforeDelete) {
 			errs = append(errs, fmt.Errorf("step %q has a nil Run: set it, to ctrlkit.Funcs{} if it has nothing to do", step.Name))
+		} else if !object.IsNil(step.Run) && !object.IsNil(step.BeforeDelete) {
+			errs = append(errs, fmt.Errorf("step %q has both Run and BeforeDelete: make them two steps", step.Name))
 		}
 		for _, name := range step.After {
 			if _, known := byName[name]; !known {

@@ -19,6 +19,7 @@ type walk[T client.Object] struct {
 	nodes []node[T]
 	// place is where the graph itself runs.
 	place    link.Step
+	orders   []link.Order
 	req      *ctrlkit.Request[T]
 	deleting bool
 	ledger   *ledger
@@ -80,7 +81,7 @@ func (g *Graph[T]) walk(ctx context.Context, req *ctrlkit.Request[T], deleting b
 		nodes: g.nodes, req: req, deleting: deleting, ledger: newLedger(base),
 		saving: make(chan struct{}, 1), states: make([]state, len(g.nodes)), ended: make(chan result, len(g.nodes)),
 	}
-	w.place = g.placedAt(link.StepOf(ctx))
+	w.place, w.orders = g.placedAt(link.StepOf(ctx)), g.ordersIn(link.SettingOf(req, req.Object, req.Client))
 	unsure := w.place.IsUnsure()
 	w.newest.Store(new(req.Object))
 	for i, n := range g.nodes {

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"reflect"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -15,7 +14,7 @@ import (
 )
 
 // sizeLimit bounds the bytes of all the files of one Load.
-const sizeLimit = 128 << 20
+const sizeLimit = manifest.SizeLimit
 
 var errTooLarge = fmt.Errorf("the files are larger than the limit of %d MiB: narrow the pattern", sizeLimit>>20)
 
@@ -52,7 +51,6 @@ func Load(fsys fs.FS, pattern string) ([]client.Object, error) {
 	}
 	var objects []client.Object
 	var reader manifest.Reader
-	listed := map[identity]manifest.Object{}
 	allowed := sizeLimit
 	for _, file := range files {
 		data, err := readAtMost(fsys, file, allowed)
@@ -60,19 +58,11 @@ func Load(fsys fs.FS, pattern string) ([]client.Object, error) {
 			return nil, fmt.Errorf("%s: %w", file, err)
 		}
 		allowed -= len(data)
-		found, err := reader.Read(file, data)
+		found, err := reader.Distinct(file, data)
 		if err != nil {
 			return nil, err
 		}
-		for _, obj := range found {
-			id := identityOf(obj)
-			first, twice := listed[id]
-			if !twice {
-				listed[id], objects = obj, append(objects, obj.Unstructured)
-			} else if !reflect.DeepEqual(first.Object, obj.Object) {
-				return nil, fmt.Errorf("%s: %s is listed twice with different contents, first at %s: remove one", obj.Place, id, first.Place)
-			}
-		}
+		objects = append(objects, found...)
 	}
 	if len(objects) == 0 {
 		return nil, fmt.Errorf("load %q: the files hold no object, and an empty set would prune everything", pattern)

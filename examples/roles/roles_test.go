@@ -18,12 +18,13 @@ var rule = regexp.MustCompile(`^\s*- \{apiGroups: .*?resources: \[([^\],]+)`)
 
 func TestATrialMissesAnyRuleThatIsTakenOut(t *testing.T) {
 	if testing.Short() {
-		t.Skip("it builds the tests of four examples")
+		t.Skip("it builds the tests of five examples")
 	}
 	for _, example := range []struct{ dir, role, trial string }{
 		{"tutorial", "role.yaml", "TestEverySiteHasOneAddressWhateverFails"},
 		{"cloud", "role.yaml", "TestNoFaultDoublesOrLeaksAResource"},
 		{"platform", "role.yaml", "TestItSurvivesEveryFault"},
+		{"tenant", "deploy/role.yaml", "TestItSurvivesEveryFault"},
 		{"database", "deploy/operator.yaml", "TestTheRoleAllowsAllThatALeaderDoes"},
 	} {
 		t.Run(example.dir, func(t *testing.T) {

@@ -168,3 +168,17 @@ func aliases(path []string, want, have any, o owners) (found [][]string) {
 	}
 	return found
 }
+
+// Renamed returns the managedFields in which what one manager has applied is another's, or nil if there is nothing to change.
+func Renamed(live *unstructured.Unstructured, from, to string) (entries []map[string]any) {
+	if !AppliedBy(live, from) || AppliedBy(live, to) {
+		return nil
+	}
+	for _, e := range entriesOf(live) {
+		if e = maps.Clone(e); e.by(from) && e.applied() {
+			e["manager"] = to
+		}
+		entries = append(entries, e)
+	}
+	return entries
+}

@@ -198,6 +198,11 @@ func IsLasting(err error) bool {
 	return meta.IsNoMatchError(err) || errors.Is(err, ErrNotServed)
 }
 
+// IsMissing reports whether the error of a look at a kind says that it is not served at that version.
+func IsMissing(err error) bool {
+	return meta.IsNoMatchError(err) || apierrors.IsNotFound(err) || errors.Is(err, ErrNotServed)
+}
+
 // Insist calls try until it succeeds, fails in a lasting way, or ctx ends.
 func Insist(ctx context.Context, try func() error) error {
 	for {

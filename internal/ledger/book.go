@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
@@ -109,7 +110,7 @@ func decode(text string) (s stored, err error) {
 	if decoder.Decode(&s) != nil {
 		return s, errors.New("it has an entry that this release does not know")
 	}
-	if s.Of.Kind == "" || s.Of.Name == "" || !plainUID.MatchString(string(s.Of.UID+s.FormerUID)) {
+	if s.Of.Kind == "" || s.Of.Name == "" || !plainUID.MatchString(string(s.Of.UID+s.FormerUID+s.RestoredFrom)) {
 		return s, errors.New("it does not say which object it is for")
 	}
 	claimed := map[Ref]bool{}
@@ -119,7 +120,7 @@ func decode(text string) (s stored, err error) {
 		}
 		claimed[claim.Ref] = true
 	}
-	return s, nil
+	return s, s.checkSets()
 }
 
 // IsValid reports whether an object can have that name.
@@ -149,7 +150,7 @@ func (b Book) Changes(obj metav1.Object, l *Ledger) (Changes, error) {
 	if changes[b.keys[0]] = new(string(data)); obj.GetAnnotations()[b.keys[0]] == string(data) {
 		delete(changes, b.keys[0])
 	}
-	return changes, err
+	return changes, cmp.Or(err, s.checkSets())
 }
 
 // ApplyTo makes the changes in obj.

@@ -32,7 +32,25 @@ type Ledger struct {
 	// Teardown is set from before the first Delete under TearDownIf until the next CreateOrUpdate. It is the
 	// version at which that began, so that a release which lands late cannot take the next teardown for its own.
 	Teardown string `json:"teardown,omitempty"`
+	// Sets says where each set of children may have some, by its name.
+	Sets map[string]Set `json:"sets,omitempty"`
+	// RestoredFrom is the UID that the children bore at the last restore.
+	RestoredFrom types.UID `json:"restoredFrom,omitempty"`
+	// Deletion is Orphan or Foreground if the object is known to have been deleted so. The collector soon takes the sign of that away.
+	Deletion metav1.DeletionPropagation `json:"deletion,omitempty"`
+	// BeforeDelete says how far each such step has got, by its path.
+	BeforeDelete map[string]Progress `json:"beforeDelete,omitempty"`
 }
+
+// Progress is how far a step that runs before deletion has got.
+type Progress string
+
+const (
+	// Begun is stored only in a teardown, which can be called off: what the step has made by then must not count for the next.
+	Begun Progress = "begun"
+	// Finished means that only the step's own cleanup is left.
+	Finished Progress = "finished"
+)
 
 // Ref names an object at no particular version.
 type Ref struct {
@@ -104,12 +122,13 @@ type Create struct {
 // Clone returns a copy that shares nothing with l.
 func (l Ledger) Clone() Ledger {
 	l.Uses, l.Creates = slices.Clone(l.Uses), maps.Clone(l.Creates)
+	l.Sets, l.BeforeDelete = maps.Clone(l.Sets), maps.Clone(l.BeforeDelete)
 	return l
 }
 
 // IsEmpty reports whether there is nothing to record.
 func (l Ledger) IsEmpty() bool {
-	return l.FormerUID == "" && len(l.Uses) == 0 && len(l.Creates) == 0 && l.Teardown == ""
+	return l.FormerUID == "" && len(l.Uses) == 0 && len(l.Creates) == 0 && l.Teardown == "" && len(l.Sets) == 0 && len(l.BeforeDelete) == 0
 }
 
 // SetCreate records a create.
@@ -135,6 +154,12 @@ func (l Ledger) Carry() Ledger {
 // restoredFrom returns what l means on a namesake of the object that it was written for.
 func (l Ledger) restoredFrom(uid types.UID) Ledger {
 	l = l.Carry()
+	if l.Deletion = ""; len(l.Sets) > 0 {
+		l.RestoredFrom = uid
+	}
+	for step := range l.BeforeDelete {
+		l.BeforeDelete[step] = Begun
+	}
 	unseen := true
 	for step, create := range l.Creates {
 		unseen = unseen && create.Restored

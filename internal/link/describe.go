@@ -74,6 +74,8 @@ type Setting struct {
 	Finalizers []string
 	// Creates has the path of each external resource that was known at start.
 	Creates []string
+	// Sets has the kinds that each set lists which was known at start.
+	Sets map[string][]schema.GroupVersionKind
 
 	// literal is set outside a controller, where the caller answers for Delete.
 	literal bool
@@ -122,6 +124,9 @@ func (in *Setting) Adopt(d Description) (problems []error) {
 		if part.Cleanup != "" {
 			in.cleanups = append(in.cleanups, part.Step)
 		}
+		if part.Set != "" {
+			in.Sets = object.With(in.Sets, part.Set, append([]schema.GroupVersionKind{}, part.Kinds...))
+		}
 		if part.Creates {
 			in.Creates = append(in.Creates, part.Step)
 		}
@@ -134,6 +139,9 @@ func (in *Setting) Adopt(d Description) (problems []error) {
 func (in *Setting) CleansUp(step string) bool {
 	return in.literal || len(in.Finalizers) > 0 && slices.ContainsFunc(in.cleanups, func(at string) bool { return at == step || strings.HasPrefix(step, at+"/") })
 }
+
+// MayRemember reports whether objects can have a ledger. The caller of a literal needs none.
+func (in *Setting) MayRemember() bool { return in.literal || len(in.Finalizers) > 0 }
 
 // Holds reports whether obj cannot go without a call of Delete.
 func (in *Setting) Holds(obj client.Object) bool {

@@ -24,6 +24,12 @@ type Pass interface {
 	// Record is that of the pass's object, in which a package can object.Remember what it likes.
 	Record() *object.Record
 
+	// Scratch is a record that lasts as long as the pass.
+	Scratch() *object.Record
+
+	// Client is the one that the pass has given its Request.
+	Client() client.Client
+
 	// View reads other objects for the pass's object, which their changes then wake.
 	View() *view.Visit
 
@@ -44,6 +50,15 @@ type Pass interface {
 	// AfterCall has edit change the pass's object once the reconciler has returned. It is for
 	// a condition that several steps share, over which they would otherwise clash.
 	AfterCall(edit func(client.Object) error)
+
+	// WhenDone has finish called after CreateOrUpdate, provided that every step of it is done. finish may ask for another pass.
+	WhenDone(finish func(context.Context) (again bool, err error))
+
+	// Warn logs a message and sends it as an event, once for as long as the process knows the object.
+	Warn(ctx context.Context, reason, message string)
+
+	// Book reads the ledgers of the controller.
+	Book() ledger.Book
 
 	// Ledger returns a copy of the object's ledger, as of the start of the call and the pass's edits since.
 	Ledger() ledger.Ledger
@@ -69,11 +84,21 @@ type Step struct {
 	// Unsure is set once this step, or one before it, has gone on with values that it could
 	// not confirm. No later step is torn down on the strength of those.
 	Unsure *atomic.Bool
+	Order
+}
+
+// Order is where a step stands among those that have cleanup of their own. A set and an observer have none.
+type Order struct {
+	// Precedes is set if one comes after it, whose cleanup may need what it has made. Follows is set if one
+	// comes before it, whose cleanup must wait until what it has made is gone.
+	Precedes, Follows bool
+	// Last is set within a BeforeDelete.
+	Last bool
 }
 
 // Below returns the place of a step of the graph that runs at s.
 func (s Step) Below(name string) Step {
-	return Step{Path: s.Path + "/" + name, Conditions: s.Conditions}
+	return Step{Path: s.Path + "/" + name, Conditions: s.Conditions, Order: s.Order}
 }
 
 // IsUnsure reports whether Unsure is set.

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"reflect"
 	"strings"
 
 	"golang.org/x/text/encoding/unicode"
@@ -16,6 +17,9 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/ctrlkit/ctrlkit/internal/object"
 )
 
 // Object is one object of a file, without the fields that a server sets.
@@ -26,7 +30,37 @@ type Object struct {
 }
 
 // Reader reads files under one limit on what their aliases expand to.
-type Reader struct{ expanded int }
+type Reader struct {
+	expanded int
+	// listed holds what Distinct has returned.
+	listed map[identity]Object
+}
+
+// SizeLimit bounds the bytes of the manifests that make up one set.
+const SizeLimit = 128 << 20
+
+// identity is what makes two manifests one object: the version does not count.
+type identity struct {
+	kind schema.GroupKind
+	key  client.ObjectKey
+}
+
+// Distinct is Read, less the objects that it has returned before. Two different ones of one name are an error.
+func (r *Reader) Distinct(file string, data []byte) (objects []client.Object, err error) {
+	found, err := r.Read(file, data)
+	if r.listed == nil {
+		r.listed = map[identity]Object{}
+	}
+	for _, obj := range found {
+		id := identity{obj.GroupVersionKind().GroupKind(), client.ObjectKeyFromObject(obj)}
+		if first, twice := r.listed[id]; !twice {
+			r.listed[id], objects = obj, append(objects, obj.Unstructured)
+		} else if !reflect.DeepEqual(first.Object, obj.Object) {
+			return nil, fmt.Errorf("%s: %s %s is listed twice with different contents, first at %s: remove one", obj.Place, id.kind.Kind, object.Name(id.key), first.Place)
+		}
+	}
+	return objects, err
+}
 
 // Files that were joined keep their byte-order marks.
 var lineEnds = strings.NewReplacer("\r\n\ufeff", "\n", "\n\ufeff", "\n", "\r\r\n", "\n", "\r\n", "\n", "\r", "\n")

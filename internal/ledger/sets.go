@@ -1,0 +1,86 @@
+package ledger
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/ctrlkit/ctrlkit/internal/object"
+)
+
+// MaxKinds bounds the kinds of children in a ledger, each of which may cost a watch.
+const MaxKinds = 256
+
+// Set says where a set may have children. Its slice is never changed in place.
+type Set struct {
+	// Kinds has each kind once, sorted, at the version that is watched.
+	Kinds []string `json:"kinds,omitempty"`
+}
+
+// GVKs returns the kinds.
+func (s Set) GVKs() (kinds []schema.GroupVersionKind) {
+	for _, name := range s.Kinds {
+		if kind, ok := object.ParseKind(name); ok {
+			kinds = append(kinds, kind)
+		}
+	}
+	return kinds
+}
+
+// With returns s with further kinds, which replace other versions of themselves. Of two versions among them, the first counts.
+func (s Set) With(kinds ...schema.GroupVersionKind) Set {
+	if !slices.ContainsFunc(kinds, func(kind schema.GroupVersionKind) bool { return !slices.Contains(s.Kinds, object.KindName(kind)) }) {
+		return s
+	}
+	var names []string
+	seen := map[schema.GroupKind]bool{}
+	for _, kind := range slices.Concat(kinds, s.GVKs()) {
+		if !seen[kind.GroupKind()] {
+			seen[kind.GroupKind()], names = true, append(names, object.KindName(kind))
+		}
+	}
+	slices.Sort(names)
+	s.Kinds = names
+	return s
+}
+
+// PutSet records a set. One with no kinds has no entry.
+func (l *Ledger) PutSet(name string, set Set) {
+	if len(set.Kinds) == 0 {
+		set = Set{}
+	}
+	l.Sets = object.With(l.Sets, name, set)
+}
+
+func (l Ledger) checkSets() error {
+	kinds := map[string]bool{}
+	for _, set := range l.Sets {
+		for _, kind := range set.Kinds {
+			kinds[kind] = true
+		}
+	}
+	if len(kinds) > MaxKinds {
+		return fmt.Errorf("its sets have %d kinds of children and the limit is %d", len(kinds), MaxKinds)
+	}
+	return nil
+}
+
+// CheckSetName returns an error if another controller's ledger on obj has a set of that name. Children
+// bear only the names of their parent and their set, so the two would prune each other's.
+func (b Book) CheckSetName(obj metav1.Object, name string) error {
+	for key, text := range obj.GetAnnotations() {
+		var s stored
+		if !strings.HasPrefix(key, Prefix) || slices.Contains(b.keys, key) || json.Unmarshal([]byte(text), &s) != nil || s.Of.Ref != RefTo(b.kind, obj) {
+			continue
+		}
+		if _, taken := s.Sets[name]; taken {
+			return fmt.Errorf("another controller has a set named %q too, as the annotation %s shows, and each would prune the other's children: "+
+				"give this one another Name; or, if that controller has gone for good, remove the annotation", name, key)
+		}
+	}
+	return nil
+}
