@@ -24,6 +24,7 @@ import (
 	"github.com/ctrlkit/ctrlkit/internal/link"
 	"github.com/ctrlkit/ctrlkit/internal/object"
 	"github.com/ctrlkit/ctrlkit/internal/queue"
+	"github.com/ctrlkit/ctrlkit/internal/remote"
 	"github.com/ctrlkit/ctrlkit/internal/status"
 	"github.com/ctrlkit/ctrlkit/internal/telemetry"
 	"github.com/ctrlkit/ctrlkit/internal/uses"
@@ -62,6 +63,7 @@ type engine[T client.Object] struct {
 	finalizers *finalizer.Editor
 	status     *status.Client
 	view       *view.View
+	clusters   *remote.Pool
 	// deposed ends when the process has lost its lease.
 	deposed context.Context
 	// keeper is nil without Uses.
@@ -108,8 +110,9 @@ func (e *engine[T]) attach(mgr manager.Manager) error {
 	}
 	member := &host.Member{
 		Name: e.cfg.Name, Kinds: []client.Object{e.kind.New()}, Grace: e.cfg.ShutdownGrace,
-		Queue: e.queue, Recorder: e.recorder, Metrics: e.metrics, View: e.view, Log: e.log,
+		Queue: e.queue, Recorder: e.recorder, Metrics: e.metrics, Log: e.log,
 		Connect: e.connect, Lead: e.catchUp, Work: func(ctx context.Context) error { return e.work(ctx, workers) }, CancelPasses: e.cancelPasses,
+		CloseViews: func() { e.view.Close(); e.clusters.Close() },
 	}
 	for _, watch := range e.cfg.Watches {
 		if watch.kind != nil {
@@ -146,6 +149,9 @@ func (e *engine[T]) makeClients(mgr manager.Manager) (err error) {
 	}
 	e.view, err = view.New(logr.NewContext(context.Background(), e.log), view.Options{
 		Config: config, HTTPClient: httpClient, Kinds: kinds, Server: e.reader, Namespaces: e.cfg.Namespaces, Listener: e,
+	})
+	e.clusters = remote.NewPool(logr.NewContext(context.Background(), e.log), mgr.GetScheme(), e, func(parent types.UID) {
+		e.queue.WakeUID(parent, queue.Cause{Trigger: queue.Child})
 	})
 	e.keeper = e.newKeeper(writer)
 	return err
@@ -221,6 +227,7 @@ func (e *engine[T]) forget(uid types.UID) {
 		go e.passTracer.Forget(e.cfg.Name, uid) // the queue is locked, and a span processor may be slow
 	}
 	e.view.Forget(uid)
+	e.clusters.Forget(uid)
 	if e.keeper != nil && e.isBroken(uid) {
 		e.keeper.NoteBroken()
 	}

@@ -118,6 +118,7 @@ func (p *pass[T]) release(ctx context.Context, action Action) (Action, error) {
 	if object.Terminating(reply) {
 		p.record.MarkReleased()
 	}
+	p.engine.clusters.Forget(p.turn.UID)
 	p.releasedAs = reply
 	return action, errNotOurs
 }

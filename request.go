@@ -13,6 +13,7 @@ import (
 	"github.com/ctrlkit/ctrlkit/internal/ledger"
 	"github.com/ctrlkit/ctrlkit/internal/link"
 	"github.com/ctrlkit/ctrlkit/internal/object"
+	"github.com/ctrlkit/ctrlkit/internal/remote"
 	"github.com/ctrlkit/ctrlkit/internal/status"
 	"github.com/ctrlkit/ctrlkit/internal/telemetry"
 	"github.com/ctrlkit/ctrlkit/internal/view"
@@ -159,6 +160,7 @@ func (p *pass[T]) View() *view.Visit      { return &p.others }
 func (p *pass[T]) Status() *status.Writer { return p.writer }
 
 func (p *pass[T]) Scratch() *object.Record { return &p.scratch }
+func (p *pass[T]) Clusters() *remote.Pool  { return p.engine.clusters }
 func (p *pass[T]) Book() ledger.Book       { return p.engine.book }
 func (p *pass[T]) Client() client.Client   { return passClient[T]{Client: &p.client, pass: p} }
 

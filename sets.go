@@ -1,9 +1,13 @@
 package ctrlkit
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -13,9 +17,9 @@ import (
 
 	"github.com/ctrlkit/ctrlkit/internal/apply"
 	"github.com/ctrlkit/ctrlkit/internal/child"
-	"github.com/ctrlkit/ctrlkit/internal/errkit"
 	"github.com/ctrlkit/ctrlkit/internal/ledger"
 	"github.com/ctrlkit/ctrlkit/internal/object"
+	"github.com/ctrlkit/ctrlkit/internal/remote"
 	"github.com/ctrlkit/ctrlkit/internal/telemetry"
 )
 
@@ -25,7 +29,7 @@ import (
 // recordSets adds what is known of the sets at start. A set whose name is taken says so itself.
 func (p *pass[T]) recordSets(l *ledger.Ledger) {
 	for name, kinds := range p.engine.setting.Sets {
-		if set := l.Sets[name].With(kinds...); !slices.Equal(set.Kinds, l.Sets[name].Kinds) && p.engine.book.CheckSetName(p.object, name) == nil {
+		if set := l.Sets[name].With(kinds...); !set.Equal(l.Sets[name]) && p.engine.book.CheckSetName(p.object, name) == nil {
 			l.PutSet(name, set)
 		}
 	}
@@ -46,77 +50,122 @@ func (p *pass[T]) recordDeletion(l *ledger.Ledger) bool {
 	return l.Deletion != before && len(l.Sets) > 0
 }
 
-func (p *pass[T]) asParent(l ledger.Ledger) child.Parent {
-	return child.Parent{Kind: p.engine.kind.GVK, Key: client.ObjectKeyFromObject(p.object), UID: p.object.GetUID(), RestoredFrom: l.RestoredFrom}
+// uncalledSets returns the recorded sets that have not been called in this pass, and that no other controller has.
+func (p *pass[T]) uncalledSets() ledger.Ledger {
+	l, called := p.Ledger(), object.Recall[child.Called](&p.scratch)
+	maps.DeleteFunc(l.Sets, func(name string, _ ledger.Set) bool {
+		return called[name] || p.engine.book.CheckSetName(p.object, name) != nil
+	})
+	return l
 }
 
-// uncalledSets returns the recorded sets that have not been called in this pass.
-func (p *pass[T]) uncalledSets(l ledger.Ledger) map[string]ledger.Set {
-	called := object.Recall[child.Called](&p.scratch)
-	maps.DeleteFunc(l.Sets, func(name string, _ ledger.Set) bool { return called[name] })
-	return l.Sets
+func serversOf(l ledger.Ledger) (servers []string) {
+	for _, set := range l.Sets {
+		servers = append(servers, set.Server)
+	}
+	slices.Sort(servers)
+	return slices.Compact(servers)
+}
+
+var errNoConnection = errors.New("no set of this release connects to it")
+
+// withChildren calls use with the children of some sets in one cluster. A ledger is no ground for connecting to one, so
+// that takes a connection which a set in the code has made for this object.
+func (p *pass[T]) withChildren(ctx context.Context, l ledger.Ledger, server string, use func(context.Context, child.Cluster) error) (err error) {
+	c := child.Cluster{Parent: p.asParent(server), Visit: &p.others}
+	c.Writer = apply.Writer{Client: &telemetry.Client{Client: p.engine.mgr.GetClient()}, Manager: "ctrlkit.dev/children"}
+	if server != "" {
+		connection := p.engine.clusters.Leased(p.turn.UID, server)
+		if connection == nil {
+			return errNoConnection
+		}
+		var access remote.Access
+		if ctx, access, err = connection.Open(ctx, &p.others); err != nil {
+			return err
+		}
+		defer func() { err = cmp.Or(access.End(), err) }()
+		c.Visit, c.Writer.Client = access.Visit, access.Client
+	}
+	c.Writer.Reader = c.Visit.Server
+	if c.Children, c.Forbidden, err = c.Recorded(ctx, c.Visit, l.SetsAt(server)); err != nil {
+		return err
+	}
+	return use(ctx, c)
+}
+
+func (p *pass[T]) asParent(server string) child.Parent {
+	return child.Parent{Kind: p.engine.kind.GVK, Key: client.ObjectKeyFromObject(p.object), UID: p.turn.UID, RestoredFrom: p.Ledger().RestoredFrom, Server: server}
 }
 
 // forgetEmptySets follows a CreateOrUpdate that is done. It ends the entries of sets that have left the code and have no child.
 func (p *pass[T]) forgetEmptySets(ctx context.Context) error {
-	l := p.Ledger()
-	former := p.uncalledSets(l)
-	maps.DeleteFunc(former, func(name string, _ ledger.Set) bool { return p.engine.setting.Sets[name] != nil })
-	if len(former) == 0 || object.Recall[object.Arrived](p.record) {
+	former, empty := p.uncalledSets(), map[string]ledger.Set{}
+	maps.DeleteFunc(former.Sets, func(name string, _ ledger.Set) bool { return p.engine.setting.Sets[name] != nil })
+	if len(former.Sets) == 0 || object.Recall[object.Arrived](p.record) {
 		return nil
 	}
-	children, forbidden, err := p.asParent(l).Recorded(ctx, &p.others, former)
-	for _, c := range children {
-		delete(former, c.Set)
+	for _, server := range serversOf(former) {
+		// After an error the entries stay, and the parent's deletion reports it.
+		err := p.withChildren(ctx, former, server, func(_ context.Context, c child.Cluster) error {
+			for name, set := range former.SetsAt(server) {
+				if c.Forbidden == nil && !slices.ContainsFunc(c.Children, func(found child.Found) bool { return found.Set == name }) {
+					empty[name] = set
+				}
+			}
+			return nil
+		})
+		if errors.Is(err, errNoConnection) {
+			p.Warn(ctx, "ChildrenUnknown", fmt.Sprintf("A set that has left the code has children in the cluster at %s, and %v", server, err))
+		}
 	}
-	if err != nil || forbidden != nil || len(former) == 0 {
-		return nil //nolint:nilerr // The entries can stay, and the parent's deletion reports what is wrong.
+	if len(empty) == 0 {
+		return nil
 	}
 	return p.EditLedger(ctx, p.req.Object, func(l *ledger.Ledger, _ bool) error {
-		maps.DeleteFunc(l.Sets, func(name string, set ledger.Set) bool { return slices.Equal(set.Kinds, former[name].Kinds) })
+		maps.DeleteFunc(l.Sets, func(name string, set ledger.Set) bool { return set.Equal(empty[name]) })
 		return nil
 	})
 }
 
 // sweepFormerSets follows a Delete that is done. It removes the recorded children of the sets that have had no Delete.
 func (p *pass[T]) sweepFormerSets(ctx context.Context) (Action, error) {
-	l := p.Ledger()
-	all := maps.Clone(l.Sets)
-	former := p.uncalledSets(l)
-	maps.DeleteFunc(former, func(name string, _ ledger.Set) bool { return p.engine.book.CheckSetName(p.object, name) != nil })
-	if len(former) == 0 {
+	former, keep := p.uncalledSets(), false
+	if len(former.Sets) == 0 {
 		return Done(), nil
 	}
-	parent := p.asParent(l)
-	children, forbidden, err := parent.Recorded(ctx, &p.others, all)
-	if err != nil {
-		return Done(), err
-	}
-	keep := object.Terminating(p.object) && parent.MayBeOrphaned(l.Deletion, children)
-	writer := apply.Writer{Client: &telemetry.Client{Client: p.engine.mgr.GetClient()}, Reader: p.engine.reader, Manager: "ctrlkit.dev/children"}
-	var waits, kept []string
-	var errs []error
-	for _, c := range children {
-		if _, isFormer := former[c.Set]; !isFormer {
+	err := p.withChildren(ctx, p.Ledger(), "", func(_ context.Context, c child.Cluster) error {
+		keep = object.Terminating(p.object) && c.MayBeOrphaned(former.Deletion, c.Children)
+		return nil
+	})
+	var waits []string
+	for _, server := range serversOf(former) {
+		if err != nil || server != "" && former.Deletion == metav1.DeletePropagationOrphan {
 			continue
 		}
-		stays, err := parent.Sweep(ctx, writer, c, keep)
-		if errs = append(errs, err); !stays {
-			waits = append(waits, child.Name(c.Unstructured)+" is being deleted")
-		} else if l.Deletion != metav1.DeletePropagationOrphan {
-			kept = append(kept, child.Name(c.Unstructured))
+		err = p.withChildren(ctx, former, server, func(ctx context.Context, c child.Cluster) error {
+			going, kept, err := c.Sweep(ctx, keep)
+			if waits = append(waits, going...); c.Forbidden != nil {
+				p.Warn(ctx, "ChildrenUnknown", "Children of a former set may be left: "+c.Forbidden.Error())
+			}
+			if len(kept) > 0 && former.Deletion != metav1.DeletePropagationOrphan {
+				p.Warn(ctx, "ChildrenKept", "Kept, as their set has left the code and no Retain says that they may go: "+child.Few(kept))
+			}
+			return err
+		})
+		if err == nil || server == "" {
+			continue
+		}
+		sets := slices.Sorted(maps.Keys(former.SetsAt(server)))
+		err = p.asParent(server).OrGiveUp(fmt.Errorf("set %q has left the code, and has children in the cluster at %s: %w", sets[0], server, err), server)
+		if child.HasGivenUp(p.object, server) {
+			p.Warn(ctx, "ChildrenGivenUp", p.asParent(server).LeftBehind(strings.Join(sets, ", "), server))
+			err = nil
 		}
 	}
-	if err := errkit.Join(errs...); err != nil || len(waits) > 0 {
+	if len(waits) > 0 {
 		return Pending(child.Few(waits), sweepAgain), err
 	}
-	if forbidden != nil {
-		p.Warn(ctx, "ChildrenUnknown", "Children of a former set may be left: "+forbidden.Error())
-	}
-	if len(kept) > 0 {
-		p.Warn(ctx, "ChildrenKept", "Kept, as their set has left the code and no Retain says that they may go: "+child.Few(kept))
-	}
-	return Done(), nil
+	return Done(), err
 }
 
 // sweepAgain is for a child that bears the UID from before a restore, and so wakes nobody.

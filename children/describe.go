@@ -70,5 +70,8 @@ func (s Set[T]) describe(in *link.Setting, at link.Step) link.Description {
 	if i := slices.IndexFunc(part.Kinds, func(kind schema.GroupVersionKind) bool { return apply.HoldsData(kind.GroupKind()) }); i >= 0 && s.Retain == nil {
 		wrong("it lists %s, which %w", part.Kinds[i].Kind, errNoRetain)
 	}
+	if s.Cluster != nil {
+		part.Cleanup, part.Kinds = "the Delete of a set with a Cluster", nil // its entry needs the server
+	}
 	return link.Description{part}
 }

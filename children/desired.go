@@ -161,7 +161,7 @@ func (r *run) finish(ctx context.Context, w *want) (err error) {
 }
 
 func (in *inventory) checkName(ctx context.Context, k *kind, key childKey) error {
-	if key == in.family.parent() {
+	if key == in.family.parent() && in.family.Server == "" {
 		return errors.New("it is the parent itself: give it another name or namespace; an empty namespace means the parent's")
 	}
 	// The client would refuse even to read such a name, and so to learn that it is free.

@@ -1,7 +1,6 @@
 package children
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -29,6 +28,8 @@ import (
 type inventory struct {
 	family family
 	source source
+	// home is the parent's cluster, wherever the children are.
+	home site
 	// pass is nil for a Request literal.
 	pass    link.Pass
 	setting *link.Setting
@@ -37,6 +38,8 @@ type inventory struct {
 	// ledger is the parent's as the call began. It is empty unless keepsLedger is set.
 	ledger      ledger.Ledger
 	keepsLedger bool
+	// mayMove is set for a set with a Cluster. Its entry ties it to one, and so has only the kinds that have children.
+	mayMove bool
 	// server is only read from.
 	server apply.Writer
 	client client.Client
@@ -96,11 +99,12 @@ type record struct {
 }
 
 // openInventory takes the set's memory of the parent until close.
-func openInventory[T client.Object](f family, req *ctrlkit.Request[T]) *inventory {
+func openInventory[T client.Object](f family, req *ctrlkit.Request[T], at site) *inventory {
 	f.namespaces = map[string]types.UID{}
 	in := &inventory{
+		family: f, source: at.source, home: homeOf(req, f.Parent),
 		pass: link.PassOf(req), setting: link.SettingOf(req, req.Object, req.Client), parent: req.Object, client: req.Client,
-		server:  apply.Writer{Client: req.Client, Reader: cmp.Or[client.Reader](req.Reader, req.Client), Manager: f.manager()},
+		server:  apply.Writer{Client: at.client, Reader: at.reader, Manager: f.manager()},
 		kinds:   map[schema.GroupKind]*kind{},
 		absent:  map[schema.GroupKind]*kind{},
 		live:    map[childKey]*unstructured.Unstructured{},
@@ -109,12 +113,6 @@ func openInventory[T client.Object](f family, req *ctrlkit.Request[T]) *inventor
 	}
 	if in.keepsLedger = in.pass != nil && in.setting.Holds(req.Object); in.keepsLedger {
 		in.ledger = in.pass.Ledger()
-		f.RestoredFrom = in.ledger.RestoredFrom
-	}
-	if in.family = f; in.pass == nil {
-		in.source = serverSource{mapper: req.Client.RESTMapper(), reader: in.server.Reader, parent: f.Parent}
-	} else {
-		in.source = viewSource{Visit: in.pass.View(), parent: f.Parent}
 	}
 	if req.Recorder != nil {
 		in.server.OnRemoved = func(live *unstructured.Unstructured, fields []string) {

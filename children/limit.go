@@ -14,8 +14,8 @@ import (
 
 // This file charges the writes to children that answer another writer to the limiter.
 
-func (k childKey) forLimiter() limiter.Key {
-	return limiter.Key{Kind: k.kind, ObjectKey: k.objectKey()}
+func (in *inventory) forLimiter(k childKey) limiter.Key {
+	return limiter.Key{Server: in.family.Server, Kind: k.kind, ObjectKey: k.objectKey()}
 }
 
 // costOf returns what it costs to write body to a child, or with nil to prune it.
@@ -38,7 +38,7 @@ func (r *run) isLimited(key childKey, body *unstructured.Unstructured) bool {
 	if cost == 0 {
 		return false
 	}
-	wait := r.inventory.pass.Wait(key.forLimiter(), cost)
+	wait := r.inventory.pass.Wait(r.inventory.forLimiter(key), cost)
 	if wait > 0 {
 		r.waiting[key] = key.String() + " keeps being changed by another writer"
 		r.retry = ctrlkit.Merge(r.retry, ctrlkit.RequeueAfter(wait))
@@ -53,7 +53,7 @@ func (in *inventory) charging(ctx context.Context, key childKey, body *unstructu
 		if cost == 0 || before != nil && after != nil && after.GetResourceVersion() == before.GetResourceVersion() {
 			return
 		}
-		in.pass.Charge(ctx, key.forLimiter(), cost, func() limiter.Report {
+		in.pass.Charge(ctx, in.forLimiter(key), cost, func() limiter.Report {
 			report := limiter.Report{Object: key.String()}
 			if before != nil && body == nil {
 				report.Managers = object.Managers(before, []object.Path{{"metadata"}}) // whoever made it

@@ -139,7 +139,7 @@ func (in *inventory) checkAbandoned(ctx context.Context, live *unstructured.Unst
 	}
 	gvk := in.family.Kind
 	if parent.kind != in.family.Kind.GroupKind() {
-		versions, err := in.source.servedAt(ctx, parent.kind)
+		versions, err := in.home.source.servedAt(ctx, parent.kind)
 		if err != nil {
 			return fmt.Errorf("was made for %s, whose kind cannot be discovered: %w", parent, err)
 		}
@@ -148,7 +148,7 @@ func (in *inventory) checkAbandoned(ctx context.Context, live *unstructured.Unst
 		}
 		gvk = parent.kind.WithVersion(versions[0])
 	}
-	owner, err := in.server.Get(ctx, apply.Named(gvk, parent.objectKey()))
+	owner, err := apply.Writer{Reader: in.home.reader}.Get(ctx, apply.Named(gvk, parent.objectKey()))
 	switch {
 	case err != nil:
 		return fmt.Errorf("was made for %s, which cannot be read: %w", parent, err)
@@ -164,7 +164,7 @@ func (in *inventory) checkParent(ctx context.Context) error {
 	if in.parentStays || in.pass == nil || in.family.Last {
 		return nil
 	}
-	parent, err := in.server.Get(ctx, apply.Named(in.family.Kind, in.family.Key))
+	parent, err := apply.Writer{Reader: in.home.reader}.Get(ctx, apply.Named(in.family.Kind, in.family.Key))
 	if err != nil {
 		return fmt.Errorf("read %s: %w", in.family.parent(), err)
 	}

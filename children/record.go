@@ -3,6 +3,7 @@ package children
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -21,7 +22,12 @@ func (in *inventory) editEntry(ctx context.Context, edit func(ledger.Set) ledger
 		return nil
 	}
 	err := in.pass.EditLedger(ctx, in.parent, func(l *ledger.Ledger, _ bool) error {
-		l.PutSet(name, edit(l.Sets[name]))
+		entry, isRecorded := l.Sets[name]
+		if isRecorded && entry.Server != in.family.Server {
+			return fmt.Errorf("set %q has been recorded in another cluster meanwhile", name)
+		}
+		entry.Server = in.family.Server
+		l.PutSet(name, edit(entry))
 		return nil
 	})
 	in.ledger = in.pass.Ledger()
@@ -32,8 +38,13 @@ func (in *inventory) editEntry(ctx context.Context, edit func(ledger.Set) ledger
 func (in *inventory) recordKinds(ctx context.Context) error {
 	var kinds []schema.GroupVersionKind
 	for _, k := range slices.AppendSeq(slices.Collect(maps.Values(in.kinds)), maps.Values(in.absent)) {
-		if k.listed || k.desired || in.kinds[k.gvk.GroupKind()] == k {
+		if k.desired || k.listed && !in.mayMove || !k.listed && in.kinds[k.gvk.GroupKind()] == k {
 			kinds = append(kinds, k.gvk)
+		}
+	}
+	for key := range in.live {
+		if gvk := in.kinds[key.kind].gvk; in.mayMove && !slices.Contains(kinds, gvk) && in.owns(key) {
+			kinds = append(kinds, gvk)
 		}
 	}
 	return in.editEntry(ctx, func(set ledger.Set) ledger.Set { return set.With(kinds...) })
@@ -43,7 +54,7 @@ func (in *inventory) recordKinds(ctx context.Context) error {
 func (in *inventory) forgetKinds(ctx context.Context, wanted map[childKey]bool) error {
 	spare := map[schema.GroupKind]bool{}
 	for _, gvk := range in.ledger.Sets[in.family.set].GVKs() {
-		if k := cmp.Or(in.kinds[gvk.GroupKind()], in.absent[gvk.GroupKind()]); k != nil && !k.listed && (k.lookErr == nil || k.isUninstalled) {
+		if k := cmp.Or(in.kinds[gvk.GroupKind()], in.absent[gvk.GroupKind()]); k != nil && (!k.listed || in.mayMove) && (k.lookErr == nil || k.isUninstalled) {
 			spare[gvk.GroupKind()] = true
 		}
 	}
@@ -80,11 +91,16 @@ func (in *inventory) isInTheCode(set string) bool {
 	return in.setting.Sets[set] != nil || object.Recall[child.Called](in.pass.Scratch())[set]
 }
 
-// siblings returns the children of the parent's other sets.
+// siblings returns the children of the parent's other sets in the same cluster.
 func (in *inventory) siblings(ctx context.Context) ([]child.Found, error) {
-	if !in.keepsLedger {
+	return in.othersChildren(ctx, in.source, in.family.Server)
+}
+
+func (in *inventory) othersChildren(ctx context.Context, at source, server string) ([]child.Found, error) {
+	watched, isWatched := at.(viewSource)
+	if !isWatched || !in.keepsLedger {
 		return nil, nil
 	}
-	found, _, err := in.family.Recorded(ctx, in.pass.View(), object.With(in.pass.Ledger().Sets, in.family.set, ledger.Set{}))
+	found, _, err := in.family.Recorded(ctx, watched.Visit, object.With(in.pass.Ledger().SetsAt(server), in.family.set, ledger.Set{}))
 	return found, err
 }

@@ -53,7 +53,9 @@ func (r *run) removeAll(ctx context.Context) (ctrlkit.Action, error) {
 		}
 	}
 	r.reportDoubtful(ctx, spared)
-	in.forget(nil)
+	if in.forget(nil); in.mayMove && in.keepsLedger && !in.pass.IsLeaving() {
+		return ctrlkit.Done(), in.forgetKinds(ctx, nil) // a step that is torn down needs no connection, and may come back elsewhere
+	}
 	return ctrlkit.Done(), nil
 }
 
@@ -81,10 +83,12 @@ func (r *run) orphans(ctx context.Context) (spared func(childKey) bool, err erro
 			evidence, hasUnowned = append(evidence, child.Found{Unstructured: live}), hasUnowned || !in.family.Owns(live) && !child.IsRetained(live)
 		}
 	}
-	if hasUnowned && !in.family.MayBeOrphaned(how, evidence) {
-		evidence, err = in.siblings(ctx)
-	}
 	orphaned := in.family.MayBeOrphaned(how, evidence)
+	if here := in.family.Parent; hasUnowned && !orphaned {
+		here.Server = ""
+		evidence, err = in.othersChildren(ctx, in.home.source, "")
+		orphaned = here.MayBeOrphaned(how, evidence)
+	}
 	return func(key childKey) bool { return orphaned && !in.family.Owns(in.live[key]) }, err
 }
 

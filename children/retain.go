@@ -128,7 +128,7 @@ func (in *inventory) holdsOthersChildren(ctx context.Context, outer childKey) (b
 	} else {
 		inside = append(inside, client.InNamespace(outer.name))
 		all := ledger.Set{}
-		for _, set := range in.ledger.Sets {
+		for _, set := range in.ledger.SetsAt(in.family.Server) {
 			all = all.With(set.GVKs()...)
 		}
 		for _, k := range in.kinds {
@@ -137,6 +137,9 @@ func (in *inventory) holdsOthersChildren(ctx context.Context, outer childKey) (b
 		kinds = all.GVKs()
 	}
 	for _, gvk := range kinds {
+		if _, err := in.source.isNamespaced(ctx, gvk); err != nil && !discovery.IsMissing(err) {
+			return false, err
+		}
 		for page, err := range view.MetadataPages(ctx, in.server.Reader, gvk, inside...) {
 			if discovery.IsMissing(err) || apierrors.IsForbidden(err) {
 				break // then the controller has made none

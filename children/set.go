@@ -20,6 +20,7 @@ import (
 	"reflect"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit"
@@ -52,6 +53,10 @@ type Set[T client.Object] struct {
 	// true for either counts. A set needs one for kinds that hold data: claims,
 	// volumes, Namespaces and CustomResourceDefinitions.
 	Retain func(parent T, child client.Object) bool
+	// Cluster, if set, says where the children live; a nil result means the parent's own cluster. It is asked
+	// in every call, so new credentials take effect at once. Children elsewhere have no owner reference, and
+	// the controller needs a finalizer. [Kubeconfig] makes such a config from a tenant's input.
+	Cluster func(context.Context, *ctrlkit.Request[T]) (*rest.Config, error)
 }
 
 // Kind says how a [Set] treats the children of one kind.
@@ -98,7 +103,7 @@ const (
 // CreateOrUpdate applies the desired children and prunes the rest. It is pending
 // until every desired child is ready on its current generation.
 func (s Set[T]) CreateOrUpdate(ctx context.Context, req *ctrlkit.Request[T]) (ctrlkit.Action, error) {
-	return s.call(ctx, req, false, func(r *run) (ctrlkit.Action, error) {
+	return s.call(ctx, req, false, func(ctx context.Context, r *run) (ctrlkit.Action, error) {
 		action, err := r.converge(ctx, func(have Observed) ([]client.Object, ctrlkit.Action, error) {
 			return s.Desired(ctx, req, have)
 		})
@@ -127,7 +132,7 @@ func (s Set[T]) pruneData(ctx context.Context, req *ctrlkit.Request[T], asked *r
 	}
 	pass.WhenDone(func(ctx context.Context) (again bool, err error) {
 		ctx = link.WithStep(ctx, step)
-		_, err = s.call(ctx, req, false, func(r *run) (ctrlkit.Action, error) {
+		_, err = s.call(ctx, req, false, func(ctx context.Context, r *run) (ctrlkit.Action, error) {
 			r.wanted, r.retainedWants = asked.wanted, asked.retainedWants
 			err := r.pruneData(ctx)
 			again = r.pruned // for Status, and to forget its kind
@@ -140,11 +145,14 @@ func (s Set[T]) pruneData(ctx context.Context, req *ctrlkit.Request[T], asked *r
 
 // Delete removes the children that are not retained, and is done when they are gone.
 func (s Set[T]) Delete(ctx context.Context, req *ctrlkit.Request[T]) (ctrlkit.Action, error) {
-	return s.call(ctx, req, true, func(r *run) (ctrlkit.Action, error) { return r.removeAll(ctx) })
+	return s.call(ctx, req, true, func(ctx context.Context, r *run) (ctrlkit.Action, error) { return r.removeAll(ctx) })
 }
 
-// call checks the set, finds out what exists, and then does the work.
-func (s Set[T]) call(ctx context.Context, req *ctrlkit.Request[T], deleting bool, work func(*run) (ctrlkit.Action, error)) (ctrlkit.Action, error) {
+// work is what a call does once it knows what exists.
+type work func(context.Context, *run) (ctrlkit.Action, error)
+
+// call checks the set, and does the work in the cluster of its children.
+func (s Set[T]) call(ctx context.Context, req *ctrlkit.Request[T], deleting bool, do work) (ctrlkit.Action, error) {
 	f, err := s.check(ctx, req, deleting)
 	if err != nil {
 		return ctrlkit.Done(), err
@@ -157,8 +165,14 @@ func (s Set[T]) call(ctx context.Context, req *ctrlkit.Request[T], deleting bool
 			return ctrlkit.Done(), err
 		}
 	}
-	in := openInventory(f, req)
+	return s.locate(ctx, req, f, deleting, do)
+}
+
+// callAt finds out what exists in one cluster, and then does the work.
+func (s Set[T]) callAt(ctx context.Context, req *ctrlkit.Request[T], f family, at site, deleting bool, do work) (ctrlkit.Action, error) {
+	in := openInventory(f, req, at)
 	defer in.close()
+	in.mayMove = s.Cluster != nil
 	// When the parent goes, all children do, so a name that two sets share is no reason to keep it.
 	if err := in.checkSoleStep(ctx); err != nil && !object.Terminating(req.Object) {
 		return ctrlkit.Done(), err
@@ -173,7 +187,7 @@ func (s Set[T]) call(ctx context.Context, req *ctrlkit.Request[T], deleting bool
 	if s.Retain != nil {
 		r.retain = func(obj client.Object) bool { return s.Retain(req.Object, obj) }
 	}
-	return work(r)
+	return do(ctx, r)
 }
 
 // check makes the checks of the start, and those of the request.
@@ -198,6 +212,7 @@ func (s Set[T]) check(ctx context.Context, req *ctrlkit.Request[T], deleting boo
 	}
 	f = family{set: s.Name, Order: link.StepOf(ctx).Order, Parent: child.Parent{Key: client.ObjectKeyFromObject(req.Object), UID: req.Object.GetUID()}}
 	if pass := link.PassOf(req); pass != nil {
+		f.RestoredFrom = pass.Ledger().RestoredFrom
 		f.Kind, _ = pass.Client().GroupVersionKindFor(req.Object) // the controller has been checked
 		return f, checkSameCluster(ctx, req.Client, pass.Client(), f.Parent)
 	}

@@ -2,14 +2,13 @@ package external
 
 import (
 	"fmt"
-	"regexp"
-	"strings"
 
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit"
 	"github.com/ctrlkit/ctrlkit/internal/link"
+	"github.com/ctrlkit/ctrlkit/internal/object"
 )
 
 // FormerUID is the UID that the object had before it was restored from a backup. Whoever can edit the
@@ -32,22 +31,8 @@ func (e *entry) checkNotRestored() error {
 	if !e.restored || e.object.GetAnnotations()[forgetAnnotation] == string(e.formerUID) {
 		return nil
 	}
-	kind := e.object.GetObjectKind().GroupVersionKind().GroupKind()
-	command := fmt.Sprintf("kubectl annotate --overwrite %s %s %s=%s", strings.ToLower(kind.String()), shellWord(e.object.GetName()), forgetAnnotation, e.formerUID)
-	if namespace := e.object.GetNamespace(); namespace != "" {
-		command += " -n " + namespace
-	}
+	command := object.AnnotateCommand(e.object.GetObjectKind().GroupVersionKind().GroupKind(), client.ObjectKeyFromObject(e.object), forgetAnnotation, string(e.formerUID))
 	return &ctrlkit.Failure{Reason: reasonRestored, Err: fmt.Errorf(
 		"this object was restored from a backup, and the resource that it had under the UID %s is not found; "+
 			"let Find look for external.FormerUID too, or if the resource is gone, go on without it: %s", e.formerUID, command)}
-}
-
-var plainWord = regexp.MustCompile(`^[\w.:-]+$`)
-
-// shellWord quotes a name. Some kinds allow nearly any character in one.
-func shellWord(name string) string {
-	if plainWord.MatchString(name) {
-		return name
-	}
-	return "'" + strings.ReplaceAll(name, "'", `'\''`) + "'"
 }

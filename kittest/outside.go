@@ -78,3 +78,29 @@ func serve(h http.Handler, req *http.Request) *http.Response {
 	resp.Request = req
 	return resp
 }
+
+// Wrap is for the rest.Config of a second cluster, as in config.Wrap(outside.Wrap). Each write
+// to that cluster is then a Do that is named for its method and path. Reads and watches pass as they are.
+func (o *Outside) Wrap(next http.RoundTripper) http.RoundTripper { return outsideCluster{o, next} }
+
+type outsideCluster struct {
+	outside *Outside
+	next    http.RoundTripper
+}
+
+func (c outsideCluster) RoundTrip(req *http.Request) (resp *http.Response, err error) {
+	if req.Method == "" || req.Method == http.MethodGet || req.URL.Query().Has("dryRun") {
+		return c.next.RoundTrip(req)
+	}
+	err = c.outside.Do(req.Context(), req.Method+" "+req.URL.Path, func() (err error) {
+		resp, err = c.next.RoundTrip(req) //nolint:bodyclose // it is returned, or closed below
+		return err
+	})
+	if err == nil {
+		return resp, nil
+	}
+	if resp != nil {
+		_ = resp.Body.Close() // the reply is lost
+	}
+	return nil, err
+}

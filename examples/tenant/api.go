@@ -28,6 +28,8 @@ type Spec struct {
 	Greeting string `json:"greeting,omitempty"`
 	// DataPolicy is Keep, the default, or Delete.
 	DataPolicy string `json:"dataPolicy,omitempty"`
+	// Cluster names a Secret in the operator's namespace whose "kubeconfig" leads to another cluster. Empty means this one.
+	Cluster string `json:"cluster,omitempty"`
 }
 
 // Status is written by the kit.

@@ -1,4 +1,4 @@
-// Tenant runs an operator for a whole stateful application on a cluster in memory, and plays a story with it. Each Tenant gets a bundle
+// Tenant runs an operator for a whole stateful application on two clusters in memory, and plays a story with it. Each Tenant gets a bundle
 // from templates, a migration for each version, and a last backup. The operator is in controller.go, and its least role in deploy/.
 package main
 
@@ -17,12 +17,14 @@ import (
 	"github.com/go-logr/logr"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/yaml"
 
 	"github.com/ctrlkit/ctrlkit"
+	"github.com/ctrlkit/ctrlkit/children"
 	"github.com/ctrlkit/ctrlkit/internal/testing/standin"
 	"github.com/ctrlkit/ctrlkit/memcluster"
 )
@@ -78,23 +80,39 @@ func (s stage) close() {
 	s.Close()
 }
 
-// run sets up a cluster and the operator, for as long as the story takes.
+// inMemory returns an operator to which every kubeconfig leads to spoke, which has no socket.
+func inMemory(spoke *rest.Config) operator {
+	return operator{connect: func(kubeconfig []byte) (*rest.Config, error) {
+		config, err := children.Kubeconfig(kubeconfig)
+		if err == nil {
+			config.Transport = spoke.Transport
+		}
+		return config, err
+	}}
+}
+
+// run sets up two clusters and the operator, for as long as the story takes.
 func run(ctx context.Context, out io.Writer) error {
 	hub, err := newStage()
 	if err != nil {
 		return err
 	}
 	defer hub.close()
+	spoke, err := newStage()
+	if err != nil {
+		return err
+	}
+	defer spoke.close()
 
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	ended := make(chan error)
 	go func() {
-		err := operate(ctx, hub.Config(), ctrlkit.Config[*Tenant]{})
+		err := inMemory(spoke.Config()).run(ctx, hub.Config(), ctrlkit.Config[*Tenant]{})
 		stop()
 		ended <- err
 	}()
-	err = story{out: out, hub: hub}.play(ctx)
+	err = story{out: out, hub: hub, spoke: spoke}.play(ctx)
 	stop()
 	return errors.Join(err, <-ended)
 }

@@ -36,7 +36,8 @@ func TestTheStoryPlaysToItsEnd(t *testing.T) {
 		var out strings.Builder
 		expect.NoError(t, run(t.Context(), &out))
 		expect.Contains(t, out.String(), "Job tenant-acme/migrate-1 is not ready", "secret/login job/migrate-2 deployment/app",
-			"backup: Job tenant-acme/last-backup is not ready", "In tenant-acme: persistentvolumeclaim/data secret/login\n")
+			"backup: Job tenant-acme/last-backup is not ready", "In tenant-acme: persistentvolumeclaim/data secret/login\n",
+			"In tenant-globex: persistentvolumeclaim/data secret/login job/migrate-1 deployment/app", "In tenant-globex:\n")
 	})
 }
 
@@ -81,7 +82,7 @@ func TestItSurvivesEveryFault(t *testing.T) {
 	kittest.Explore(t, kittest.Options{Scheme: newScheme(), CRDs: crds(), Workloads: true, Role: "deploy/role.yaml"}, func() kittest.Trial {
 		return kittest.Trial{
 			Operator: func(ctx context.Context, cluster *rest.Config) error {
-				return operate(ctx, cluster, ctrlkit.Config[*Tenant]{})
+				return operator{}.run(ctx, cluster, ctrlkit.Config[*Tenant]{})
 			},
 			Steps: []kittest.Step{
 				func(ctx context.Context, c client.Client) error { return c.Create(ctx, newTenant("acme", "Keep")) },
@@ -157,8 +158,8 @@ func (d *deletions) play(t *testing.T, policy metav1.DeletionPropagation, dataPo
 	ended := make(chan error, 1)
 	go func() {
 		config := ctrlkit.Config[*Tenant]{Selector: labels.SelectorFromSet(tenant.Labels)}
-		_ = operate(life, tap.WrapUntil(life, d.plane.Config()), config) // its line is cut
-		ended <- operate(t.Context(), d.plane.Config(), config)
+		_ = operator{}.run(life, tap.WrapUntil(life, d.plane.Config()), config) // its line is cut
+		ended <- operator{}.run(t.Context(), d.plane.Config(), config)
 	}()
 	t.Cleanup(func() { <-ended })
 	expect.NoError(t, d.Client().Create(t.Context(), tenant))

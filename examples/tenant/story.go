@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -18,8 +19,8 @@ import (
 
 // story is what a user does, and sees.
 type story struct {
-	out io.Writer
-	hub client.Client
+	out        io.Writer
+	hub, spoke client.Client
 }
 
 func newTenant(name, dataPolicy string) *Tenant {
@@ -30,21 +31,40 @@ func setSpec(ctx context.Context, c client.Client, tenant *Tenant, spec string) 
 	return c.Patch(ctx, tenant, client.RawPatch(types.MergePatchType, []byte(`{"spec":`+spec+`}`)))
 }
 
+func spokeLogin() *corev1.Secret {
+	return &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: home, Name: "europe"}, StringData: map[string]string{"kubeconfig": `
+current-context: europe
+contexts: [{name: europe, context: {cluster: europe}}]
+clusters: [{name: europe, cluster: {server: "http://europe.invalid"}}]`}}
+}
+
 func (s story) play(ctx context.Context) error {
-	acme := newTenant("acme", "Keep")
+	acme, globex := newTenant("acme", "Keep"), newTenant("globex", "Delete")
+	globex.Spec.Cluster = "europe"
 	for _, scene := range []struct {
-		title  string
-		action func() error
+		title   string
+		tenant  *Tenant
+		cluster client.Client
+		action  func() error
 	}{
-		{"A Tenant is created. Its application starts once the migration has run.", func() error { return s.hub.Create(ctx, acme) }},
-		{"It moves to version 2, which has a migration of its own.", func() error { return setSpec(ctx, s.hub, acme, `{"version":"2"}`) }},
-		{"Its settings change. The Pods roll, and no migration runs.", func() error { return setSpec(ctx, s.hub, acme, `{"greeting":"welcome"}`) }},
-		{"It is deleted in the foreground. The application stops, a backup is taken, and its policy keeps the data.", func() error {
+		{"A Tenant is created. Its application starts once the migration has run.", acme, s.hub, func() error { return s.hub.Create(ctx, acme) }},
+		{"It moves to version 2, which has a migration of its own.", acme, s.hub, func() error { return setSpec(ctx, s.hub, acme, `{"version":"2"}`) }},
+		{"Its settings change. The Pods roll, and no migration runs.", acme, s.hub, func() error { return setSpec(ctx, s.hub, acme, `{"greeting":"welcome"}`) }},
+		{"It is deleted in the foreground. The application stops, a backup is taken, and its policy keeps the data.", acme, s.hub, func() error {
 			return s.hub.Delete(ctx, acme, client.PropagationPolicy(metav1.DeletePropagationForeground))
+		}},
+		{"Another Tenant is placed in a second cluster.", globex, s.spoke, func() error {
+			return errors.Join(s.hub.Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: home}}), s.hub.Create(ctx, spokeLogin()), s.hub.Create(ctx, globex))
+		}},
+		{"Its kubeconfig is deleted, and then the Tenant. The kubeconfig stays until that cluster is clean.", globex, s.spoke, func() error {
+			return errors.Join(s.hub.Delete(ctx, spokeLogin()), s.hub.Delete(ctx, globex))
 		}},
 	} {
 		fmt.Fprintf(s.out, "\n== %s\n", scene.title)
-		if err := errors.Join(scene.action(), s.follow(ctx, acme), s.show(ctx, s.hub, acme)); err != nil {
+		if err := scene.action(); err != nil {
+			return err
+		}
+		if err := errors.Join(s.follow(ctx, scene.tenant), s.show(ctx, scene.cluster, scene.tenant)); err != nil {
 			return err
 		}
 	}

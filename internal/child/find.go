@@ -56,8 +56,7 @@ func filedUnder(child client.Object) types.UID {
 // Found is a child of one of a parent's sets.
 type Found struct {
 	*unstructured.Unstructured
-	Set    string
-	Window view.Window
+	Set string
 }
 
 // Recorded returns the children of some of the sets in a ledger, and the refusals of the kinds that may not be listed.
@@ -84,7 +83,7 @@ func (p Parent) Recorded(ctx context.Context, visit *view.Visit, sets map[string
 		}
 		for _, live := range s.Objects {
 			if set, ours := p.SetOf(live); ours && len(sets[set].Kinds) > 0 {
-				children = append(children, Found{live, set, s.Window})
+				children = append(children, Found{live, set})
 			}
 		}
 	}

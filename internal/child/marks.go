@@ -41,6 +41,8 @@ type Parent struct {
 	UID  types.UID
 	// RestoredFrom is the UID that it had before a restore, if its ledger shows one.
 	RestoredFrom types.UID
+	// Server is the address of the children's cluster, unless that is the parent's.
+	Server string
 }
 
 // Path is the form in which marks name an object.
@@ -75,9 +77,10 @@ func (p Parent) SetOf(live *unstructured.Unstructured) (set string, ok bool) {
 	return set, ok && (uid == p.UID || uid != "" && uid == p.RestoredFrom && Annotation(live, ParentAnnotation) == Path(p.Kind.GroupKind(), p.Key))
 }
 
-// CanOwn reports whether an owner reference to the parent is valid in a namespace, which is empty for cluster scope.
+// CanOwn reports whether an owner reference to the parent is valid in a namespace, which is empty for cluster scope. In
+// another cluster it never is: the collector there would take the child at once.
 func (p Parent) CanOwn(namespace string) bool {
-	return p.Key.Namespace == "" || p.Key.Namespace == namespace
+	return p.Server == "" && (p.Key.Namespace == "" || p.Key.Namespace == namespace)
 }
 
 // IsNamedBy reports whether an owner reference is to the parent.

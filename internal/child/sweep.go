@@ -2,6 +2,7 @@ package child
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/ctrlkit/ctrlkit/internal/apply"
 	"github.com/ctrlkit/ctrlkit/internal/object"
+	"github.com/ctrlkit/ctrlkit/internal/view"
 )
 
 // Called is remembered for one pass: the names of the sets that have been called in it.
@@ -25,9 +27,30 @@ func (p Parent) MayBeOrphaned(known metav1.DeletionPropagation, children []Found
 	return known == metav1.DeletePropagationOrphan || known == "" && slices.ContainsFunc(children, func(c Found) bool { return p.HasLost(c.Unstructured) })
 }
 
-// Sweep deals with a child of a set that the code no longer has, so that no Retain can be asked. It is deleted, unless
-// keep is set or it holds data or is retained: then it loses its owner references instead. Sweep reports whether it stays.
-func (p Parent) Sweep(ctx context.Context, writer apply.Writer, c Found, keep bool) (stays bool, err error) {
+// Cluster is what [Parent.Recorded] has found in one cluster, with the means to change it.
+type Cluster struct {
+	Parent
+	Visit     *view.Visit
+	Writer    apply.Writer
+	Children  []Found
+	Forbidden error
+}
+
+// Sweep deals with children of sets that the code no longer has, so that no Retain can be asked. Each is deleted, unless
+// keep is set or it holds data or is retained: then it loses its owner references instead.
+func (c Cluster) Sweep(ctx context.Context, keep bool) (waits, kept []string, err error) {
+	for _, found := range c.Children {
+		stays, sweepErr := c.sweep(ctx, c.Writer, found, keep)
+		if err = errors.Join(err, sweepErr); stays {
+			kept = append(kept, Name(found.Unstructured))
+		} else {
+			waits = append(waits, Name(found.Unstructured)+" is being deleted")
+		}
+	}
+	return waits, kept, err
+}
+
+func (p Parent) sweep(ctx context.Context, writer apply.Writer, c Found, keep bool) (stays bool, err error) {
 	live := c.Unstructured
 	for lost := 0; live != nil && lost < object.MaxRaces; lost++ {
 		if set, ours := p.SetOf(live); !ours || set != c.Set || live.GetDeletionTimestamp() != nil {

@@ -82,6 +82,25 @@ func (c *Client) Mapping(ctx context.Context, kind schema.GroupVersionKind) (*me
 	return mapping, err
 }
 
+// KnownMappings returns a mapper for a client that is used only for kinds which Mapping has resolved. It sends no request.
+func (c *Client) KnownMappings() meta.RESTMapper {
+	return knownMappings{meta.NewDefaultRESTMapper(nil), c}
+}
+
+type knownMappings struct {
+	meta.RESTMapper
+	client *Client
+}
+
+func (k knownMappings) RESTMapping(kind schema.GroupKind, versions ...string) (*meta.RESTMapping, error) {
+	for _, version := range versions {
+		if known, ok := k.client.group(kind.WithVersion(version)).mappings.Load(kind.Kind); ok {
+			return known.(*meta.RESTMapping), nil
+		}
+	}
+	return nil, &meta.NoKindMatchError{GroupKind: kind, SearchedVersions: versions}
+}
+
 // HasStatus asks the server whether a kind has a status subresource.
 func (c *Client) HasStatus(ctx context.Context, kind schema.GroupVersionKind) (bool, error) {
 	ctx, cancel := context.WithTimeout(ctx, Timeout)

@@ -17,7 +17,6 @@ import (
 	"github.com/ctrlkit/ctrlkit/internal/events"
 	"github.com/ctrlkit/ctrlkit/internal/queue"
 	"github.com/ctrlkit/ctrlkit/internal/telemetry"
-	"github.com/ctrlkit/ctrlkit/internal/view"
 )
 
 // DefaultSyncTimeout is controller-runtime's.
@@ -32,7 +31,6 @@ type Member struct {
 	Queue    *queue.Queue
 	Recorder *events.Recorder
 	Metrics  *telemetry.Metrics
-	View     *view.View
 	Log      logr.Logger
 	// Grace is how long passes may go on once the manager's context has ended.
 	Grace time.Duration
@@ -46,6 +44,8 @@ type Member struct {
 	Work func(context.Context) error
 	// CancelPasses ends the context of every pass.
 	CancelPasses func()
+	// CloseViews ends the watches that passes have started, and waits for them.
+	CloseViews func()
 
 	// synced is closed once the caches are, and leading once the workers are about to start.
 	synced, leading chan struct{}
@@ -95,7 +95,7 @@ func (m *Member) outliveWorkers(ctx context.Context) error {
 	<-ctx.Done()
 	m.Queue.Close()
 	m.CancelPasses()
-	m.View.Close()
+	m.CloseViews()
 	m.Recorder.Close()
 	return nil
 }

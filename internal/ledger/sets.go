@@ -2,7 +2,9 @@ package ledger
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -19,6 +21,20 @@ const MaxKinds = 256
 type Set struct {
 	// Kinds has each kind once, sorted, at the version that is watched.
 	Kinds []string `json:"kinds,omitempty"`
+	// Server is the address of their cluster, unless that is the parent's.
+	Server string `json:"server,omitempty"`
+}
+
+// Equal reports whether two entries are the same.
+func (s Set) Equal(other Set) bool {
+	return s.Server == other.Server && slices.Equal(s.Kinds, other.Kinds)
+}
+
+// SetsAt returns the sets that have their children in one cluster.
+func (l Ledger) SetsAt(server string) map[string]Set {
+	sets := maps.Clone(l.Sets)
+	maps.DeleteFunc(sets, func(_ string, set Set) bool { return set.Server != server })
+	return sets
 }
 
 // GVKs returns the kinds.
@@ -59,6 +75,9 @@ func (l *Ledger) PutSet(name string, set Set) {
 func (l Ledger) checkSets() error {
 	kinds := map[string]bool{}
 	for _, set := range l.Sets {
+		if strings.ContainsFunc(set.Server, func(r rune) bool { return r <= ' ' || r > '~' }) {
+			return errors.New("the server of one of its sets is no address")
+		}
 		for _, kind := range set.Kinds {
 			kinds[kind] = true
 		}

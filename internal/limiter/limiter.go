@@ -28,7 +28,9 @@ const (
 
 // Key names an object. It has no UID, so that deleting the object gives nobody a full bucket.
 type Key struct {
-	Kind schema.GroupKind
+	// Server is empty in the controller's own cluster.
+	Server string
+	Kind   schema.GroupKind
 	client.ObjectKey
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/ctrlkit/ctrlkit/internal/ledger"
 	"github.com/ctrlkit/ctrlkit/internal/limiter"
 	"github.com/ctrlkit/ctrlkit/internal/object"
+	"github.com/ctrlkit/ctrlkit/internal/remote"
 	"github.com/ctrlkit/ctrlkit/internal/status"
 	"github.com/ctrlkit/ctrlkit/internal/view"
 )
@@ -32,6 +33,9 @@ type Pass interface {
 
 	// View reads other objects for the pass's object, which their changes then wake.
 	View() *view.Visit
+
+	// Clusters holds the controller's connections to other clusters.
+	Clusters() *remote.Pool
 
 	// Wait returns how long a write of that cost to another object has to wait for the limiter.
 	Wait(key limiter.Key, cost limiter.Cost) time.Duration

@@ -91,14 +91,22 @@ func (r *Reader) Read(file string, data []byte) (objects []Object, err error) {
 	}
 }
 
-// Documents splits the content of a YAML file at its separators, however an editor has saved it.
-func Documents(data []byte) (*utilyaml.YAMLReader, error) {
+// Text returns the content of a file, however an editor has saved it.
+func Text(data []byte) (string, error) {
 	text, _, _ := transform.String(transform.Chain(unicode.BOMOverride(transform.Nop), unicode.UTF8.NewDecoder()), string(data))
 	// UTF-16 without a byte-order mark is full of zeros, and what does not decode becomes U+FFFD.
 	if strings.Contains(text, "\x00") || strings.Count(text, "\ufffd") > bytes.Count(data, []byte("\ufffd")) {
-		return nil, errors.New("the text is neither UTF-8, nor UTF-16 with a byte-order mark: save the file as UTF-8")
+		return "", errors.New("the text is neither UTF-8, nor UTF-16 with a byte-order mark: save the file as UTF-8")
 	}
-	text = lineEnds.Replace(strings.TrimSuffix(text, "\x1a"))
+	return lineEnds.Replace(strings.TrimSuffix(text, "\x1a")), nil
+}
+
+// Documents splits the content of a YAML file at its separators.
+func Documents(data []byte) (*utilyaml.YAMLReader, error) {
+	text, err := Text(data)
+	if err != nil {
+		return nil, err
+	}
 	// The reader drops a last line that just fills its buffer and has no newline, so this buffer is larger than the text.
 	return utilyaml.NewYAMLReader(bufio.NewReaderSize(strings.NewReader(text), len(text)+1)), nil
 }

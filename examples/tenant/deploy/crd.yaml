@@ -26,5 +26,6 @@ spec:
               properties:
                 version: {type: string, pattern: '^[a-z0-9]([a-z0-9.-]{0,40}[a-z0-9])?$'}
                 greeting: {type: string}
+                cluster: {type: string}
                 dataPolicy: {type: string, enum: [Keep, Delete], default: Keep}
             status: {type: object, x-kubernetes-preserve-unknown-fields: true}

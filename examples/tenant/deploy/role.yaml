@@ -10,7 +10,8 @@ rules:
   - {apiGroups: [tenant.ctrlkit.dev], resources: [tenants/finalizers], verbs: [update]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
 
-  # Each kind in the templates. The CRD is retained, and so is never deleted.
+  # Each kind in the templates. The CRD is retained, and so is never deleted. The verbs for Secrets also read and hold a
+  # kubeconfig. In another cluster, the user of that kubeconfig needs the rules from here on.
   - {apiGroups: [""], resources: [namespaces, serviceaccounts, secrets, configmaps, persistentvolumeclaims], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch, create, patch, delete]}
