@@ -69,7 +69,7 @@ linters:
           deny:
             - {pkg: github.com/ctrlkit/ctrlkit, desc: see docs/architecture.md}
         layer-3:
-          files: ["${base-path}/internal/status/*.go", "${base-path}/internal/decode/*.go", "!$test"]
+          files: ["${base-path}/internal/status/*.go", "${base-path}/internal/decode/*.go", "${base-path}/internal/child/*.go", "${base-path}/internal/remote/*.go", "!$test"]
           list-mode: lax
           allow:
             - github.com/ctrlkit/ctrlkit/internal/errkit
@@ -106,6 +106,7 @@ linters:
             - github.com/ctrlkit/ctrlkit/internal/apply
             - github.com/ctrlkit/ctrlkit/internal/status
             - github.com/ctrlkit/ctrlkit/internal/decode
+            - github.com/ctrlkit/ctrlkit/internal/remote
           deny:
             - {pkg: github.com/ctrlkit/ctrlkit, desc: see docs/architecture.md}
         no-test-code:

@@ -1,5 +1,5 @@
 MODULES := . examples/database
-each = for module in $(MODULES); do (cd $$module && $(1)) || exit 1; done
+each = for module in $(or $(2),$(MODULES)); do (cd $$module && $(1)) || exit 1; done
 
 .PHONY: test pairs oldest newest demo lint models soak bench jaeger
 
@@ -37,8 +37,8 @@ demo:
 lint: export GOLANGCI_LINT_CACHE = $(CURDIR)/.cache/lint-results
 lint:
 	hack/install lint
-	$(call each,GOGC=400 go build -o /dev/null ./... && GOGC=400 go vet ./... && $(CURDIR)/.cache/lint/bin/golangci-lint run ./...)
-	$(call each,go mod tidy -diff)
+	$(call each,GOGC=400 go build -o /dev/null ./... && GOGC=400 go vet ./... && $(CURDIR)/.cache/lint/bin/golangci-lint run ./...,$(MODULES) bench/flux)
+	$(call each,go mod tidy -diff,$(MODULES) bench/flux)
 	GOGC=400 hack/apidiff
 
 models:

@@ -16,6 +16,7 @@ import (
 
 	"github.com/ctrlkit/ctrlkit/internal/host"
 	"github.com/ctrlkit/ctrlkit/internal/object"
+	"github.com/ctrlkit/ctrlkit/internal/remote"
 	"github.com/ctrlkit/ctrlkit/internal/telemetry"
 )
 
@@ -51,7 +52,7 @@ func Start[T client.Object](ctx context.Context, cluster *rest.Config, r Reconci
 		return nil, found.err()
 	}
 	e := newEngine(r, cfg, kind, setting)
-	cluster, disconnect := host.OwnConnections(cluster)
+	cluster, disconnect := remote.OwnConnections(cluster)
 	h, err := e.planHost(ctx, cluster)
 	if err != nil {
 		found.add("Manager", "%w", err)

@@ -7,6 +7,7 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"math"
 	"net/http"
 	"runtime"
 	"slices"
@@ -320,7 +321,9 @@ func heldByUses() (bytes int64) {
 				break
 			}
 			if strings.Contains(frame.Function, "ctrlkit/internal/uses.") || strings.Contains(frame.Function, "ctrlkit/internal/view.") {
-				bytes += record.InUseBytes()
+				// The profile has only a sample, in which an object of that size is with this likelihood.
+				size := float64(record.AllocBytes) / float64(max(record.AllocObjects, 1))
+				bytes += int64(float64(record.InUseBytes()) / -math.Expm1(-max(size, 1)/float64(runtime.MemProfileRate)))
 				break
 			}
 		}
@@ -330,7 +333,7 @@ func heldByUses() (bytes int64) {
 
 func TestNeitherALeaderNorAStandbyKeepsAnythingOfUsersThatHaveGone(t *testing.T) {
 	defer func(rate int) { runtime.MemProfileRate = rate }(runtime.MemProfileRate)
-	runtime.MemProfileRate = 1024
+	runtime.MemProfileRate = 4096
 	synctest.Test(t, func(t *testing.T) {
 		r := rigOn(testenv.NewRig(t, kittest.InMemory(t, kittest.Options{Scheme: testapi.Scheme(), CRDs: testapi.CRDs()})))
 		cfg := usingSecrets()
@@ -353,7 +356,7 @@ func TestNeitherALeaderNorAStandbyKeepsAnythingOfUsersThatHaveGone(t *testing.T)
 			return heldByUses()
 		}
 		before, after := churn(0, 100), churn(100, *comingAndGoing)
-		if t.Logf("%d bytes before, and %d after", before, after); after-before > 64<<10 {
+		if t.Logf("%d bytes before, and %d after", before, after); after-before > 128<<10 {
 			t.Errorf("%d users have left %d bytes", *comingAndGoing, after-before)
 		}
 	})

@@ -41,7 +41,7 @@ func TestChildrenLiveInAnotherRealClusterThoughTheOperatorIsKilledAtEveryRequest
 			s := listed()
 			s.Cluster = func(context.Context, *request) (*rest.Config, error) { return wrap(spoke.Server), nil }
 			s.Kinds[0].Ready = func(obj client.Object) (bool, error) { return obj.(*corev1.ConfigMap).Data["ready"] != "", nil }
-			return ctrlkit.Run(quiet(ctx), wrap(r.Server), s, config{Scheme: testapi.Scheme(), Namespaces: []string{r.Namespace}, Finalizer: finalizer, Condition: "Ready"})
+			return ctrlkit.Run(quiet(ctx), wrap(r.Server), s, config{Scheme: testapi.Scheme(), Selector: r.selector(), Finalizer: finalizer, Condition: "Ready"})
 		}
 		life, kill := context.WithCancel(t.Context())
 		defer kill()
@@ -55,7 +55,7 @@ func TestChildrenLiveInAnotherRealClusterThoughTheOperatorIsKilledAtEveryRequest
 		}()
 		t.Cleanup(func() { <-ended })
 
-		p := r.blocked(r.parent("p", "a=1 b"), "/a is not ready")
+		p := r.blocked(r.selected("p", "a=1 b"), "/a is not ready")
 		a, b := spoke.configMap("a"), spoke.configMap("b")
 		spoke.patch(a, `{"data":{"key":"drift","ready":"yes"}}`)
 		testenv.Await(spoke, a, func(m *corev1.ConfigMap) bool { return m.Data["key"] == "1" })

@@ -16,7 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit/internal/apply"
-	"github.com/ctrlkit/ctrlkit/internal/object"
+	"github.com/ctrlkit/ctrlkit/internal/ledger"
 	"github.com/ctrlkit/ctrlkit/internal/view"
 )
 
@@ -111,7 +111,7 @@ func (r *round) findUnlisted(ctx context.Context) (unlisted []*unstructured.Unst
 		found := r.inventoryOf(ctx, kinds[i])
 		if apierrors.IsForbidden(found.err) && i >= len(r.pruned) {
 			logr.FromContextOrDiscard(ctx).Info("Cannot look for objects of a kind that has left the set", "kind", kinds[i].Kind, "reason", found.err.Error())
-			forbidden.Kinds = append(forbidden.Kinds, object.KindName(kinds[i]))
+			forbidden.Kinds = append(forbidden.Kinds, ledger.KindName(kinds[i]))
 		} else if found.err != nil && !r.failed[kinds[i].GroupKind()] {
 			r.errs = append(r.errs, fmt.Errorf("list %s objects to prune them: %w", kinds[i].Kind, explain(found.err)))
 		}
@@ -144,7 +144,7 @@ func (r *round) prune(ctx context.Context) reach {
 			if apply.HoldsData(kind) != dataToo || !r.isOfThisInstallation(live) {
 				continue
 			}
-			here := reach{Kinds: []string{object.KindName(live.GroupVersionKind())}, Namespaces: strings.Fields(live.GetNamespace())}
+			here := reach{Kinds: []string{ledger.KindName(live.GroupVersionKind())}, Namespaces: strings.Fields(live.GetNamespace())}
 			if r.known = r.known.with(here); dataToo && !hasKind(r.named, kind) {
 				logr.FromContextOrDiscard(ctx).Info("Keeping an object that has left the set, as it holds data and Kinds does not name its kind", "object", identityOf(live).String())
 				left = left.with(here)
@@ -162,7 +162,7 @@ func (r *round) prune(ctx context.Context) reach {
 // withRecorded adds the kinds of a record.
 func withRecorded(kinds []schema.GroupVersionKind, recorded reach) []schema.GroupVersionKind {
 	for _, name := range recorded.Kinds {
-		if kind, ok := object.ParseKind(name); ok && isRecorded(kind.GroupKind()) {
+		if kind, ok := ledger.ParseKind(name); ok && isRecorded(kind.GroupKind()) {
 			kinds = withKind(kinds, kind)
 		}
 	}

@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/ctrlkit/ctrlkit/internal/apply"
-	"github.com/ctrlkit/ctrlkit/internal/object"
+	"github.com/ctrlkit/ctrlkit/internal/ledger"
 )
 
 // reach is where a set may have objects. A set has no parent, so each of its objects carries a copy. That lets a
@@ -48,7 +48,7 @@ func reachOf(live *unstructured.Unstructured) (recorded reach) {
 func (r *round) reachOfMembers() (present reach) {
 	for _, m := range r.members() {
 		if isRecorded(identityOf(m.body).kind) {
-			present.Kinds = append(present.Kinds, object.KindName(m.body.GroupVersionKind()))
+			present.Kinds = append(present.Kinds, ledger.KindName(m.body.GroupVersionKind()))
 		}
 		if m.body.GetNamespace() != "" && !r.isClusterScoped(m.body) {
 			present.Namespaces = append(present.Namespaces, m.body.GetNamespace())

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net"
 	"net/http"
 	"slices"
 	"strings"
@@ -18,7 +17,6 @@ import (
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
 	toolscache "k8s.io/client-go/tools/cache"
-	"k8s.io/client-go/util/connrotation"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/config"
@@ -94,22 +92,6 @@ func FormerLeaseName(name string, selector labels.Selector) string {
 	}
 	slices.Sort(terms)
 	return fmt.Sprintf("%s-%.5x", name, sha256.Sum256([]byte(strings.Join(terms, ","))))
-}
-
-// OwnConnections returns a copy of cluster whose connections disconnect closes, so
-// that a stopped controller leaves none.
-func OwnConnections(cluster *rest.Config) (own *rest.Config, disconnect func()) {
-	own = rest.CopyConfig(cluster)
-	if own.QPS == 0 && own.RateLimiter == nil {
-		own.QPS = -1 // the server has its own flow control; client-go's default is 5 a second
-	}
-	dial := own.Dial
-	if dial == nil {
-		dial = (&net.Dialer{Timeout: 30 * time.Second, KeepAlive: 30 * time.Second}).DialContext
-	}
-	dialer := connrotation.NewDialer(dial)
-	own.Dial = dialer.DialContext
-	return own, dialer.CloseAll
 }
 
 // Contact sends a first request, since a manager's discovery takes no context and would

@@ -5,13 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-
-	"github.com/ctrlkit/ctrlkit/internal/object"
 )
 
 // MaxKinds bounds the kinds of children in a ledger, each of which may cost a watch.
@@ -40,7 +39,7 @@ func (l Ledger) SetsAt(server string) map[string]Set {
 // GVKs returns the kinds.
 func (s Set) GVKs() (kinds []schema.GroupVersionKind) {
 	for _, name := range s.Kinds {
-		if kind, ok := object.ParseKind(name); ok {
+		if kind, ok := ParseKind(name); ok {
 			kinds = append(kinds, kind)
 		}
 	}
@@ -49,14 +48,14 @@ func (s Set) GVKs() (kinds []schema.GroupVersionKind) {
 
 // With returns s with further kinds, which replace other versions of themselves. Of two versions among them, the first counts.
 func (s Set) With(kinds ...schema.GroupVersionKind) Set {
-	if !slices.ContainsFunc(kinds, func(kind schema.GroupVersionKind) bool { return !slices.Contains(s.Kinds, object.KindName(kind)) }) {
+	if !slices.ContainsFunc(kinds, func(kind schema.GroupVersionKind) bool { return !slices.Contains(s.Kinds, KindName(kind)) }) {
 		return s
 	}
 	var names []string
 	seen := map[schema.GroupKind]bool{}
 	for _, kind := range slices.Concat(kinds, s.GVKs()) {
 		if !seen[kind.GroupKind()] {
-			seen[kind.GroupKind()], names = true, append(names, object.KindName(kind))
+			seen[kind.GroupKind()], names = true, append(names, KindName(kind))
 		}
 	}
 	slices.Sort(names)
@@ -66,10 +65,12 @@ func (s Set) With(kinds ...schema.GroupVersionKind) Set {
 
 // PutSet records a set. One with no kinds has no entry.
 func (l *Ledger) PutSet(name string, set Set) {
-	if len(set.Kinds) == 0 {
-		set = Set{}
+	if l.Sets == nil {
+		l.Sets = map[string]Set{}
 	}
-	l.Sets = object.With(l.Sets, name, set)
+	if l.Sets[name] = set; len(set.Kinds) == 0 {
+		delete(l.Sets, name)
+	}
 }
 
 func (l Ledger) checkSets() error {
@@ -102,4 +103,19 @@ func (b Book) CheckSetName(obj metav1.Object, name string) error {
 		}
 	}
 	return nil
+}
+
+// KindName writes a kind as it is stored in clusters, such as "apps/v1/Deployment".
+func KindName(gvk schema.GroupVersionKind) string {
+	return gvk.GroupVersion().String() + "/" + gvk.Kind
+}
+
+var kindName = regexp.MustCompile(`^(?:([a-z0-9][a-z0-9.-]*)/)?([a-z0-9][a-z0-9-]*)/([A-Za-z][\w-]*)$`)
+
+// ParseKind undoes KindName. Whoever can edit an object can edit what is stored there, so it reports whether that is a kind at all.
+func ParseKind(name string) (gvk schema.GroupVersionKind, ok bool) {
+	if parts := kindName.FindStringSubmatch(name); parts != nil {
+		return schema.GroupVersionKind{Group: parts[1], Version: parts[2], Kind: parts[3]}, true
+	}
+	return gvk, false
 }

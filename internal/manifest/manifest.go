@@ -19,7 +19,7 @@ import (
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/ctrlkit/ctrlkit/internal/object"
+	"github.com/ctrlkit/ctrlkit/internal/ledger"
 )
 
 // Object is one object of a file, without the fields that a server sets.
@@ -33,30 +33,24 @@ type Object struct {
 type Reader struct {
 	expanded int
 	// listed holds what Distinct has returned.
-	listed map[identity]Object
+	listed map[ledger.Ref]Object
 }
 
 // SizeLimit bounds the bytes of the manifests that make up one set.
 const SizeLimit = 128 << 20
 
-// identity is what makes two manifests one object: the version does not count.
-type identity struct {
-	kind schema.GroupKind
-	key  client.ObjectKey
-}
-
 // Distinct is Read, less the objects that it has returned before. Two different ones of one name are an error.
 func (r *Reader) Distinct(file string, data []byte) (objects []client.Object, err error) {
 	found, err := r.Read(file, data)
 	if r.listed == nil {
-		r.listed = map[identity]Object{}
+		r.listed = map[ledger.Ref]Object{}
 	}
 	for _, obj := range found {
-		id := identity{obj.GroupVersionKind().GroupKind(), client.ObjectKeyFromObject(obj)}
+		id := ledger.RefTo(obj.GroupVersionKind().GroupKind(), obj)
 		if first, twice := r.listed[id]; !twice {
 			r.listed[id], objects = obj, append(objects, obj.Unstructured)
 		} else if !reflect.DeepEqual(first.Object, obj.Object) {
-			return nil, fmt.Errorf("%s: %s %s is listed twice with different contents, first at %s: remove one", obj.Place, id.kind.Kind, object.Name(id.key), first.Place)
+			return nil, fmt.Errorf("%s: %s is listed twice with different contents, first at %s: remove one", obj.Place, id, first.Place)
 		}
 	}
 	return objects, err

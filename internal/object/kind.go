@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"reflect"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -122,19 +121,4 @@ func InGracePeriod(obj client.Object) bool {
 // HasFinalizer reports whether obj has any of the finalizers.
 func HasFinalizer(obj client.Object, finalizers ...string) bool {
 	return slices.ContainsFunc(obj.GetFinalizers(), func(f string) bool { return slices.Contains(finalizers, f) })
-}
-
-// KindName writes a kind as it is stored in clusters, such as "apps/v1/Deployment".
-func KindName(gvk schema.GroupVersionKind) string {
-	return gvk.GroupVersion().String() + "/" + gvk.Kind
-}
-
-var kindName = regexp.MustCompile(`^(?:([a-z0-9][a-z0-9.-]*)/)?([a-z0-9][a-z0-9-]*)/([A-Za-z][\w-]*)$`)
-
-// ParseKind undoes KindName. Whoever can edit an object can edit what is stored there, so it reports whether that is a kind at all.
-func ParseKind(name string) (gvk schema.GroupVersionKind, ok bool) {
-	if parts := kindName.FindStringSubmatch(name); parts != nil {
-		return schema.GroupVersionKind{Group: parts[1], Version: parts[2], Kind: parts[3]}, true
-	}
-	return gvk, false
 }

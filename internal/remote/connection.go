@@ -5,17 +5,18 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net"
 	"net/http"
 	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/connrotation"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit/internal/backoff"
 	"github.com/ctrlkit/ctrlkit/internal/discovery"
-	"github.com/ctrlkit/ctrlkit/internal/host"
 	"github.com/ctrlkit/ctrlkit/internal/telemetry"
 	"github.com/ctrlkit/ctrlkit/internal/view"
 )
@@ -76,7 +77,7 @@ func (p *Pool) connect(id identity, config *rest.Config) (_ *Connection, err err
 		return nil, err
 	}
 	var disconnect func()
-	c.config, disconnect = host.OwnConnections(config)
+	c.config, disconnect = OwnConnections(config)
 	c.config.Wrap(func(next http.RoundTripper) http.RoundTripper { return watchful{next, c} })
 	if c.http, err = rest.HTTPClientFor(c.config); err != nil {
 		return nil, err
@@ -262,3 +263,19 @@ func (w watchful) RoundTrip(request *http.Request) (*http.Response, error) {
 
 // WrappedRoundTripper lets client-go find the transport.
 func (w watchful) WrappedRoundTripper() http.RoundTripper { return w.next }
+
+// OwnConnections returns a copy of cluster whose connections disconnect closes, so
+// that a stopped controller leaves none.
+func OwnConnections(cluster *rest.Config) (own *rest.Config, disconnect func()) {
+	own = rest.CopyConfig(cluster)
+	if own.QPS == 0 && own.RateLimiter == nil {
+		own.QPS = -1 // the server has its own flow control; client-go's default is 5 a second
+	}
+	dial := own.Dial
+	if dial == nil {
+		dial = (&net.Dialer{Timeout: 30 * time.Second, KeepAlive: 30 * time.Second}).DialContext
+	}
+	dialer := connrotation.NewDialer(dial)
+	own.Dial = dialer.DialContext
+	return own, dialer.CloseAll
+}

@@ -23,6 +23,8 @@ rules:
   - {apiGroups: [platform.example.com], resources: [databases/finalizers], verbs: [update]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
   - {apiGroups: [""], resources: [secrets, services], verbs: [get, list, watch, create, patch, delete]}
+  # The Secret gets its Namespace as a second owner, so that foreground deletion leaves it until the role is dropped.
+  - {apiGroups: [""], resources: [namespaces], verbs: [get]}
   - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch, create, patch, delete]}
 ---

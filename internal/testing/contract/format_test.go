@@ -136,10 +136,10 @@ func TestNewObjectsGetTheMarksOfFormat1(t *testing.T) {
 	format1.compare(t, func(c *kittest.Cluster, namespace string) { populate(t, c, namespace, nil)() })
 }
 
-func TestObjectsOfFormat1AreTakenUpWithNoWriteAndDeletedCleanly(t *testing.T) {
+func TestObjectsOfFormat1AreTakenUpWithNoWriteButTheRecordsAndDeletedCleanly(t *testing.T) {
 	c, _ := testenv.New(t)
 	format1.store(t, c)
-	takeUp(t, c, format1.namespace)
+	takeUp(t, c, format1.namespace, false)
 	deleteWidgets(t, c, format1.namespace)
 	_, err := ensure.Set{Name: format1.namespace, Kinds: []client.Object{&corev1.ConfigMap{}}}.Ensure(t.Context(), c.Client())
 	expect.NoError(t, err)

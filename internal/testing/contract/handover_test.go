@@ -4,6 +4,7 @@ import (
 	"maps"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -14,6 +15,7 @@ import (
 	"github.com/ctrlkit/ctrlkit/internal/testing/expect"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testapi"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testenv"
+	"github.com/ctrlkit/ctrlkit/internal/testing/wire"
 	"github.com/ctrlkit/ctrlkit/kittest"
 )
 
@@ -47,18 +49,29 @@ func buildRelease(t *testing.T, commit string) (program string) {
 	return program
 }
 
-// takeUp starts the operator on what another has left, and fails if that costs a write.
-func takeUp(t *testing.T, c *kittest.Cluster, namespace string) (stop func()) {
+// takeUp starts the operator on what another has left. That may cost each parent and default object one write, for its
+// record, and nothing else. With recorded set it must cost none.
+func takeUp(t *testing.T, c *kittest.Cluster, namespace string, recorded bool) (stop func()) {
+	before := len(c.Writes())
 	ended := make(passEnds, 100)
 	stop = startOperator(t, c, namespace, sdktrace.NewTracerProvider(sdktrace.WithSyncer(ended)))
 	ended.wait(t, len(widgetNames))
 	counted, err := client.New(c.Config(), client.Options{Scheme: testapi.Scheme()})
 	expect.NoError(t, err)
-	if changes, err := defaults(namespace).Ensure(t.Context(), counted); err != nil || len(changes) > 0 || len(c.Writes()) > 0 {
-		t.Fatalf("error: %v; changes: %v; writes: %v", err, changes, c.Writes())
+	if changes, err := defaults(namespace).Ensure(t.Context(), counted); err != nil || len(changes) > 0 {
+		t.Fatalf("error: %v; changes: %v", err, changes)
+	}
+	written := map[string]bool{}
+	for _, q := range c.Writes()[before:] {
+		if recorded || written[q.Name] || !onlyARecord.MatchString(wire.Behind(q).Body) {
+			t.Fatalf("%v with %s, among %v", q, wire.Behind(q).Body, c.Writes()[before:])
+		}
+		written[q.Name] = true
 	}
 	return stop
 }
+
+var onlyARecord = regexp.MustCompile(`^\{"metadata":\{"annotations":\{"(ledger.ctrlkit.dev/\w+|ctrlkit.dev/ensure-reach)":"(\\.|[^"\\])*"\}(,"(resourceVersion|uid)":"[\w-]+")*\}\}$`)
 
 func deleteWidgets(t *testing.T, c *kittest.Cluster, namespace string) {
 	for _, name := range widgetNames {
@@ -70,7 +83,7 @@ func deleteWidgets(t *testing.T, c *kittest.Cluster, namespace string) {
 
 func TestTheSecondRelease(t *testing.T) {
 	program := buildRelease(t, secondRelease)
-	t.Run("and this one hand over with no write", func(t *testing.T) { handOver(t, program) })
+	t.Run("and this one hand over with no write but the records", func(t *testing.T) { handOver(t, program) })
 	t.Run("loses no hold or intent to a migration that is killed", func(t *testing.T) { migrateWithAKill(t, program) })
 }
 
@@ -100,9 +113,9 @@ func handOver(t *testing.T, program string) {
 	t.Run("up, back and up", func(t *testing.T) {
 		c, namespace := testenv.New(t)
 		earlier(t, "fill", namespace)
-		takeUp(t, c, namespace)()
+		takeUp(t, c, namespace, false)()
 		earlier(t, "take up", namespace)
-		takeUp(t, c, namespace)
+		takeUp(t, c, namespace, true)
 		deleteWidgets(t, c, namespace)
 		wantEmptied(t, c, namespace)
 	})
