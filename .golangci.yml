@@ -30,9 +30,9 @@ linters:
         inspect:
           files: ["${base-path}/inspect/*.go", "!$test"]
           list-mode: lax
-          allow: [github.com/ctrlkit/ctrlkit/internal/telemetry, github.com/ctrlkit/ctrlkit/internal/errkit]
+          allow: [github.com/ctrlkit/ctrlkit/internal]
           deny:
-            - {pkg: github.com/ctrlkit/ctrlkit, desc: it reads spans and nothing else}
+            - {pkg: github.com/ctrlkit/ctrlkit, desc: see docs/architecture.md}
         kittest:
           files: ["${base-path}/kittest/*.go", "!$test"]
           list-mode: lax

@@ -79,7 +79,7 @@ func newEngine[T client.Object](r Reconciler[T], cfg Config[T], kind object.Kind
 	e.queue = queue.New(cfg.Debounce, e.forget)
 	e.tracer = e.cfg.TracerProvider.Tracer(telemetry.Scope)
 	e.passTracer = telemetry.NewPassTracer(e.tracer, e.cfg.Name, kind.GVK)
-	e.metrics = &telemetry.Metrics{Controller: e.cfg.Name, Waiting: e.awaitingRelease}
+	e.metrics = &telemetry.Metrics{Controller: e.cfg.Name, Objects: states[T]{e}, Waiting: e.awaitingRelease}
 	e.passes, e.cancelPasses = context.WithCancel(context.Background())
 	return e
 }

@@ -54,7 +54,7 @@ func (p *pass[T]) addFinalizer(ctx context.Context) (Action, error) {
 	if from == blank {
 		verdict := p.passGate(ctx, nil)
 		if verdict.WaitsFor != "" || verdict.Err != nil {
-			return waitAtGate(verdict)
+			return p.waitAtGate(verdict)
 		}
 		l.Uses, l.Unstarted = verdict.Claims, len(verdict.Claims) > 0
 	}

@@ -33,6 +33,14 @@ func (p *pass[T]) Charge(ctx context.Context, key limiter.Key, cost limiter.Cost
 
 func (e *engine[T]) reportContest(ctx context.Context, about client.Object, report limiter.Report) {
 	e.metrics.CountDamped()
+	if record := e.records.Get(about.GetUID()); record != nil {
+		object.Remember(record, func(c *contest) {
+			if !c.isOn() {
+				c.since = time.Now()
+			}
+			c.last, c.report = time.Now(), report.String()
+		})
+	}
 	logr.FromContextOrDiscard(ctx).Info("Slowing down because of another writer", "cause", report.String())
 	e.recorder.Eventf(about, nil, corev1.EventTypeWarning, "Contested", "Damp", "%s, which this controller keeps answering; slowing down", report)
 }

@@ -78,6 +78,7 @@ type pass[T client.Object] struct {
 	mu sync.Mutex
 	// inCall is the ledger that the functions work from.
 	inCall    ledger.Ledger
+	waitsOn   []ledger.Ref
 	afterCall []func(client.Object) error
 	whenDone  []func(context.Context) (again bool, err error)
 }
@@ -85,8 +86,8 @@ type pass[T client.Object] struct {
 // history is what one pass leaves for the next. It is zero for an object that is at rest.
 type history struct {
 	streak streak
-	// waitsFor is what the log has last said that the object is pending on.
-	waitsFor string
+	// standing is nil if the last pass was done.
+	standing *telemetry.Standing
 	// releaseRefused is set if the last try to remove the finalizer has failed.
 	releaseRefused bool
 	// meant is the status as the last pass meant to leave it, if its save came upon changes of others.
@@ -242,10 +243,10 @@ func (p *pass[T]) createOrUpdate(ctx context.Context) (Action, error) {
 	case len(changes) > 0:
 		return p.storeAndDecide(ctx, changes)
 	case verdict.WaitsFor != "" || verdict.Err != nil:
-		return waitAtGate(verdict)
+		return p.waitAtGate(verdict)
 	}
 	p.inCall = l
-	action, err := p.engine.reconciler.CreateOrUpdate(ctx, p.request())
+	action, err := p.call(ctx, "CreateOrUpdate", p.engine.reconciler.CreateOrUpdate)
 	if err = p.endCall(ctx, action, err); err != nil || action.pending {
 		return action, err
 	}
@@ -288,7 +289,7 @@ func (p *pass[T]) delete(ctx context.Context) (Action, error) {
 	if p.inCall = l; l.Unstarted {
 		return p.release(ctx, Done()) // what it names was never held, and Delete might wait for that in vain
 	}
-	action, err := p.engine.reconciler.Delete(ctx, p.request())
+	action, err := p.call(ctx, "Delete", p.engine.reconciler.Delete)
 	action.pending = action.pending || action.timed
 	if err = p.endCall(ctx, action, err); err != nil || action.pending {
 		return action, err
@@ -297,6 +298,13 @@ func (p *pass[T]) delete(ctx context.Context) (Action, error) {
 		return sweeping, err
 	}
 	return p.release(ctx, action)
+}
+
+// call runs one of the author's functions, which the page names meanwhile.
+func (p *pass[T]) call(ctx context.Context, name string, function func(context.Context, *Request[T]) (Action, error)) (Action, error) {
+	p.turn.Enter(name)
+	defer p.turn.Enter("")
+	return function(ctx, p.request())
 }
 
 // endCall follows a call of the reconciler, and returns its error with any that it finds itself.
@@ -375,7 +383,10 @@ func (p *pass[T]) finish(ctx context.Context, result outcome) {
 	}
 	limit := p.chargeOwnWrites(ctx, result.err != nil, progress.Meant)
 	p.turn.Finish(queue.Result{Failed: result.err != nil, Requeue: result.timed, After: result.delay, Rest: result.rest, Limit: limit})
-	next := history{releaseRefused: p.history.releaseRefused, waitsFor: p.logWait(ctx, result), erased: p.erasedFrom(progress.Last)}
+	next := history{releaseRefused: p.history.releaseRefused, standing: p.standingAfter(result, progress.Last), erased: p.erasedFrom(progress.Last)}
+	if now, before := next.standing, p.history.standing; result.pending && (before == nil || before.Message != now.Message) {
+		logr.FromContextOrDiscard(ctx).Info("Waiting", "reason", result.reason, "message", result.message)
+	}
 	next.stripped, next.wasLeaving = p.endsStripped(progress.Last), p.leaving && p.releasedAs == nil
 	if disturbed {
 		next.meant = progress.Meant
@@ -399,22 +410,14 @@ func (p *pass[T]) finish(ctx context.Context, result outcome) {
 // leave stores what the next pass is to know. Most objects have nothing before or after, which must cost nothing.
 func (p *pass[T]) leave(next history) {
 	isZero := func(h history) bool {
-		return h.streak == streak{} && h.waitsFor == "" && !h.releaseRefused && h.meant == nil && h.erased == nil && !h.stripped && !h.wasLeaving
+		return h.streak == streak{} && h.standing == nil && !h.releaseRefused && h.meant == nil && h.erased == nil && !h.stripped && !h.wasLeaving
 	}
 	if !isZero(next) || !isZero(object.Recall[history](p.record)) {
 		object.Remember(p.record, func(h *history) { *h = next })
 	}
-}
-
-// logWait says what an object waits for, each time that changes, and returns it.
-func (p *pass[T]) logWait(ctx context.Context, result outcome) (waitsFor string) {
-	if !result.pending {
-		return ""
+	if fight := object.Recall[contest](p.record); fight.report != "" && !fight.isOn() {
+		object.Remember(p.record, func(c *contest) { *c = contest{} })
 	}
-	if waitsFor = "for " + result.message; waitsFor != p.history.waitsFor {
-		logr.FromContextOrDiscard(ctx).Info("Waiting", "reason", result.reason, "message", result.message)
-	}
-	return waitsFor
 }
 
 func (p *pass[T]) path() string {

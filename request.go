@@ -138,7 +138,8 @@ func (p *pass[T]) track(ctx context.Context, key client.ObjectKey, obj client.Ob
 	if p.used != nil {
 		seenAtGate = p.used.Versions
 	}
-	if err = p.others.Track(ctx, view.Ref{Kind: gvk, Key: key}, seenAtGate, obj); err == nil || apierrors.IsNotFound(err) {
+	err = telemetry.RecordIfSlow(ctx, "track", gvk.Kind, key, func() error { return p.others.Track(ctx, view.Ref{Kind: gvk, Key: key}, seenAtGate, obj) })
+	if err == nil || apierrors.IsNotFound(err) {
 		return err
 	}
 	return fmt.Errorf("track %s %s: %w", gvk.Kind, object.Name(key), err)

@@ -27,6 +27,37 @@ func (e *engine[T]) originOf(kind string, event view.Event) *queue.Origin {
 	return origin
 }
 
+// wholeOriginOf is originOf for an event that has all of another object, and so tells what has changed.
+func (e *engine[T]) wholeOriginOf(kind string, event view.Event) *queue.Origin {
+	origin := e.originOf(kind, event)
+	if origin != nil && !origin.IsDelete && event.Old != nil {
+		origin.Fields, origin.Manager = changeBetween(event.Old, event.New, origin.Manager)
+	}
+	return origin
+}
+
+// changeBetween lists the paths that differ, and who owns them unless that is the suspect. Times have
+// whole seconds, so owners tell better than times.
+func changeBetween(before, after client.Object, suspect string) (fields []string, manager string) {
+	paths := object.ChangedPaths(before, after)
+	if owners := object.Managers(after, paths); len(owners) > 0 && !slices.Contains(owners, suspect) {
+		suspect = owners[0]
+	}
+	return object.Texts(paths), suspect
+}
+
+// describeTracked completes the cause of a pass once it has read the tracked object that woke it, whose events have only its name.
+func (p *pass[T]) describeTracked(span trace.Span) func(view.Ref, client.Object, client.Object) {
+	origin := p.turn.Origin
+	return func(ref view.Ref, before, after client.Object) {
+		if origin != nil && ref.Kind.Kind == origin.Kind && ref.Key == origin.Key {
+			var cause telemetry.Cause
+			cause.TriggerFields, cause.Manager = changeBetween(before, after, origin.Manager)
+			telemetry.DescribeCause(span, cause)
+		}
+	}
+}
+
 // describeCause tells a recorded span what woke the pass, and returns that change.
 func (p *pass[T]) describeCause(span trace.Span) telemetry.Change {
 	if !span.IsRecording() {
@@ -38,7 +69,7 @@ func (p *pass[T]) describeCause(span trace.Span) telemetry.Change {
 	switch origin := p.turn.Origin; {
 	case origin != nil:
 		cause.Change, cause.Manager = telemetry.Change{Kind: origin.Kind, Key: origin.Key, Version: origin.Version}, origin.Manager
-		if origin.IsDelete {
+		if cause.TriggerFields = origin.Fields; origin.IsDelete {
 			cause.Change.Version = telemetry.Deleted
 		}
 	case p.turn.Trigger == queue.Create:
@@ -47,13 +78,12 @@ func (p *pass[T]) describeCause(span trace.Span) telemetry.Change {
 		cause.Change = own
 	}
 	if handled := p.record.Handled(); handled != nil && handled.GetResourceVersion() != own.Version {
-		paths := object.ChangedPaths(handled, p.object)
-		cause.Fields = object.Texts(paths)
-		// Times have whole seconds, so who owns what has changed tells better.
-		if owners := object.Managers(p.object, paths); p.turn.Trigger == queue.Update && len(owners) > 0 && !slices.Contains(owners, cause.Manager) {
-			cause.Manager = owners[0]
+		var manager string
+		if cause.Fields, manager = changeBetween(handled, p.object, cause.Manager); p.turn.Trigger == queue.Update {
+			cause.Manager = manager
 		}
 	}
+	p.others.OnChange = p.describeTracked(span)
 	telemetry.DescribeCause(span, cause)
 	return cause.Change
 }

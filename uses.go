@@ -86,7 +86,7 @@ func (e *engine[T]) newKeeper(writer client.Writer) *uses.Keeper {
 func usedSubject(ref view.Ref) string { return "used " + ref.String() }
 
 func (e *engine[T]) onUsedEvent(user types.UID, changed view.Ref, event view.Event) {
-	e.wakeFor(user, queue.Used, usedSubject(changed), changed, event)
+	e.wakeFor(user, queue.Used, usedSubject(changed), e.originOf(changed.Kind.Kind, event), event)
 }
 
 // passGate says what the object has to store, or to wait for, until all that it uses is there and held.
@@ -101,8 +101,8 @@ func (p *pass[T]) passGate(ctx context.Context, stored []ledger.Claim) uses.Verd
 	return verdict
 }
 
-func waitAtGate(verdict uses.Verdict) (Action, error) {
-	if verdict.Err != nil {
+func (p *pass[T]) waitAtGate(verdict uses.Verdict) (Action, error) {
+	if p.WaitsOn(verdict.Awaited...); verdict.Err != nil {
 		return Done(), verdict.Err
 	}
 	return Pending(verdict.WaitsFor, verdict.Recheck).WithReason(status.ReasonDependencyNotReady), nil

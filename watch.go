@@ -176,7 +176,7 @@ func (e *engine[T]) startWatch(ctx, startUp context.Context, watch Watch) error 
 	if watch.source == nil {
 		gvk, _ := object.KindOf(watch.kind, e.mgr.GetScheme()) // the config has been checked
 		return e.listen(startUp, watch.kind, func(event view.Event) {
-			watch.handle(ctx, event, e.mgr.GetCache(), e.queue, e.originOf(gvk.Kind, event))
+			watch.handle(ctx, event, e.mgr.GetCache(), e.queue, e.wholeOriginOf(gvk.Kind, event))
 		})
 	}
 	if err := watch.source.Start(ctx, e.queue.ForSource(e.cfg.Backoff.Min)); err != nil {
@@ -294,11 +294,11 @@ func causeOf(event view.Event) queue.Cause {
 func (e *engine[T]) Knows(uid types.UID) bool { return e.records.Get(uid) != nil }
 
 func (e *engine[T]) TrackedChanged(reader types.UID, changed view.Ref, event view.Event) {
-	e.wakeFor(reader, queue.Tracked, changed.String(), changed, event)
+	e.wakeFor(reader, queue.Tracked, changed.String(), e.originOf(changed.Kind.Kind, event), event)
 }
 
 func (e *engine[T]) ChildChanged(parent types.UID, changed view.Ref, event view.Event) {
-	e.wakeFor(parent, queue.Child, string(event.Object().GetUID()), changed, event)
+	e.wakeFor(parent, queue.Child, string(event.Object().GetUID()), e.wholeOriginOf(changed.Kind.Kind, event), event)
 }
 
 // KindVanished wakes a parent that may have lost a child with no event. One that is
@@ -316,8 +316,6 @@ func (e *engine[T]) KindVanished(parent types.UID) {
 }
 
 // wakeFor asks for a pass because another object has changed, unless the last pass has seen that version of subject.
-func (e *engine[T]) wakeFor(uid types.UID, trigger queue.Trigger, subject string, changed view.Ref, event view.Event) {
-	e.queue.WakeUID(uid, queue.Cause{
-		Trigger: trigger, Subject: subject, Version: event.Version(), Rewound: event.Rewound, Origin: e.originOf(changed.Kind.Kind, event),
-	})
+func (e *engine[T]) wakeFor(uid types.UID, trigger queue.Trigger, subject string, origin *queue.Origin, event view.Event) {
+	e.queue.WakeUID(uid, queue.Cause{Trigger: trigger, Subject: subject, Version: event.Version(), Rewound: event.Rewound, Origin: origin})
 }

@@ -73,7 +73,8 @@ func TestRequestCountsOnARealServer(t *testing.T) {
 		{name: "plain", scenario: plain, how: kit, writes: exactly(2, 0, 1, 1)},
 		{name: "children", scenario: family, how: usual, writes: [4]count{{5, true}, {1, true}, {4, true}, {1, true}}},
 		{name: "children", scenario: family, how: tuned, writes: exactly(5, 0, 4, 1)},
-		{name: "children", scenario: family, how: kit, writes: exactly(5, 0, 4, 1), childDeletes: 3 * n},
+		// The set is hidden in a type of the operator's, so the write that adds the finalizer cannot record it.
+		{name: "children", scenario: family, how: kit, writes: exactly(6, 0, 4, 1), childDeletes: 3 * n},
 		{name: "track", scenario: scenario{objects: n, track: true}, how: tuned, writes: exactly(2, 0, 1, 1)},
 		{name: "track", scenario: scenario{objects: n, track: true}, how: kit, writes: exactly(2, 0, 1, 1), reads: 3},
 		{name: "shards", scenario: scenario{objects: n, shards: 2}, how: kit, writes: exactly(2, 0, 1, 1)},

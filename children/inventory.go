@@ -56,6 +56,7 @@ type inventory struct {
 	failed map[childKey]error
 	// completed counts the tasks that have ended well, and postponed those for which time ran out.
 	completed, postponed int
+	throttled            bool
 	// inForeground is set while the parent is known to be deleted so, which strips anchored children of their owner reference.
 	inForeground bool
 	// parentStays is set once the server has said so.
@@ -69,8 +70,8 @@ type memory struct {
 	lastUse use
 	// nameShared stays set once two sets were found to go by this name.
 	nameShared bool
-	// ranOutOfTime is set if the last call did.
-	ranOutOfTime bool
+	// ranOutOfTime is set if the last call did, and wasThrottled if that was the client's rate limit.
+	ranOutOfTime, wasThrottled bool
 	// confirmed is set once the server has listed the children.
 	confirmed bool
 }
@@ -131,7 +132,7 @@ func openInventory[T client.Object](f family, req *ctrlkit.Request[T], at site) 
 }
 
 func (in *inventory) close() {
-	in.memory.ranOutOfTime = in.postponed > 0
+	in.memory.ranOutOfTime, in.memory.wasThrottled = in.postponed > 0, in.throttled
 	in.memory.Unlock()
 }
 
@@ -195,7 +196,12 @@ func (in *inventory) doubt(key childKey) {
 
 // perform runs tasks and records how they went.
 func (in *inventory) perform(ctx context.Context, tasks []task) []outcome {
-	outcomes := runTasks(ctx, tasks)
+	atOnce := maxRequests
+	if in.memory.wasThrottled {
+		// More would be no faster, and tasks of several requests could all be left half done.
+		atOnce = 4
+	}
+	outcomes := runTasks(ctx, tasks, atOnce)
 	for i, o := range outcomes {
 		key := tasks[i].key
 		if o.err != nil {
@@ -217,6 +223,7 @@ func (in *inventory) fail(ctx context.Context, key childKey, o outcome) {
 	if errors.Is(o.err, errOutOfTime) || errkit.WasNotSent(o.err) || ctx.Err() != nil && errors.Is(o.err, ctx.Err()) {
 		in.failed[key] = errOutOfTime
 		in.postponed++
+		in.throttled = in.throttled || errkit.WasNotSent(o.err)
 	}
 	if !o.untouched {
 		in.doubt(key)

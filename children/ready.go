@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -17,6 +18,8 @@ import (
 	"github.com/ctrlkit/ctrlkit/internal/apply"
 	"github.com/ctrlkit/ctrlkit/internal/child"
 	"github.com/ctrlkit/ctrlkit/internal/errkit"
+	"github.com/ctrlkit/ctrlkit/internal/ledger"
+	"github.com/ctrlkit/ctrlkit/internal/uses"
 )
 
 const waitsForTurn = " waits for its turn to be changed"
@@ -58,6 +61,7 @@ func (r *run) readiness(ctx context.Context, wants []want) (ctrlkit.Action, erro
 			waits = append(waits, waiting[key])
 		}
 	}
+	r.inventory.waitsOn(append(sortedKeys(failed), sortedKeys(waiting)...))
 	action := waitFor(append(waits, queued...))
 	if message, _ := action.Pending(); byDefault {
 		action = action.WithMessage(message + " (Kind.Ready overrides what counts as ready)")
@@ -185,10 +189,23 @@ func findCondition(status map[string]any, field, value string) map[string]any {
 }
 
 func leaving(key childKey, live *unstructured.Unstructured) string {
-	if finalizers := live.GetFinalizers(); len(finalizers) > 0 {
-		return key.String() + " is being deleted, and held by " + strings.Join(finalizers, ", ")
+	text, holds := key.String()+" is being deleted", uses.HoldsOn(live)
+	if len(holds) > 0 {
+		text += ", and " + uses.UsersOf(live)
 	}
-	return key.String() + " is being deleted"
+	if others := slices.DeleteFunc(live.GetFinalizers(), func(name string) bool { return slices.Contains(holds, name) }); len(others) > 0 {
+		text += ", and held by " + strings.Join(others, ", ")
+	}
+	return text
+}
+
+// waitsOn tells the page which children hold the pass up. It knows only objects of the parent's cluster.
+func (in *inventory) waitsOn(keys []childKey) {
+	for _, key := range keys {
+		if in.pass != nil && in.family.Server == "" {
+			in.pass.WaitsOn(ledger.Ref{Kind: key.kind.String(), Namespace: key.namespace, Name: key.name})
+		}
+	}
 }
 
 // waitFor is Done if there is nothing to wait for. The children's events end the wait.

@@ -46,6 +46,7 @@ func (r *run) removeAll(ctx context.Context) (ctrlkit.Action, error) {
 		for _, key := range sortedKeys(in.live) {
 			if in.owns(key) && doomed(key) && in.failed[key] == nil && in.live[key].GetDeletionTimestamp() != nil && !r.retains(ctx, key) {
 				waits = append(waits, leaving(key, in.live[key]))
+				in.waitsOn([]childKey{key})
 			}
 		}
 		if len(waits)+len(in.failed) > 0 {

@@ -39,7 +39,7 @@ var errOutOfTime = errors.New("the pass ran out of time")
 
 // runTasks runs a few at a time, and begins none once time has run out: a request that
 // is cut off leaves its child in doubt, which costs the next pass a read.
-func runTasks(ctx context.Context, tasks []task) []outcome {
+func runTasks(ctx context.Context, tasks []task, atOnce int) []outcome {
 	outcomes := make([]outcome, len(tasks))
 	var next atomic.Int64
 	var throttled atomic.Bool
@@ -56,7 +56,7 @@ func runTasks(ctx context.Context, tasks []task) []outcome {
 		}
 	}
 	var workers sync.WaitGroup
-	for range min(len(tasks), maxRequests) - 1 {
+	for range min(len(tasks), atOnce) - 1 {
 		workers.Go(work)
 	}
 	work()

@@ -26,5 +26,5 @@ func ExampleInstall() {
 	reply := httptest.NewRecorder()
 	page.ServeHTTP(reply, httptest.NewRequest(http.MethodGet, "/debug/passes?format=json", nil))
 	fmt.Print(reply.Body)
-	// Output: {"objects":[],"matches":0,"offset":0,"states":null,"dropped":{"departed":0,"healthy":0,"stuck":0}}
+	// Output: {"objects":[],"matches":0,"offset":0,"states":null,"terminating":0,"dropped":{"departed":0,"healthy":0,"stuck":0}}
 }

@@ -1,37 +1,18 @@
 package inspect
 
 import (
+	"cmp"
 	"container/list"
 	"time"
 
 	"github.com/ctrlkit/ctrlkit/internal/telemetry"
 )
 
-const (
-	// maxPasses bounds the story of one object, in which repeats count once.
-	maxPasses = 30
-	// An object is busy if events have woken it so often within busyWindow.
-	busyWakes  = 20
-	busyWindow = time.Minute
-)
+// maxPasses bounds the story of one object, in which repeats count once.
+const maxPasses = 30
 
-// state is what an object's passes say of it, the most pressing first.
-type state int
-
-const (
-	overdue state = iota
-	failing
-	terminating
-	pending
-	busy
-	healthy
-	departed
-)
-
-var stateNames = [...]string{"overdue", "failing", "terminating", "pending", "busy", "healthy", "departed"}
-
-func (s state) String() string               { return stateNames[s] }
-func (s state) MarshalText() ([]byte, error) { return []byte(s.String()), nil }
+// notSlow is a duration up to which a repeat is not worth its room.
+const notSlow = 100 * time.Millisecond
 
 // story is the recent passes of one object. It never changes once it is made, so that a
 // page can read it with no lock.
@@ -39,11 +20,6 @@ type story struct {
 	identity
 	// passes ends with the newest.
 	passes []*pass
-	// since is when its outcome and reason became what they are.
-	since time.Time
-	// wakes counts the passes that events have caused since wakesSince.
-	wakes      int
-	wakesSince time.Time
 	// forgotten counts its passes that are no longer kept.
 	forgotten int
 	bytes     int
@@ -51,44 +27,50 @@ type story struct {
 
 func (s *story) last() *pass { return s.passes[len(s.passes)-1] }
 
-func (s *story) state(now time.Time) state {
-	switch last := s.last(); {
-	case last.Outcome == telemetry.OutcomeError:
-		return failing
-	case last.Path == telemetry.PathDelete && last.Outcome == telemetry.OutcomeDone:
-		return departed
-	case last.Path == telemetry.PathDelete:
-		return terminating
-	case last.Outcome == telemetry.OutcomePending:
-		return pending
-	case s.wakes >= busyWakes && now.Sub(last.Start) < busyWindow:
-		return busy
+// kept yields every pass that can be opened.
+func (s *story) kept(yield func(*pass) bool) {
+	for _, p := range s.passes {
+		if !yield(p) || p.Slowest != nil && !yield(p.Slowest) {
+			return
+		}
 	}
-	return healthy
+}
+
+// asDeparted is the object of a story, once no controller has it.
+func (s *story) asDeparted() sighting {
+	last, gone := s.last(), sighting{identity: s.identity}
+	gone.State, gone.Since = telemetry.Departed, last.Start
+	if s.shelf() == shelfDeparted {
+		gone.Reason, gone.Message = last.Reason, last.Message
+	} else {
+		gone.Reason, gone.Message = "Gone", "no controller in this process has it now"
+	}
+	return gone
+}
+
+// shelf says how readily the story makes room.
+func (s *story) shelf() int {
+	switch last := s.last(); {
+	case last.Outcome != telemetry.OutcomeDone:
+		return shelfStuck
+	case last.Path == telemetry.PathDelete:
+		return shelfDeparted
+	}
+	return shelfHealthy
 }
 
 // with returns the story that goes on with p. s may be nil.
 func (s *story) with(who identity, p *pass) *story {
-	next := &story{identity: who, since: p.Start, wakesSince: p.Start}
+	next := &story{identity: who}
 	if s != nil {
 		*next = *s
-		last := s.last()
-		if last.Outcome != p.Outcome || last.Reason != p.Reason {
-			next.since = p.Start
-		}
-		if p.repeats(last) {
+		if last := s.last(); p.repeats(last) {
 			p.Count, p.Since, next.passes = last.Count+1, last.Since, s.passes[:len(s.passes)-1]
+			if slowest := cmp.Or(last.Slowest, last); slowest.Duration() > max(p.Duration(), notSlow) {
+				alone := *slowest
+				alone.Count, alone.Since, p.Slowest = 1, alone.Start, &alone
+			}
 		}
-	}
-	// A count that has reached the mark stands for as long as the wakes go on.
-	if p.Start.Sub(next.wakesSince) > busyWindow {
-		next.wakes, next.wakesSince = next.wakes/2, p.Start
-		if p.Start.Sub(s.last().Start) > busyWindow {
-			next.wakes = 0
-		}
-	}
-	if p.Trigger != "requeue" && p.Trigger != "retry" {
-		next.wakes++
 	}
 	next.passes = append(append(make([]*pass, 0, len(next.passes)+1), next.passes...), p)
 	return next.keepingLast(maxPasses)
@@ -105,8 +87,8 @@ func (s *story) keepingLast(n int) *story {
 	// The fixed parts are those of the structs and of their entries in the history's maps,
 	// with room for the slack of both. A benchmark compares the sum with the heap.
 	s.bytes = 560 + textBytes(s.Controller, s.UID, s.Kind, s.Namespace, s.Name)
-	for _, p := range s.passes {
-		s.bytes += 448 + 72*len(p.Spans) + textBytes(p.Reason, p.Message, p.TriggerObject, p.TriggerManager) + textBytes(p.ChangedFields...) + textBytes(p.Uses...)
+	for p := range s.kept {
+		s.bytes += 480 + 72*len(p.Spans) + textBytes(p.Reason, p.Message, p.TriggerObject, p.TriggerManager) + textBytes(p.Fields()...) + textBytes(p.Writes...) + textBytes(p.Uses...)
 		if p.cause != nil {
 			s.bytes += p.cause.bytes()
 		}
@@ -161,14 +143,14 @@ func newHistory(maxBytes int) *history {
 
 func (h *history) add(who identity, p *pass) {
 	var before *story
-	if e := h.stories[storyKey{who.Controller, who.UID}]; e != nil {
+	if e := h.stories[who.key()]; e != nil {
 		before = e.story
 		h.remove(e)
 	} else if p.Trigger == triggerGone {
 		return // it was dropped already
 	}
 	s := before.with(who, p)
-	if p.Count > 1 && len(p.Writes()) > 0 {
+	if p.Count > 1 && len(p.Writes) > 0 {
 		h.folded.add(linkTo(who, before.last()))
 	}
 	if s.bytes > h.maxBytes/4 {
@@ -181,16 +163,10 @@ func (h *history) add(who identity, p *pass) {
 }
 
 func (h *history) put(s *story) {
-	e := &entry{story: s, shelf: shelfStuck}
-	switch s.state(s.last().Start) {
-	case departed:
-		e.shelf = shelfDeparted
-	case healthy:
-		e.shelf = shelfHealthy
-	}
+	e := &entry{story: s, shelf: s.shelf()}
 	e.place = h.shelves[e.shelf].PushBack(e)
-	h.stories[storyKey{s.Controller, s.UID}] = e
-	for _, p := range s.passes {
+	h.stories[s.key()] = e
+	for p := range s.kept {
 		h.byTrace[p.TraceID] = e
 	}
 	h.bytes += s.bytes
@@ -198,14 +174,14 @@ func (h *history) put(s *story) {
 
 func (h *history) remove(e *entry) {
 	h.shelves[e.shelf].Remove(e.place)
-	delete(h.stories, storyKey{e.story.Controller, e.story.UID})
-	for _, p := range e.story.passes {
+	delete(h.stories, e.story.key())
+	for p := range e.story.kept {
 		delete(h.byTrace, p.TraceID)
 	}
 	h.bytes -= e.story.bytes
 }
 
-// makeRoom drops the object that matters least. One that is stuck first loses its past.
+// makeRoom drops the story that matters least. One that is stuck first loses its past.
 func (h *history) makeRoom() {
 	shelf := shelfDeparted
 	for h.shelves[shelf].Len() == 0 {

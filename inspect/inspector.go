@@ -1,6 +1,6 @@
 // Package inspect shows what a controller is doing, and why an object is stuck, with no
-// tracing backend. An [Inspector] reads the kit's spans and nothing else, and serves them as a
-// page and as JSON.
+// tracing backend. An [Inspector] serves a page, also as JSON. The state of each object comes
+// from the controllers of the process, and its past from their spans.
 //
 // Its history is bounded, and neither the page nor an exporter that is down slows a pass.
 // The page shows names, field paths and your own messages, so keep it from strangers.
@@ -10,10 +10,8 @@ import (
 	"cmp"
 	"context"
 	"io"
-	"slices"
 	"sync"
 
-	"go.opentelemetry.io/otel/attribute"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/trace"
 
@@ -28,11 +26,7 @@ type Options struct {
 	MaxBytes int
 }
 
-const (
-	defaultMaxBytes = 32 << 20
-	// maxSpans bounds the spans that are kept of one trace.
-	maxSpans = 200
-)
+const defaultMaxBytes = 32 << 20
 
 // Inspector is an sdktrace.SpanProcessor that keeps the recent passes of each object, and
 // an http.Handler that shows them under any path. It binds no port.
@@ -42,43 +36,9 @@ type Inspector struct {
 
 	mu      sync.Mutex
 	running map[trace.TraceID]*runningTrace
+	// inPass has the same by their objects.
+	inPass  map[storyKey]*runningTrace
 	history *history
-}
-
-// runningTrace is one of the kit's traces whose root has not ended.
-type runningTrace struct {
-	// spans begins with the root.
-	spans   []sdktrace.ReadOnlySpan
-	omitted int
-}
-
-// liveSpan is a running span with the attributes that it began with. The SDK rewrites a
-// running span's attributes whenever they are read, and shares them with the snapshot that
-// exporters get, so they are read only once, before the span can end.
-type liveSpan struct {
-	sdktrace.ReadOnlySpan
-	attributes []attribute.KeyValue
-}
-
-func live(span sdktrace.ReadOnlySpan) liveSpan {
-	return liveSpan{ReadOnlySpan: span, attributes: slices.Clone(span.Attributes())}
-}
-
-func (s liveSpan) Attributes() []attribute.KeyValue { return s.attributes }
-
-// freeze puts the snapshot of an ended span in place of the live one.
-func (t *runningTrace) freeze(ended sdktrace.ReadOnlySpan) {
-	id := ended.SpanContext().SpanID()
-	for i, span := range slices.Backward(t.spans) {
-		if span.SpanContext().SpanID() == id {
-			t.spans[i] = ended
-			return
-		}
-	}
-}
-
-func (t *runningTrace) clone() runningTrace {
-	return runningTrace{spans: slices.Clone(t.spans), omitted: t.omitted}
 }
 
 // New returns an empty Inspector. Give it to a tracer provider, or use [Install].
@@ -86,6 +46,7 @@ func New(opts Options) *Inspector {
 	return &Inspector{
 		print:   opts.Print,
 		running: map[trace.TraceID]*runningTrace{},
+		inPass:  map[storyKey]*runningTrace{},
 		history: newHistory(cmp.Or(max(opts.MaxBytes, 0), defaultMaxBytes)),
 	}
 }
@@ -97,12 +58,10 @@ func (in *Inspector) OnStart(_ context.Context, span sdktrace.ReadWriteSpan) {
 	defer in.mu.Unlock()
 	switch t := in.running[id]; {
 	case t == nil && span.InstrumentationScope().Name == telemetry.Scope && !span.Parent().IsValid():
-		in.running[id] = &runningTrace{spans: []sdktrace.ReadOnlySpan{live(span)}}
-	case t == nil:
-	case len(t.spans) < maxSpans:
-		t.spans = append(t.spans, live(span))
-	default:
-		t.omitted++
+		t = newTrace(span)
+		in.running[id], in.inPass[t.key] = t, t
+	case t != nil:
+		t.begin(span)
 	}
 }
 
@@ -112,7 +71,7 @@ func (in *Inspector) OnEnd(span sdktrace.ReadOnlySpan) {
 	in.mu.Lock()
 	t := in.running[id]
 	if t != nil {
-		t.freeze(span)
+		t.end(span)
 	}
 	if t == nil || span.Parent().IsValid() {
 		in.mu.Unlock()
@@ -127,7 +86,9 @@ func (in *Inspector) OnEnd(span sdktrace.ReadOnlySpan) {
 		}
 	}
 	in.mu.Lock()
-	delete(in.running, id)
+	if delete(in.running, id); in.inPass[t.key] == t {
+		delete(in.inPass, t.key)
+	}
 	if who.UID != "" {
 		in.history.add(who, p)
 	}
@@ -139,7 +100,58 @@ func (in *Inspector) OnEnd(span sdktrace.ReadOnlySpan) {
 	}
 }
 
-// Shutdown implements sdktrace.SpanProcessor. The page stays as it is.
+// The methods below copy only pointers under the lock, since passes wait for that.
+
+func (in *Inspector) storyOf(key storyKey) *story {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if e := in.history.stories[key]; e != nil {
+		return e.story
+	}
+	return nil
+}
+
+func (in *Inspector) departed() (stories []*story, counts dropped) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	h := in.history
+	for place := h.shelves[shelfDeparted].Front(); place != nil; place = place.Next() {
+		stories = append(stories, place.Value.(*entry).story)
+	}
+	return stories, dropped{h.dropped[shelfDeparted], h.dropped[shelfHealthy], h.dropped[shelfStuck]}
+}
+
+// runningPass returns that of an object, or nil.
+func (in *Inspector) runningPass(key storyKey) *pass {
+	in.mu.Lock()
+	var current runningTrace
+	if t := in.inPass[key]; t != nil {
+		current = t.clone()
+	}
+	in.mu.Unlock()
+	if len(current.spans) == 0 {
+		return nil
+	}
+	_, p := readTrace(current)
+	return p
+}
+
+func (in *Inspector) pass(link passLink) (view passView, found bool) {
+	in.mu.Lock()
+	var current runningTrace
+	if t := in.running[[16]byte(link.TraceID)]; t != nil {
+		current = t.clone()
+	} else {
+		view = in.history.find(link)
+	}
+	in.mu.Unlock()
+	if len(current.spans) > 0 {
+		view = viewOf(readTrace(current))
+	}
+	return view, view.Pass != nil
+}
+
+// Shutdown implements sdktrace.SpanProcessor. The history stays as it is.
 func (*Inspector) Shutdown(context.Context) error { return nil }
 
 // ForceFlush implements sdktrace.SpanProcessor. There is nothing to flush.

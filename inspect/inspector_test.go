@@ -2,19 +2,16 @@ package inspect_test
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"runtime"
-	"slices"
 	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
 
-	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/attribute"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
@@ -22,26 +19,12 @@ import (
 
 	"github.com/ctrlkit/ctrlkit/inspect"
 	"github.com/ctrlkit/ctrlkit/internal/telemetry"
-	"github.com/ctrlkit/ctrlkit/internal/testing/browser"
 	"github.com/ctrlkit/ctrlkit/internal/testing/expect"
-	"github.com/ctrlkit/ctrlkit/internal/testing/testenv"
 )
 
-func TestMain(m *testing.M) { testenv.Main(m) }
+// The tests of the history make up the spans of passes.
 
-// rig makes up the spans of passes, as an inspector sees nothing else.
-type rig struct {
-	*inspect.Inspector
-	t      testing.TB
-	traces trace.TracerProvider
-}
-
-func newRig(t testing.TB, opts inspect.Options) rig {
-	in := inspect.New(opts)
-	return rig{in, t, sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(in))}
-}
-
-func (r rig) begin(name, trigger string) (context.Context, trace.Span) {
+func (r page) begin(name, trigger string) (context.Context, trace.Span) {
 	return r.traces.Tracer(telemetry.Scope).Start(context.Background(), "reconcile Widget", trace.WithAttributes(
 		telemetry.ControllerName.String("widget"), telemetry.ResourceKind.String("Widget"), telemetry.ResourceNamespace.String("shop"),
 		telemetry.ResourceName.String(name), telemetry.ResourceUID.String("uid-of-"+name), telemetry.Trigger.String(trigger),
@@ -49,7 +32,7 @@ func (r rig) begin(name, trigger string) (context.Context, trace.Span) {
 }
 
 // pass runs one with a write. An outcome that begins with "delete " is on that path.
-func (r rig) pass(name, trigger, outcome, message string) {
+func (r page) pass(name, trigger, outcome, message string) {
 	ctx, root := r.begin(name, trigger)
 	_, write := telemetry.Start(ctx, "patch Widget/status", telemetry.RequestVerb.String("patch"), telemetry.RequestName.String(name))
 	write.End()
@@ -63,72 +46,10 @@ func (r rig) pass(name, trigger, outcome, message string) {
 	root.End()
 }
 
-func (r rig) get(query string) *httptest.ResponseRecorder {
-	reply := httptest.NewRecorder()
-	r.ServeHTTP(reply, httptest.NewRequest(http.MethodGet, "/any/prefix?"+query, nil))
-	return reply
-}
-
-func decode[View any](r rig, query string) (view View) {
-	r.t.Helper()
-	expect.NoError(r.t, json.Unmarshal(r.get("format=json&"+query).Body.Bytes(), &view))
-	return view
-}
-
-type (
-	row  struct{ Name, State string }
-	list struct {
-		Objects []row
-		Matches int
-		Dropped struct{ Departed, Healthy, Stuck int }
-	}
-	pass struct {
-		TraceID, Message string
-		Count            int
-		Running          bool
-		Spans            []struct{ Name string }
-	}
-	story struct {
-		WaitsOn []row
-		Passes  []pass
-	}
-)
-
-func (r rig) story(name string) story { return decode[story](r, "controller=widget&uid=uid-of-"+name) }
-
-func TestWhatNeedsAttentionComesFirstAndCanBeFiltered(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		r := newRig(t, inspect.Options{})
-		r.begin("hung", "create")
-		time.Sleep(2 * time.Minute)
-		r.pass("gone", "update", "delete done", "")
-		for range 30 {
-			r.pass("polled", "requeue", "done", "")
-			r.pass("woken", "update", "done", "")
-		}
-		r.pass("waiting", "create", "pending", "waiting for Widget shop/broken, which is not Ready")
-		r.pass("going", "update", "delete pending", "")
-		r.pass("broken", "create", "error", "No Room")
-		for query, want := range map[string]string{
-			"":               "[{hung overdue} {broken failing} {going terminating} {waiting pending} {woken busy} {polled healthy} {gone departed}]",
-			"q=no+room":      "[{broken failing}]",
-			"state=busy":     "[{woken busy}]",
-			"offset=5":       "[{polled healthy} {gone departed}]",
-			"kind=Gadget":    "[]",
-			"namespace=away": "[]",
-		} {
-			if got := fmt.Sprint(decode[list](r, query).Objects); got != want {
-				t.Errorf("%s: got %s, want %s", query, got, want)
-			}
-		}
-		if got := r.story("waiting").WaitsOn; !slices.Equal(got, []row{{"broken", "failing"}}) {
-			t.Errorf("it waits on %v", got)
-		}
-	})
-}
+func (r page) story(name string) story { return decode[story](r, "controller=widget&uid=uid-of-"+name) }
 
 func TestAStoryFoldsRepeatsAndShowsAPassThatIsStillRunning(t *testing.T) {
-	r := newRig(t, inspect.Options{})
+	r := newPage(t, inspect.Options{})
 	r.pass("a", "create", "error", "first")
 	for range 100 {
 		r.pass("a", "retry", "error", "again")
@@ -148,67 +69,45 @@ func TestAStoryFoldsRepeatsAndShowsAPassThatIsStillRunning(t *testing.T) {
 	}
 }
 
-func TestHealthyAndDepartedObjectsAreDroppedBeforeStuckOnes(t *testing.T) {
-	r := newRig(t, inspect.Options{MaxBytes: 100 << 10})
+func TestThePastOfHealthyAndDepartedObjectsIsDroppedBeforeThatOfStuckOnes(t *testing.T) {
+	r := newPage(t, inspect.Options{MaxBytes: 100 << 10})
 	r.pass("stuck", "create", "error", "since the start")
 	for i := range 1000 {
 		r.pass(fmt.Sprint("w", i), "create", []string{"done", "delete done"}[i%2], "")
 	}
-	got := decode[list](r, "")
-	if got.Objects[0].Name != "stuck" || got.Matches > 100 || got.Dropped.Stuck != 0 || got.Matches+got.Dropped.Departed+got.Dropped.Healthy != 1001 {
-		t.Errorf("got %+v", got)
+	got := decode[list](r, "").Dropped
+	if len(r.story("stuck").Passes) != 1 || got.Stuck != 0 || got.Departed < 499 || got.Healthy < 400 {
+		t.Errorf("dropped %+v", got)
 	}
-	expect.Contains(t, r.get("").Body.String(), fmt.Sprint(got.Dropped.Healthy, " healthy and 0 stuck"))
+	expect.Contains(t, r.get("").Body.String(), fmt.Sprint(got.Healthy, " healthy and 0 stuck"))
 }
 
-func TestInABrowserNamesAndMessagesStayTextAmongThousands(t *testing.T) {
-	r, b := newRig(t, inspect.Options{}), browser.Start(t)
-	const name, message = `<b>"a"</b>&`, `<img src=x onerror=alert(1)> & <a href="?">more</a>`
-	r.pass(name, "create", "error", message)
-	for i := range 5000 {
-		if i%700 == 0 {
-			r.pass(fmt.Sprint("order-", i), "create", "pending", strings.Repeat("Deployment shop/orders is not ready: Replicas: 1/3; ", 1+i/2000))
-		} else {
-			r.pass(fmt.Sprint("order-", i), "startup", "done", "")
+func TestWhatNeedsAttentionComesFirstAndNothingLeavesTheListForRoom(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		o := inMemory(t, inspect.Options{MaxBytes: 4 << 10})
+		start(o, both(obey), usual())
+		for _, value := range []string{"ok", "pause", "spin", "wait", "fail", "fail-later", "hang"} {
+			o.widget(value, value)
+			time.Sleep(time.Second)
 		}
-	}
-	mux := http.NewServeMux()
-	mux.Handle("/debug/passes/", r)
-	server := httptest.NewServer(mux)
-	defer server.Close()
-	b.Open(server.URL + "/debug/passes/")
-	b.Screenshots("thousands")
-	expect.Contains(t, b.Text(), name, message)
-	for _, view := range []struct{ link, name string }{{name, "story"}, {" ago", "pass"}} {
-		b.Click(view.link)
-		expect.Contains(t, b.Text(), name, message)
-		b.Screenshots("thousands-" + view.name)
-	}
-	b.Open(server.URL + "/debug/passes/?q=%22%3E%3Cb%3Ex")
-	expect.Contains(t, b.Text(), "No object matches")
-}
-
-func TestInstallShowsWhatItsSamplerKeepsFromTheExporter(t *testing.T) {
-	for sampler, want := range map[string]int{"always_off": 0, "parentbased_traceidratio": 1} {
-		exports := make(chan string, 10)
-		collector := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, req *http.Request) { exports <- req.URL.Path }))
-		t.Setenv("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", collector.URL+"/v1/traces")
-		t.Setenv("OTEL_TRACES_SAMPLER", sampler)
-		in, shutdown, err := inspect.Install(t.Context(), inspect.Options{})
-		expect.NoError(t, err)
-		r := rig{in, t, otel.GetTracerProvider()}
-		r.pass("a", "create", "done", "")
-		expect.NoError(t, shutdown(t.Context()))
-		if collector.Close(); len(exports) != want || len(r.story("a").Passes[0].Spans) != 2 {
-			t.Errorf("%s: %d exports, and the page has %+v", sampler, len(exports), r.story("a"))
+		time.Sleep(2 * time.Minute)
+		synctest.Wait()
+		for query, want := range map[string]string{
+			"":               "[hang overdue fail failing fail-later failing wait pending spin busy pause paused ok healthy]",
+			"q=Not+Yet":      "[wait pending]",
+			"state=busy":     "[spin busy]",
+			"offset=5":       "[pause paused ok healthy]",
+			"kind=Gadget":    "[]",
+			"namespace=away": "[]",
+		} {
+			if got := fmt.Sprint(decode[list](o.page, query).Objects); got != want {
+				t.Errorf("%s: got %s, want %s", query, got, want)
+			}
 		}
-	}
-	for _, name := range []string{"OTEL_EXPORTER_OTLP_PROTOCOL", "OTEL_TRACES_EXPORTER", "OTEL_PROPAGATORS", "OTEL_TRACES_SAMPLER_ARG", "OTEL_TRACES_SAMPLER"} {
-		t.Setenv("OTEL_TRACES_SAMPLER", "traceidratio")
-		t.Setenv(name, "pigeon")
-		_, _, err := inspect.Install(t.Context(), inspect.Options{})
-		expect.Error(t, err, name, "pigeon", "use ")
-	}
+		if dropped := decode[list](o.page, "").Dropped; dropped.Healthy == 0 {
+			t.Errorf("the history had room for all: %+v", dropped)
+		}
+	})
 }
 
 func heapInUse() int {
@@ -219,11 +118,11 @@ func heapInUse() int {
 	return int(stats.HeapAlloc)
 }
 
-// BenchmarkAMillionPasses fails if the history outgrows MaxBytes, and times the list.
+// BenchmarkAMillionPasses fails if the history outgrows MaxBytes.
 func BenchmarkAMillionPasses(b *testing.B) {
 	for _, maxBytes := range []int{32 << 20, 512 << 20} {
 		b.Run(fmt.Sprint(maxBytes>>20, "MiB"), func(b *testing.B) {
-			before, r := heapInUse(), newRig(b, inspect.Options{MaxBytes: maxBytes})
+			before, r := heapInUse(), newPage(b, inspect.Options{MaxBytes: maxBytes})
 			for i := range 1_000_000 {
 				if n := i % 100_000; n%50 == 0 {
 					r.pass(fmt.Sprint("widget-", n), "retry", "error", fmt.Sprint("the provider refused request ", i))
@@ -235,11 +134,7 @@ func BenchmarkAMillionPasses(b *testing.B) {
 			if used > maxBytes {
 				b.Errorf("the history takes %d bytes", used)
 			}
-			for b.Loop() {
-				r.get("")
-			}
 			b.ReportMetric(float64(used)/(1<<20), "MiB")
-			b.ReportMetric(float64(decode[list](r, "").Matches), "objects")
 		})
 	}
 }
@@ -263,24 +158,25 @@ func TestAnExporterMayReadASpanWhileItsPassEnds(t *testing.T) {
 // It is the race detector that fails this test. One round alone seldom meets the race.
 func TestThePageMayReadAPassWhileItEnds(t *testing.T) {
 	for range 50 {
-		r := newRig(t, inspect.Options{})
-		_, root := r.begin("a", "create")
+		r := newPage(t, inspect.Options{})
+		r.pass("a", "create", "done", "")
+		_, root := r.begin("a", "update")
 		var readers sync.WaitGroup
 		for range 4 {
 			readers.Go(func() {
 				for range 20 {
-					r.get("format=json")
+					r.get("controller=widget&uid=uid-of-a")
 				}
 			})
 		}
-		expect.Contains(t, r.get("").Body.String(), "shop/a")
+		expect.Contains(t, r.get("controller=widget&uid=uid-of-a").Body.String(), "running for")
 		root.End()
 		readers.Wait()
 	}
 }
 
 func TestLongSpanNamesCountTowardsMaxBytes(t *testing.T) {
-	r := newRig(t, inspect.Options{MaxBytes: 100 << 10})
+	r := newPage(t, inspect.Options{MaxBytes: 100 << 10})
 	for i := range 50 {
 		ctx, root := r.begin(fmt.Sprint("w", i), "create")
 		for range 10 {
@@ -289,7 +185,7 @@ func TestLongSpanNamesCountTowardsMaxBytes(t *testing.T) {
 		}
 		root.End()
 	}
-	if kept := decode[list](r, "").Matches; kept == 0 || kept > 10 {
+	if kept := 50 - decode[list](r, "").Dropped.Stuck; kept == 0 || kept > 10 {
 		t.Errorf("%d objects of over 10 KB each are kept in 100 KB", kept)
 	}
 }

@@ -8,6 +8,19 @@ import (
 	"go.opentelemetry.io/otel/trace"
 )
 
+type passView struct {
+	Object identity `json:"object"`
+	Pass   *pass    `json:"pass"`
+	// Folded is the trace that was asked for, if Pass is only a repeat of it.
+	Folded traceID `json:"foldedTraceID,omitzero"`
+	// Link is a lasting one to the pass that was asked for.
+	Link passLink `json:"-"`
+}
+
+func viewOf(who identity, p *pass) passView {
+	return passView{Object: who, Pass: p, Link: linkTo(who, p)}
+}
+
 // passLink finds a pass. Its trace ID alone would not do: a failing object is retried while
 // its story is being read, and only the newest of its repeats is kept.
 type passLink struct {
@@ -18,7 +31,7 @@ type passLink struct {
 }
 
 func linkTo(who identity, p *pass) passLink {
-	return passLink{p.TraceID, storyKey{who.Controller, who.UID}, p.Start.UnixNano()}
+	return passLink{p.TraceID, who.key(), p.Start.UnixNano()}
 }
 
 // readPassLink refuses nothing, since what is not valid is not found.
@@ -78,7 +91,7 @@ func (f *foldedWriters) add(link passLink) {
 // find returns the pass, or else the repeat that it was folded into, or else a view with no pass.
 func (h *history) find(link passLink) passView {
 	if e := h.byTrace[link.TraceID]; e != nil {
-		for _, p := range e.story.passes {
+		for p := range e.story.kept {
 			if p.TraceID == link.TraceID {
 				return viewOf(e.story.identity, p)
 			}

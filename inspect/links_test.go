@@ -18,17 +18,17 @@ import (
 )
 
 // link returns the query of the first link on a page whose text ends as given.
-func (r rig) link(page, text string) string {
+func (r page) link(query, text string) string {
 	r.t.Helper()
-	match := regexp.MustCompile(`href="\?([^"]*)"[^>]*>[^<]*` + text + `</a>`).FindStringSubmatch(r.get(page).Body.String())
+	match := regexp.MustCompile(`href="\?([^"]*)"[^>]*>[^<]*` + text + `</a>`).FindStringSubmatch(r.get(query).Body.String())
 	if match == nil {
-		r.t.Fatalf("?%s has no link %q", page, text)
+		r.t.Fatalf("?%s has no link %q", query, text)
 	}
 	return html.UnescapeString(match[1])
 }
 
 // retry begins a pass a second from now. It writes, and ends in an error with the message.
-func (r rig) retry(name, message string) trace.Span {
+func (r page) retry(name, message string) trace.Span {
 	time.Sleep(time.Second)
 	ctx, root := r.begin(name, "retry")
 	_, write := telemetry.Start(ctx, "patch Gadget", telemetry.RequestVerb.String("patch"))
@@ -49,31 +49,31 @@ func (f failing) End(...trace.SpanEndOption) {
 // An object that fails is retried while its page is being read.
 func TestALinkToAPassLeadsToTheRepeatThatItWasFoldedInto(t *testing.T) {
 	const storyOfA, storyOfB = "controller=widget&uid=uid-of-a", "controller=widget&uid=uid-of-b"
-	wakeB := func(r rig, cause trace.Span) {
+	wakeB := func(r page, cause trace.Span) {
 		_, root := r.begin("b", "tracked")
 		root.AddLink(trace.LinkFromContext(trace.ContextWithSpan(context.Background(), cause)))
 		root.End()
 	}
-	for name, endAndLink := range map[string]func(r rig, pass trace.Span) string{
-		"from its story": func(r rig, pass trace.Span) string {
+	for name, endAndLink := range map[string]func(r page, pass trace.Span) string{
+		"from its story": func(r page, pass trace.Span) string {
 			pass.End()
 			return r.link(storyOfA, " ago")
 		},
-		"from its story while it ran": func(r rig, pass trace.Span) string {
+		"from its story while it ran": func(r page, pass trace.Span) string {
 			defer pass.End()
 			return r.link(storyOfA, " ago")
 		},
-		"from a pass that it caused": func(r rig, pass trace.Span) string {
+		"from a pass that it caused": func(r page, pass trace.Span) string {
 			pass.End()
 			wakeB(r, pass)
 			return r.link(storyOfB, "the pass that did it")
 		},
-		"from a pass that it caused and outlasted": func(r rig, pass trace.Span) string {
+		"from a pass that it caused and outlasted": func(r page, pass trace.Span) string {
 			wakeB(r, pass)
 			pass.End()
 			return r.link(storyOfB, "the pass that did it")
 		},
-		"from a pass that it caused, which outlasted its repeats": func(r rig, pass trace.Span) string {
+		"from a pass that it caused, which outlasted its repeats": func(r page, pass trace.Span) string {
 			pass.End()
 			r.retry("a", "no room").End()
 			wakeB(r, pass)
@@ -83,7 +83,7 @@ func TestALinkToAPassLeadsToTheRepeatThatItWasFoldedInto(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				// It has room for the story, but not for the trace IDs of all the repeats.
-				r := newRig(t, inspect.Options{MaxBytes: 200 << 10})
+				r := newPage(t, inspect.Options{MaxBytes: 200 << 10})
 				r.retry("a", "the cause before").End()
 				r.retry("a", "no room").End()
 				wanted := r.retry("a", "no room")

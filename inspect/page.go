@@ -26,16 +26,19 @@ var page = template.Must(template.New("").Funcs(template.FuncMap{
 		changed.Set(key, fmt.Sprint(value))
 		return "?" + changed.Encode()
 	},
-	"linkTo": linkTo,
-	"add":    func(a, b int) int { return a + b },
-	"short":  shortDuration,
-	"age":    func(t time.Time) string { return shortDuration(time.Since(t).Abs().Truncate(time.Second)) },
-	"clock":  func(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05 UTC") },
-	"isDue":  func(t time.Time) bool { return time.Until(t) > 0 },
+	"linkTo":   linkTo,
+	"add":      func(a, b int) int { return a + b },
+	"short":    shortDuration,
+	"age":      age,
+	"previous": func(offset int) int { return max(offset-pageSize, 0) },
+	"clock":    func(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05 UTC") },
+	"isDue":    func(t time.Time) bool { return time.Until(t) > 0 },
 	"percent": func(part, whole time.Duration) float64 {
 		return float64(int(1000*min(max(part.Seconds()/max(whole, 1).Seconds(), 0), 1))) / 10
 	},
 }).Parse(pageSource))
+
+func age(t time.Time) string { return shortDuration(time.Since(t).Abs().Truncate(time.Second)) }
 
 func shortDuration(d time.Duration) string {
 	switch {
@@ -68,11 +71,11 @@ func (in *Inspector) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		view, found := in.pass(readPassLink(query))
 		serve(w, query, "pass", view, found)
 	case query.Has("uid"):
-		view, found := in.snapshot().object(storyKey{query.Get("controller"), query.Get("uid")})
+		view, found := in.object(storyKey{query.Get("controller"), query.Get("uid")})
 		serve(w, query, "object", view, found)
 	default:
 		offset, _ := strconv.ParseUint(query.Get("offset"), 10, 30) // anything else is the first page
-		serve(w, query, "list", in.snapshot().list(query, int(offset)), true)
+		serve(w, query, "list", in.list(query, int(offset)), true)
 	}
 }
 

@@ -2,13 +2,14 @@ package inspect
 
 import (
 	"fmt"
+	"maps"
+	"net/http"
 	"slices"
 	"strings"
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/codes"
-	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/ctrlkit/ctrlkit/internal/errkit"
@@ -30,6 +31,8 @@ type identity struct {
 	Name       string `json:"name"`
 }
 
+func (id identity) key() storyKey { return storyKey{id.Controller, id.UID} }
+
 // Title is the object as the kit's messages name it.
 func (id identity) Title() string {
 	return id.Kind + " " + strings.TrimPrefix(id.Namespace+"/"+id.Name, "/")
@@ -43,6 +46,8 @@ type pass struct {
 	// Count is how many passes in a row were like this one, the first of them at Since.
 	Count int       `json:"count"`
 	Since time.Time `json:"since"`
+	// Slowest is the one of them that took longest, unless that is this one.
+	Slowest *pass `json:"slowest,omitempty"`
 
 	Path    string `json:"path,omitempty"`
 	Outcome string `json:"outcome,omitempty"`
@@ -54,7 +59,10 @@ type pass struct {
 	TriggerManager string   `json:"triggerManager,omitempty"`
 	ChangedFields  []string `json:"changedFields,omitempty"`
 	CausedBy       traceID  `json:"causedBy,omitzero"`
+	TriggerFields  []string `json:"triggerFields,omitempty"`
 	Uses           []string `json:"uses,omitempty"`
+	// Writes has each sort of write once, with its count and with the code of a refusal.
+	Writes []string `json:"writes,omitempty"`
 	// Next is when the next pass is due, if one is.
 	Next time.Time `json:"next,omitzero"`
 
@@ -81,6 +89,7 @@ type span struct {
 	Depth    int16         `json:"depth"`
 	IsWrite  bool          `json:"write,omitempty"`
 	Failed   bool          `json:"failed,omitempty"`
+	Refused  bool          `json:"refused,omitempty"`
 	Running  bool          `json:"running,omitempty"`
 }
 
@@ -88,7 +97,13 @@ func readTrace(t runningTrace) (who identity, p *pass) {
 	root := t.spans[0]
 	p = &pass{
 		TraceID: traceID(root.SpanContext().TraceID()), Start: root.StartTime(), Since: root.StartTime(),
-		Running: root.EndTime().IsZero(), Count: 1, Omitted: t.omitted,
+		Running: !root.ended, Count: 1, Omitted: t.omitted,
+	}
+	for _, sort := range slices.Sorted(maps.Keys(t.writes)) {
+		if count := t.writes[sort]; count > 1 {
+			sort = fmt.Sprintf("%s ×%d", sort, count)
+		}
+		p.Writes = append(p.Writes, sort)
 	}
 	texts := map[attribute.Key]*string{
 		telemetry.ControllerName: &who.Controller, telemetry.ResourceUID: &who.UID, telemetry.ResourceKind: &who.Kind,
@@ -96,12 +111,14 @@ func readTrace(t runningTrace) (who identity, p *pass) {
 		telemetry.Path: &p.Path, telemetry.Outcome: &p.Outcome, telemetry.Reason: &p.Reason, telemetry.Message: &p.Message,
 		telemetry.Trigger: &p.Trigger, telemetry.TriggerObject: &p.TriggerObject, telemetry.TriggerManager: &p.TriggerManager,
 	}
-	for _, attr := range root.Attributes() {
+	for _, attr := range root.attributes {
 		switch text := texts[attr.Key]; {
 		case text != nil:
 			*text = errkit.Cut(attr.Value.AsString(), maxText)
 		case attr.Key == telemetry.ChangedFields:
 			p.ChangedFields = attr.Value.AsStringSlice()
+		case attr.Key == telemetry.TriggerFields:
+			p.TriggerFields = attr.Value.AsStringSlice()
 		case attr.Key == telemetry.ForgottenUID:
 			who.UID, p.Path, p.Outcome = attr.Value.AsString(), telemetry.PathDelete, telemetry.OutcomeDone
 			p.Trigger, p.Reason, p.Message = triggerGone, "Gone", "it has left this controller's cache"
@@ -116,33 +133,40 @@ func readTrace(t runningTrace) (who identity, p *pass) {
 			p.CausedBy = traceID(link.SpanContext.TraceID())
 		}
 	}
-	children := map[trace.SpanID][]sdktrace.ReadOnlySpan{}
+	children := make(map[trace.SpanID][]keptSpan, len(t.spans))
+	for _, s := range t.spans {
+		children[s.SpanContext().SpanID()] = nil
+	}
 	for _, s := range t.spans[1:] {
-		children[s.Parent().SpanID()] = append(children[s.Parent().SpanID()], s)
+		parent := s.Parent().SpanID()
+		if _, isKept := children[parent]; !isKept {
+			parent = root.SpanContext().SpanID()
+		}
+		children[parent] = append(children[parent], s)
 	}
 	p.Spans = make([]span, 0, len(t.spans))
 	p.addSpan(root, children, 0)
 	return who, p
 }
 
-func (p *pass) addSpan(from sdktrace.ReadOnlySpan, children map[trace.SpanID][]sdktrace.ReadOnlySpan, depth int16) {
-	s := span{Name: errkit.Cut(from.Name(), maxText), Offset: from.StartTime().Sub(p.Start), Depth: depth, Running: from.EndTime().IsZero()}
+func (p *pass) addSpan(from keptSpan, children map[trace.SpanID][]keptSpan, depth int16) {
+	s := span{Name: errkit.Cut(from.Name(), maxText), Offset: from.StartTime().Sub(p.Start), Depth: depth, Running: !from.ended, IsWrite: from.isWrite()}
 	s.Duration = from.EndTime().Sub(from.StartTime())
 	if s.Running {
 		s.Duration = time.Since(from.StartTime())
 	}
 	var notes []string
-	for _, attr := range from.Attributes() {
+	for _, attr := range from.attributes {
 		switch {
 		case depth == 0:
-		case attr.Key == telemetry.RequestVerb:
-			s.IsWrite = attr.Value.AsString() != "get" && attr.Value.AsString() != "list"
-		case attr.Key == telemetry.DryRun: // which follows the verb
-			s.IsWrite, notes = false, append(notes, "dry run")
+		case attr.Key == telemetry.DryRun:
+			notes = append(notes, "dry run")
 		case attr.Key == telemetry.RequestName:
 			notes = append(notes, attr.Value.AsString())
 		case attr.Key == telemetry.ChangedFields:
 			notes = append(notes, strings.Join(attr.Value.AsStringSlice(), ", "))
+		case attr.Key == telemetry.StatusCode:
+			s.Refused, notes = true, append(notes, from.refusal()+" "+http.StatusText(int(attr.Value.AsInt64())))
 		}
 	}
 	if status := from.Status(); status.Code == codes.Error {
@@ -151,7 +175,7 @@ func (p *pass) addSpan(from sdktrace.ReadOnlySpan, children map[trace.SpanID][]s
 	s.Note = errkit.Cut(strings.Join(notes, ": "), maxText)
 	p.Spans = append(p.Spans, s)
 	below := children[from.SpanContext().SpanID()]
-	slices.SortStableFunc(below, func(a, b sdktrace.ReadOnlySpan) int { return a.StartTime().Compare(b.StartTime()) })
+	slices.SortStableFunc(below, func(a, b keptSpan) int { return a.StartTime().Compare(b.StartTime()) })
 	for _, child := range below {
 		p.addSpan(child, children, depth+1)
 	}
@@ -160,30 +184,17 @@ func (p *pass) addSpan(from sdktrace.ReadOnlySpan, children map[trace.SpanID][]s
 // Duration is how long the pass took, or has taken so far.
 func (p *pass) Duration() time.Duration { return p.Spans[0].Duration }
 
-// Writes lists the pass's writes, each sort once.
-func (p *pass) Writes() (writes []string) {
-	counts := map[string]int{}
-	for _, s := range p.Spans {
-		if s.IsWrite {
-			counts[s.Name]++
-			if counts[s.Name] == 1 {
-				writes = append(writes, s.Name)
-			}
-		}
-	}
-	for i, name := range writes {
-		if counts[name] > 1 {
-			writes[i] = fmt.Sprintf("%s ×%d", name, counts[name])
-		}
-	}
-	return writes
-}
+// Fields lists what has changed in the object that woke the pass, and then in its own.
+func (p *pass) Fields() []string { return slices.Concat(p.TriggerFields, p.ChangedFields) }
+
+// Spread is the time from the first of its repeats to the last.
+func (p *pass) Spread() time.Duration { return p.Start.Sub(p.Since) }
 
 // repeats reports whether p tells nothing that the pass before it did not.
 func (p *pass) repeats(before *pass) bool {
 	return p.Path == before.Path && p.Outcome == before.Outcome && p.Reason == before.Reason && p.Message == before.Message &&
 		p.Trigger == before.Trigger && p.TriggerObject == before.TriggerObject && p.TriggerManager == before.TriggerManager &&
-		slices.Equal(p.ChangedFields, before.ChangedFields) && slices.Equal(p.Writes(), before.Writes())
+		slices.Equal(p.Fields(), before.Fields()) && slices.Equal(p.Writes, before.Writes)
 }
 
 const barWidth = 32

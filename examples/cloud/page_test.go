@@ -38,7 +38,7 @@ func TestThePageLeadsFromAStuckNetworkToItsCauseInTwoClicks(t *testing.T) {
 	b.Open(url)
 	b.Screenshots("list")
 	b.Click("Network shop/main")
-	expect.Contains(t, b.Text(), "terminating for", "InUse", "Subnet shop/private")
+	expect.Contains(t, b.Text(), "pending for", "terminating for", "InUse", "Subnet shop/private")
 	b.Screenshots("story")
 	b.Click("Instance shop/web")
 	expect.Contains(t, b.Text(), "failing for", "DeleteFailed", "is protected against deletion")

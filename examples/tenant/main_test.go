@@ -111,13 +111,13 @@ func TestTheBackupHasItsDataHoweverTheTenantIsDeletedAndTheOperatorKilled(t *tes
 	t.Parallel()
 	testenv.Plane(t) // which skips the test where it cannot run
 	// A plane of its own, whose collector knows the CRDs from the start.
-	plane, err := controlplane.Start(t.Context(), controlplane.Options{CRDs: crds(), Collector: true})
+	plane, err := controlplane.Start(t.Context(), controlplane.Options{CRDs: crds(), Collector: true, Controllers: []string{"pvc-protection"}})
 	expect.NoError(t, err)
 	t.Cleanup(func() { _ = plane.Stop() })
 	d := &deletions{plane: plane, backups: map[string]map[string]bool{}}
 	user, err := client.New(plane.Config(), client.Options{Scheme: newScheme()})
 	expect.NoError(t, err)
-	d.Cluster = kittest.Connect(t, plane.Config(), kittest.Options{Scheme: newScheme(), Workloads: true, Timeout: 10 * time.Minute, PodReady: func(pod *corev1.Pod) bool {
+	d.Cluster = kittest.Connect(t, plane.Config(), kittest.Options{Scheme: newScheme(), Workloads: true, Timeout: 4 * time.Minute, PodReady: func(pod *corev1.Pod) bool {
 		if strings.HasPrefix(pod.Name, "last-backup") {
 			if err := lives(t.Context(), user, dataOf(newTenant(strings.TrimPrefix(pod.Namespace, "tenant-"), ""))...); err != nil {
 				t.Errorf("the backup in %s runs without its data: %v", pod.Namespace, err)

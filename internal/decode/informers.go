@@ -3,6 +3,7 @@
 package decode
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"net/http"
@@ -13,6 +14,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -116,6 +118,30 @@ func (i *Informers) BeganCurrent(kind object.Kind) (current bool) {
 	return current
 }
 
+// Outage is a time in which an informer cannot watch.
+type Outage struct {
+	Since time.Time
+	Err   error
+}
+
+// Outage returns that of an informer of a kind, or nil if all are watching.
+func (i *Informers) Outage(kind object.Kind) *Outage {
+	for _, s := range i.all() {
+		if outage := s.outage.Load(); s.kind == kind && outage != nil {
+			return outage
+		}
+	}
+	return nil
+}
+
+// noteFailure begins an outage, which only a watch that works will end.
+func (s *source) noteFailure(ctx context.Context, err error) {
+	// A server that cannot stream a list says so, and the plain list follows at once.
+	if err != nil && ctx.Err() == nil && !apierrors.IsInvalid(err) && !apierrors.IsBadRequest(err) && !apierrors.IsResourceExpired(err) {
+		s.outage.CompareAndSwap(nil, &Outage{Since: time.Now(), Err: err})
+	}
+}
+
 // source is the ListerWatcher of one informer.
 type source struct {
 	inner  toolscache.ListerWatcherWithContext
@@ -126,6 +152,7 @@ type source struct {
 	sharer sharer
 	// mustBeCurrent reports whether the first list may not come from a server's stale cache.
 	mustBeCurrent func() bool
+	outage        atomic.Pointer[Outage]
 
 	mu    sync.Mutex
 	scope *view.Scope
@@ -138,6 +165,9 @@ type call struct {
 	source *source
 	// body is the reply, if the transport has kept it from client-go's decoder.
 	body io.ReadCloser
+	// answered is set if the last try has worked, and failure if it got no reply.
+	answered bool
+	failure  error
 }
 
 type callKey struct{}
@@ -151,6 +181,9 @@ func (s *source) ListWithContext(ctx context.Context, opts metav1.ListOptions) (
 	s.mu.Unlock()
 	c := &call{source: s}
 	list, err := s.inner.ListWithContext(context.WithValue(ctx, callKey{}, c), opts)
+	if c.body == nil {
+		s.noteFailure(ctx, err)
+	}
 	if c.body == nil && err == nil && s.typed {
 		err = meta.EachListItem(list, func(item runtime.Object) error {
 			s.sharer.share(item.(metav1.Object))
@@ -177,6 +210,12 @@ func (s *source) ListWithContext(ctx context.Context, opts metav1.ListOptions) (
 func (s *source) WatchWithContext(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
 	c := &call{source: s}
 	stream, err := s.inner.WatchWithContext(context.WithValue(ctx, callKey{}, c), opts)
+	if c.answered {
+		s.outage.Store(nil)
+	} else {
+		// client-go turns a broken connection into a watch that ends at once.
+		s.noteFailure(ctx, cmp.Or(err, c.failure))
+	}
 	if c.body == nil && err == nil && s.typed {
 		return watch.Filter(stream, s.shareEvent), nil
 	}
@@ -208,6 +247,7 @@ func (t transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		return t.next.RoundTrip(req)
 	}
 	resp, err := t.next.RoundTrip(c.source.narrow(req))
+	c.answered, c.failure = err == nil && resp.StatusCode == http.StatusOK, err
 	// Only built-in kinds come as protobuf, and those always decode.
 	if err != nil || !c.source.typed || resp.StatusCode != http.StatusOK || !strings.HasPrefix(resp.Header.Get("Content-Type"), runtime.ContentTypeJSON) {
 		return resp, err

@@ -28,6 +28,8 @@ type Broken struct {
 	Meta *metav1.PartialObjectMetadata
 	// Err names the field at fault, and not its value.
 	Err error
+	// Since is when it was last written, as of the first version that was seen not to decode.
+	Since time.Time
 	// mendedAt is the version at which it decodes again, once that is on its way to the cache.
 	mendedAt string
 }
@@ -35,7 +37,13 @@ type Broken struct {
 func newBroken(kind object.Kind, meta *metav1.PartialObjectMetadata, data []byte, failure error) Broken {
 	err := fmt.Errorf("%s %s does not decode into %s and gets no pass until it is corrected: %s: %s", meta.Kind,
 		object.Name(client.ObjectKeyFromObject(meta)), kind.Type, locate(kind, data), errkit.BlankQuotes(failure.Error()))
-	return Broken{Type: kind.Type, Meta: meta, Err: err}
+	since := meta.CreationTimestamp.Time
+	for _, entry := range meta.ManagedFields {
+		if entry.Time != nil && entry.Time.After(since) {
+			since = entry.Time.Time
+		}
+	}
+	return Broken{Type: kind.Type, Meta: meta, Err: err, Since: since}
 }
 
 // Broken returns the objects that are being kept out of the cache.
@@ -105,6 +113,8 @@ func (b *brokenSet) add(broken Broken) {
 	key := client.ObjectKeyFromObject(broken.Meta)
 	if old, known := b.byKey[key]; !known || old.mendedAt != "" {
 		b.breaks.Add(1)
+	} else if old.Meta.UID == broken.Meta.UID {
+		broken.Since = old.Since
 	}
 	b.byKey[key] = broken
 	delete(b.unconfirmed, key)

@@ -58,6 +58,9 @@ type Pass interface {
 	// WhenDone has finish called after CreateOrUpdate, provided that every step of it is done. finish may ask for another pass.
 	WhenDone(finish func(context.Context) (again bool, err error))
 
+	// WaitsOn names objects that hold the pass up, for the page.
+	WaitsOn(refs ...ledger.Ref)
+
 	// Warn logs a message and sends it as an event, once for as long as the process knows the object.
 	Warn(ctx context.Context, reason, message string)
 

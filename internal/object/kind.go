@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -121,4 +122,13 @@ func InGracePeriod(obj client.Object) bool {
 // HasFinalizer reports whether obj has any of the finalizers.
 func HasFinalizer(obj client.Object, finalizers ...string) bool {
 	return slices.ContainsFunc(obj.GetFinalizers(), func(f string) bool { return slices.Contains(finalizers, f) })
+}
+
+// DeletedAt is when obj was deleted. Its deletionTimestamp is the end of its grace period.
+func DeletedAt(obj client.Object) time.Time {
+	at := obj.GetDeletionTimestamp().Time
+	if grace := obj.GetDeletionGracePeriodSeconds(); grace != nil {
+		return at.Add(-time.Duration(*grace) * time.Second)
+	}
+	return at
 }

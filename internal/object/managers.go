@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"slices"
+	"strconv"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -105,4 +106,14 @@ func FieldManager(name string) string {
 	}
 	sum := sha256.Sum256([]byte(name))
 	return strings.ToValidUTF8(name[:limit-17], "") + "-" + hex.EncodeToString(sum[:8])
+}
+
+// FinalizerManager names the field manager that added a finalizer to obj, if the server tells.
+func FinalizerManager(obj metav1.Object, finalizer string) string {
+	for _, entry := range obj.GetManagedFields() {
+		if list, _ := FieldsOf(entry).At("metadata", "finalizers"); list["v:"+strconv.Quote(finalizer)] != nil {
+			return entry.Manager
+		}
+	}
+	return ""
 }

@@ -74,11 +74,16 @@ func (s *Store) UIDs() []types.UID {
 	return slices.AppendSeq(slices.Collect(maps.Keys(s.records)), maps.Keys(s.parked))
 }
 
-// Owing returns the records that have an unsaved status.
-func (s *Store) Owing() []*Record {
+// Records returns them all.
+func (s *Store) Records() []*Record {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return slices.DeleteFunc(slices.Collect(maps.Values(s.records)), func(r *Record) bool { _, owed := r.Unsaved(); return !owed })
+	return slices.AppendSeq(make([]*Record, 0, len(s.records)), maps.Values(s.records))
+}
+
+// Owing returns the records that have an unsaved status.
+func (s *Store) Owing() []*Record {
+	return slices.DeleteFunc(s.Records(), func(r *Record) bool { _, owed := r.Unsaved(); return !owed })
 }
 
 // Objects returns the newest copy of every object that has not been released.

@@ -13,6 +13,8 @@ type Origin struct {
 	IsDelete bool
 	// Manager is the field manager that made the change, where the server tells.
 	Manager string
+	// Fields are the paths that it changed, if the event tells.
+	Fields []string
 }
 
 // maxOrigins bounds the origins that wait for one subject. It is far more than the writes

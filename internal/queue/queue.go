@@ -33,6 +33,7 @@ type entry struct {
 	// queued is set from when the key is put on the work queue, at queuedAt, until a worker is done with it.
 	queued   bool
 	queuedAt Priority
+	load     load
 }
 
 // wait is the part of an entry that concerns the clock.
@@ -52,6 +53,7 @@ type wait struct {
 type Queue struct {
 	debounce time.Duration
 	onForget func(types.UID)
+	made     time.Time
 
 	mu    sync.Mutex
 	byKey map[types.NamespacedName]*entry
@@ -70,6 +72,7 @@ func New(debounce time.Duration, onForget func(types.UID)) *Queue {
 	return &Queue{
 		debounce: debounce,
 		onForget: onForget,
+		made:     time.Now(),
 		byKey:    map[types.NamespacedName]*entry{},
 		byUID:    map[types.UID]*entry{},
 		turns:    map[types.NamespacedName]*Turn{},

@@ -21,8 +21,10 @@ type Turn struct {
 	// Queued is how long the pass waited for a worker after it was due.
 	Queued time.Duration
 
-	queue *Queue
-	entry *entry
+	queue    *Queue
+	entry    *entry
+	began    time.Time
+	function string
 }
 
 // Result is what a pass asks of the queue.
@@ -52,14 +54,15 @@ func (q *Queue) begin(key types.NamespacedName) bool {
 	if e == nil || q.closed {
 		return false
 	}
-	next := e.nextAlarm()
-	if !next.isSet() || time.Now().Before(next.at) {
+	next, now := e.nextAlarm(), time.Now()
+	if !next.isSet() || now.Before(next.at) {
 		return false
 	}
 	q.turns[key] = &Turn{
-		UID: e.uid, Trigger: next.trigger, Origin: next.origin, Limited: next.limited, IsEdit: next.priority == High, Attempt: int(e.failures), Queued: time.Since(next.at),
-		queue: q, entry: e,
+		UID: e.uid, Trigger: next.trigger, Origin: next.origin, Limited: next.limited, IsEdit: next.priority == High, Attempt: int(e.failures), Queued: now.Sub(next.at),
+		queue: q, entry: e, began: now,
 	}
+	e.load.add(now.Sub(q.made), next.trigger)
 	e.stopTimer()
 	e.begun, e.running, e.causes, e.wait, e.seen = true, true, nil, nil, bySubject[string]{}
 	return true

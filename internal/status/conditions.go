@@ -85,6 +85,19 @@ func (t Tree) IsTrueOn(conditionType string, generation int64) bool {
 	return condition["status"] == string(metav1.ConditionTrue) && (!tells || observed >= generation)
 }
 
+// Since returns when a condition of obj came to have a status, or zero if it has another or does not tell.
+func Since(obj client.Object, conditionType, status string) (at time.Time) {
+	if conditionType == "" {
+		return at
+	}
+	tree, _ := Of(obj) // it was decoded from JSON
+	if condition := tree.Condition(conditionType); condition["status"] == status {
+		text, _ := condition[transitionKey].(string)
+		at, _ = time.Parse(time.RFC3339, text)
+	}
+	return at
+}
+
 // SetCondition makes c the one condition of its type. A long message is cut,
 // and the transition time moves only when the condition's status does.
 func (t Tree) SetCondition(c metav1.Condition) {

@@ -9,6 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
+
+	"github.com/ctrlkit/ctrlkit/internal/object"
 )
 
 var (
@@ -27,6 +29,10 @@ var (
 		"How long ago the oldest of these was deleted; 0 if there is none.", []string{"controller"}, nil)
 	overduePasses = prometheus.NewDesc("ctrlkit_overdue_passes",
 		"Passes that are still running although their timeout has passed.", []string{"controller"}, nil)
+	objectsByState = prometheus.NewDesc("ctrlkit_objects",
+		"The controller's objects, by their state.", []string{"controller", "state"}, nil)
+	oldestUnready = prometheus.NewDesc("ctrlkit_oldest_unready_seconds",
+		"The longest that an object has been waiting or failing; 0 if there is none.", []string{"controller"}, nil)
 
 	gauges gaugeCollector
 )
@@ -36,6 +42,7 @@ func init() { metrics.Registry.MustRegister(passesTotal, dampedTotal, &gauges) }
 // Metrics are the series of one controller.
 type Metrics struct {
 	Controller string
+	Objects    Objects
 	// Waiting returns the terminating objects that hold the controller's finalizer.
 	Waiting func() []client.Object
 	// Overdue counts the passes that are past their timeout.
@@ -71,37 +78,53 @@ func (c *gaugeCollector) Describe(descs chan<- *prometheus.Desc) {
 	descs <- waitingObjects
 	descs <- oldestWait
 	descs <- overduePasses
+	descs <- objectsByState
+	descs <- oldestUnready
+}
+
+// census sums up the controllers of one name, which may run at once and then share their series.
+type census struct {
+	waits   map[types.UID]time.Duration
+	overdue int64
+	states  [Departed]int
+	unready time.Duration
+}
+
+func (c *census) add(m *Metrics) {
+	now := time.Now()
+	for _, obj := range m.Waiting() {
+		c.waits[obj.GetUID()] = now.Sub(object.DeletedAt(obj))
+	}
+	c.overdue += m.Overdue.Load()
+	for obj := range m.Objects.All() {
+		if c.states[obj.State]++; obj.State.IsUnready() {
+			c.unready = max(c.unready, now.Sub(obj.Since))
+		}
+	}
 }
 
 func (c *gaugeCollector) Collect(samples chan<- prometheus.Metric) {
-	// Controllers of one name may run at once, and then share their series.
-	waits, overdue := map[string]map[types.UID]time.Duration{}, map[string]int64{}
-	for key := range c.published.Range {
-		m := key.(*Metrics)
-		if waits[m.Controller] == nil {
-			waits[m.Controller] = map[types.UID]time.Duration{}
+	byName := map[string]*census{}
+	for _, m := range Published() {
+		if byName[m.Controller] == nil {
+			byName[m.Controller] = &census{waits: map[types.UID]time.Duration{}}
 		}
-		for _, obj := range m.Waiting() {
-			waits[m.Controller][obj.GetUID()] = time.Since(deletedAt(obj))
-		}
-		overdue[m.Controller] += m.Overdue.Load()
+		byName[m.Controller].add(m)
 	}
-	for name, byUID := range waits {
+	for name, sum := range byName {
+		gauge := func(desc *prometheus.Desc, value float64, labels ...string) {
+			samples <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, append([]string{name}, labels...)...)
+		}
 		var oldest time.Duration
-		for _, wait := range byUID {
+		for _, wait := range sum.waits {
 			oldest = max(oldest, wait)
 		}
-		samples <- prometheus.MustNewConstMetric(waitingObjects, prometheus.GaugeValue, float64(len(byUID)), name)
-		samples <- prometheus.MustNewConstMetric(oldestWait, prometheus.GaugeValue, oldest.Seconds(), name)
-		samples <- prometheus.MustNewConstMetric(overduePasses, prometheus.GaugeValue, float64(overdue[name]), name)
+		gauge(waitingObjects, float64(len(sum.waits)))
+		gauge(oldestWait, oldest.Seconds())
+		gauge(overduePasses, float64(sum.overdue))
+		gauge(oldestUnready, sum.unready.Seconds())
+		for state, count := range sum.states {
+			gauge(objectsByState, float64(count), State(state).String())
+		}
 	}
-}
-
-// deletedAt is when obj was deleted. Its deletionTimestamp is the end of its grace period.
-func deletedAt(obj client.Object) time.Time {
-	at := obj.GetDeletionTimestamp().Time
-	if grace := obj.GetDeletionGracePeriodSeconds(); grace != nil {
-		return at.Add(-time.Duration(*grace) * time.Second)
-	}
-	return at
 }

@@ -6,7 +6,7 @@ import (
 	"errors"
 	"net/http/httptrace"
 	"strings"
-	"sync/atomic"
+	"sync"
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
@@ -31,7 +31,7 @@ func (r request) record(ctx context.Context, scheme *runtime.Scheme, send func(c
 	if !trace.SpanFromContext(ctx).IsRecording() {
 		return send(ctx)
 	}
-	ctx, span := r.start(ctx, scheme, time.Now())
+	ctx, span := r.start(ctx, r.kindIn(scheme), time.Now())
 	err := send(ctx)
 	endRequest(span, err)
 	return err
@@ -42,23 +42,47 @@ func (r request) recordIfSent(ctx context.Context, scheme *runtime.Scheme, send 
 	if !trace.SpanFromContext(ctx).IsRecording() {
 		return send(ctx)
 	}
-	var sent atomic.Bool
+	return r.recordOnceBegun(ctx, r.kindIn(scheme), func(begin func()) error {
+		return send(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GetConn: func(string) { begin() }}))
+	})
+}
+
+// RecordIfSlow gives a read of a cache a span if it has to wait.
+func RecordIfSlow(ctx context.Context, verb, kind string, key client.ObjectKey, read func() error) error {
+	if !trace.SpanFromContext(ctx).IsRecording() {
+		return read()
+	}
+	return request{verb: verb, key: key}.recordOnceBegun(ctx, kind, func(func()) error { return read() })
+}
+
+// slowRead is how long a read may wait for a cache before it gets a span, so that one that hangs can be seen.
+const slowRead = 2 * time.Second
+
+// recordOnceBegun starts the span when read calls begin, or is slow, and else has none.
+func (r request) recordOnceBegun(ctx context.Context, kind string, read func(begin func()) error) error {
+	var once sync.Once
+	var span trace.Span
 	began := time.Now()
-	err := send(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GetConn: func(string) { sent.Store(true) }}))
-	if sent.Load() {
-		_, span := r.start(ctx, scheme, began)
+	begin := func() { once.Do(func() { _, span = r.start(ctx, kind, began) }) }
+	defer time.AfterFunc(slowRead, begin).Stop()
+	err := read(begin)
+	if once.Do(func() {}); span != nil {
 		endRequest(span, err)
 	}
 	return err
 }
 
-func (r request) start(ctx context.Context, scheme *runtime.Scheme, at time.Time) (context.Context, trace.Span) {
+func (r request) kindIn(scheme *runtime.Scheme) string {
 	gvk, _ := apiutil.GVKForObject(r.object, scheme) // if unknown, the request fails and says so
 	if r.verb == "list" {
-		gvk.Kind = strings.TrimSuffix(gvk.Kind, "List")
+		return strings.TrimSuffix(gvk.Kind, "List")
 	}
-	name := r.verb + " " + gvk.Kind
-	attrs := []attribute.KeyValue{RequestVerb.String(r.verb), attribute.String("request.kind", gvk.Kind)}
+	return gvk.Kind
+}
+
+func (r request) start(ctx context.Context, kind string, at time.Time) (context.Context, trace.Span) {
+	name := r.verb + " " + kind
+	attrs := []attribute.KeyValue{RequestVerb.String(r.verb), attribute.String("request.kind", kind)}
 	if r.subresource != "" {
 		name += "/" + r.subresource
 		attrs = append(attrs, attribute.String("request.subresource", r.subresource))
@@ -83,7 +107,7 @@ func (r request) start(ctx context.Context, scheme *runtime.Scheme, at time.Time
 func endRequest(span trace.Span, err error) {
 	var refusal apierrors.APIStatus
 	if errors.As(err, &refusal) {
-		span.SetAttributes(attribute.Int("http.response.status_code", int(refusal.Status().Code)))
+		span.SetAttributes(StatusCode.Int(int(refusal.Status().Code)))
 	}
 	// These are answers, and the caller decides whether they are failures.
 	expected := apierrors.IsNotFound(err) || apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err)

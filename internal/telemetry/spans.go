@@ -43,6 +43,8 @@ const (
 	TriggerObject     = attribute.Key("reconcile.trigger.object")
 	TriggerManager    = attribute.Key("reconcile.trigger.manager")
 	ChangedFields     = attribute.Key("reconcile.changed_fields")
+	TriggerFields     = attribute.Key("reconcile.trigger.changed_fields")
+	StatusCode        = attribute.Key("http.response.status_code")
 	Reason            = attribute.Key("reconcile.reason")
 	Message           = attribute.Key("reconcile.message")
 	NextSeconds       = attribute.Key("reconcile.next_seconds")
@@ -116,6 +118,8 @@ type Cause struct {
 	Manager string
 	// Fields are the paths that have changed in the pass's own object since its last pass.
 	Fields []string
+	// TriggerFields are those that have changed in the other object that woke it.
+	TriggerFields []string
 }
 
 // DescribeCause adds to a recorded span what woke its pass.
@@ -125,6 +129,9 @@ func DescribeCause(span trace.Span, cause Cause) {
 	}
 	if cause.Manager != "" {
 		span.SetAttributes(TriggerManager.String(cause.Manager))
+	}
+	if len(cause.TriggerFields) > 0 {
+		span.SetAttributes(TriggerFields.StringSlice(cause.TriggerFields[:min(len(cause.TriggerFields), maxListed)]))
 	}
 	if len(cause.Fields) > 0 {
 		span.SetAttributes(ChangedFields.StringSlice(cause.Fields[:min(len(cause.Fields), maxListed)]))

@@ -75,6 +75,8 @@ func (v *Visit) Names() (names []string) {
 type Verdict struct {
 	Claims   []ledger.Claim
 	WaitsFor string
+	// Awaited has the objects that WaitsFor tells of.
+	Awaited []ledger.Ref
 	// Recheck is set where no event need end the wait.
 	Recheck time.Duration
 	Err     error
@@ -134,7 +136,7 @@ func (v *Visit) Pass(ctx context.Context, obj client.Object, stored []ledger.Cla
 			return Verdict{Claims: stored, Err: err}
 		}
 		if v.saw(n.ref, used); refused.why != "" {
-			v.refused = &Verdict{WaitsFor: fmt.Sprintf("waiting for %s, which %s", n.ref, refused.why), Recheck: refused.recheck}
+			v.refused = &Verdict{WaitsFor: fmt.Sprintf("waiting for %s, which %s", n.ref, refused.why), Awaited: []ledger.Ref{n.ref}, Recheck: refused.recheck}
 			return has.withdraw(*v.refused)
 		}
 		wanted[n.ref] = ledger.Held // step 3
@@ -161,6 +163,7 @@ func (v *Visit) pin(ctx context.Context, obj client.Object) ([]need, error) {
 func (v *Visit) look(ctx context.Context, obj client.Object, needs []need, has claims) (unsure []need, _ Verdict) {
 	k, self := v.keeper, newUser(obj)
 	var waits []string
+	var awaited []ledger.Ref
 	for _, n := range needs {
 		used, err := v.find(ctx, obj, n.ref)
 		if err != nil {
@@ -172,7 +175,7 @@ func (v *Visit) look(ctx context.Context, obj client.Object, needs []need, has c
 		switch {
 		case v.unheld[n.ref] && used.leaving && object.HasFinalizer(obj, k.opts.Finalizers...):
 		case refused.why != "":
-			waits = append(waits, fmt.Sprintf("%s, which %s", n.ref, refused.why))
+			waits, awaited = append(waits, fmt.Sprintf("%s, which %s", n.ref, refused.why)), append(awaited, n.ref)
 		case v.unheld[n.ref], state == ledger.Held && used.held:
 		default:
 			// Asked again once the claim is stored, so that of two who begin at once, one sees the other.
@@ -186,7 +189,7 @@ func (v *Visit) look(ctx context.Context, obj client.Object, needs []need, has c
 	}
 	if slices.Sort(waits); len(waits) > 0 {
 		waits = slices.Compact(waits)
-		return nil, Verdict{WaitsFor: "waiting for " + listSome(waits, len(waits), "; ")}
+		return nil, Verdict{WaitsFor: "waiting for " + listSome(waits, len(waits), "; "), Awaited: awaited}
 	}
 	return unsure, Verdict{}
 }

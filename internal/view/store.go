@@ -109,7 +109,7 @@ func (s *store) put(name string, obj client.Object) {
 		s.entries[name] = e
 	}
 	if e.tracked != nil && e.version != obj.GetResourceVersion() {
-		e.tracked.copies = nil
+		e.tracked.outdate()
 	}
 	e.version, e.gone, e.packed = obj.GetResourceVersion(), false, nil
 	if s.selection.ParentOf == nil {
@@ -137,7 +137,7 @@ func (s *store) remove(e *entry, version string, watchKnows bool) {
 	s.unfile(e)
 	e.version, e.gone, e.summary, e.packed = version, true, nil, nil
 	if e.tracked != nil {
-		e.tracked.copies = nil
+		e.tracked.copies, e.tracked.former = nil, nil
 	} else if watchKnows {
 		delete(s.entries, e.name)
 	}

@@ -21,8 +21,30 @@ type tracked struct {
 	readers sets.Set[types.UID]
 	// copies holds the entry's version in each Go type that was asked for.
 	copies []client.Object
+	// former is a copy of the version before. It is kept only once a visit has asked what has changed.
+	former      client.Object
+	keepsFormer bool
 	// reading makes concurrent readers share one read.
 	reading chan struct{}
+}
+
+// outdate drops the copies, since the object has changed.
+func (t *tracked) outdate() {
+	if t.keepsFormer && len(t.copies) > 0 {
+		t.former = t.copies[0]
+	}
+	t.copies = nil
+}
+
+// formerOf returns the copy of a tracked object from before its last change, or nil.
+func (s *store) formerOf(name string) client.Object {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if e := s.entries[name]; e != nil {
+		e.tracked.keepsFormer = true
+		return e.tracked.former
+	}
+	return nil
 }
 
 // Track reads one object, and has the listener told of its changes until the end of the reader's next
@@ -64,6 +86,11 @@ func (r *Visit) Track(ctx context.Context, ref Ref, atLeast map[Ref]string, into
 		return apierrors.NewNotFound(mapping.Resource.GroupResource(), ref.Key.Name)
 	}
 	version = obj.GetResourceVersion()
+	if r.OnChange != nil {
+		if former := src.store.formerOf(name); reflect.TypeOf(former) == kind.Type {
+			r.OnChange(ref, former, obj)
+		}
+	}
 	object.Assign(into, kind.Copy(obj))
 	return nil
 }
@@ -90,7 +117,8 @@ func (s *store) read(ctx context.Context, name string, goType reflect.Type, atLe
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if version := obj.GetResourceVersion(); e.version == "" || isNewer(version, e.version) && s.isAhead(name, version) {
-		e.version, e.gone, e.tracked.copies = version, false, nil
+		e.version, e.gone = version, false
+		e.tracked.outdate()
 	}
 	if e.version == obj.GetResourceVersion() && !e.gone {
 		e.tracked.copies = append(e.tracked.copies, obj)

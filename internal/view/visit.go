@@ -25,6 +25,8 @@ type Visit struct {
 	*View
 	Reader types.UID
 	Seen   Seen
+	// OnChange, if set, is given each tracked object that is read, with the last version that was read before it.
+	OnChange func(ref Ref, before, after client.Object)
 
 	mu      sync.Mutex
 	renewed sets.Set[lease]

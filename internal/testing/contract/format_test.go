@@ -29,7 +29,10 @@ import (
 // fixtureSet is a file of objects as a release has stored them, all in one namespace.
 type fixtureSet struct{ namespace, file string }
 
-var format1 = fixtureSet{namespace: "format-1", file: "internal/testing/contract/testdata/format-1.yaml"}
+var (
+	format1     = fixtureSet{namespace: "format-1", file: "internal/testing/contract/testdata/format-1.yaml"}
+	format2Sets = fixtureSet{namespace: "format-2-sets", file: "internal/testing/contract/testdata/format-2-sets.yaml"}
+)
 
 var record = flag.Bool("record", false, "write the fixtures of a new format; never those of a released one")
 
@@ -132,8 +135,15 @@ func (f fixtureSet) store(t *testing.T, c *kittest.Cluster) {
 	}
 }
 
-func TestNewObjectsGetTheMarksOfFormat1(t *testing.T) {
-	format1.compare(t, func(c *kittest.Cluster, namespace string) { populate(t, c, namespace, nil)() })
+func TestNewSetsGetTheMarksOfFormat2(t *testing.T) {
+	format2Sets.compare(t, func(c *kittest.Cluster, namespace string) { populate(t, c, namespace, nil)() })
+}
+
+func TestSetsOfFormat2AreTakenUpWithNoWrite(t *testing.T) {
+	c, _ := testenv.New(t)
+	format2Sets.store(t, c)
+	takeUp(t, c, format2Sets.namespace, true)
+	deleteWidgets(t, c, format2Sets.namespace)
 }
 
 func TestObjectsOfFormat1AreTakenUpWithNoWriteButTheRecordsAndDeletedCleanly(t *testing.T) {

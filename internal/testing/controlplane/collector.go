@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -20,7 +21,7 @@ type collector struct {
 	ended   chan struct{}
 }
 
-func (p *Plane) startCollector(ctx context.Context) error {
+func (p *Plane) startCollector(ctx context.Context, others []string) error {
 	kubeconfig := filepath.Join(p.dir, "admin.kubeconfig")
 	if err := os.WriteFile(kubeconfig, p.kubeconfig, 0o600); err != nil {
 		return err
@@ -31,7 +32,7 @@ func (p *Plane) startCollector(ctx context.Context) error {
 	}
 	var output tail
 	cmd := exec.Command(program, "--kubeconfig="+kubeconfig,
-		"--controllers=garbagecollector,namespace", "--leader-elect=false", "--secure-port=0",
+		"--controllers="+strings.Join(append([]string{"garbagecollector", "namespace"}, others...), ","), "--leader-elect=false", "--secure-port=0",
 		"--kube-api-qps=1000", "--kube-api-burst=2000")
 	cmd.Stderr = &output
 	if err := cmd.Start(); err != nil {

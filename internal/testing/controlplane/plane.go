@@ -31,6 +31,8 @@ type Options struct {
 	// Collector starts the garbage collector and the namespace controller, if
 	// kube-controller-manager is installed. Plane.Collecting tells.
 	Collector bool
+	// Controllers are further ones of kube-controller-manager to run beside the collector.
+	Controllers []string
 
 	// Flags are further flags of kube-apiserver, without their dashes.
 	Flags map[string]string
@@ -93,7 +95,7 @@ func (p *Plane) start(ctx context.Context, opts Options) (err error) {
 	if !opts.Collector || p.binaries.ControllerManager == "" {
 		return nil
 	}
-	return p.startCollector(ctx)
+	return p.startCollector(ctx, opts.Controllers)
 }
 
 func (p *Plane) startServers(flags map[string]string) error {
