@@ -60,6 +60,22 @@ func TestEachChildCostsOneRequestAndOwnWritesCauseNoPass(t *testing.T) {
 	costs(func() { r.delete(p); r.Gone(p) }, "delete configmaps a", "delete configmaps b", "patch widgets p")
 }
 
+func TestASetThatIsKnownAtStartIsRecordedForFreeAndItsLedgerReachesNoPod(t *testing.T) {
+	r := newRig(t)
+	requests := r.since(true)
+	start(r, setOf([]children.Kind{{Object: &appsv1.Deployment{}, Ready: alwaysReady}}, func(w *widget) objects {
+		app := deployment("app", "app:1")
+		app.Spec.Template.Annotations = w.Annotations
+		return objects{app}
+	}), config{Scheme: testapi.Scheme(), Namespaces: []string{r.Namespace}, Finalizer: finalizer, Condition: "Ready"})
+	p := r.ready(r.parent("p", ""))
+	r.expectExactly(slices.DeleteFunc(requests(), func(line string) bool { return !strings.HasPrefix(line, "apply") && !strings.HasPrefix(line, "patch") }),
+		"apply deployments app", "patch widgets p", "patch widgets p status")
+	if template := testenv.Get(r, &appsv1.Deployment{ObjectMeta: r.Meta("app")}).Spec.Template; len(p.Annotations) != 1 || len(template.Annotations) > 0 {
+		t.Errorf("the parent has %v, and its Pods %v", p.Annotations, template.Annotations)
+	}
+}
+
 func TestARestartCostsNoRequest(t *testing.T) {
 	r := newRig(t)
 	s := setOf([]children.Kind{
