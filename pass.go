@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	"github.com/ctrlkit/ctrlkit/internal/child"
 	"github.com/ctrlkit/ctrlkit/internal/errkit"
 	"github.com/ctrlkit/ctrlkit/internal/ledger"
 	"github.com/ctrlkit/ctrlkit/internal/object"
@@ -233,6 +234,9 @@ func (p *pass[T]) createOrUpdate(ctx context.Context) (Action, error) {
 	if from != erased { // whose claims must first be stored again
 		verdict = p.passGate(ctx, l.Uses)
 	}
+	if l.Teardown != "" {
+		l.RepeatBeforeDelete("")
+	}
 	l.Uses, l.Teardown, l.Unstarted = verdict.Claims, "", l.Unstarted && !verdict.Admits()
 	if object.HasFinalizer(p.object, p.engine.setting.Finalizers...) {
 		p.recordSets(&l)
@@ -265,6 +269,9 @@ func (p *pass[T]) delete(ctx context.Context) (Action, error) {
 	l, from, err := p.openLedger(ctx)
 	if err != nil {
 		return Done(), err
+	}
+	if (from == begun || from == blank) && len(p.engine.setting.Sets) > 0 {
+		p.Warn(ctx, "ChildrenUnknown", "It has no ledger, so only children of the kinds that its sets list are deleted; any others have the label "+child.UIDLabel+"="+string(p.turn.UID))
 	}
 	mustStore := p.recordDeletion(&l) || from == erased || !object.Terminating(p.object) // otherwise a remover understands it as it is
 	if from == stored && !l.Unstarted {

@@ -144,7 +144,9 @@ func (p *pass[T]) sweepFormerSets(ctx context.Context) (Action, error) {
 		}
 		err = p.withChildren(ctx, former, server, func(ctx context.Context, c child.Cluster) error {
 			going, kept, err := c.Sweep(ctx, keep)
-			if waits = append(waits, going...); c.Forbidden != nil {
+			if waits = append(waits, going...); server != "" {
+				err = errors.Join(err, c.Forbidden)
+			} else if c.Forbidden != nil {
 				p.Warn(ctx, "ChildrenUnknown", "Children of a former set may be left: "+c.Forbidden.Error())
 			}
 			if len(kept) > 0 && former.Deletion != metav1.DeletePropagationOrphan {

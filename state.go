@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"iter"
-	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -28,7 +27,7 @@ const (
 	// A fight is over once the limiter has not been empty for over two of its rounds.
 	contestLasts = 25 * time.Second
 
-	maxStandingMessage, maxWaitsOn = 1024, 100
+	maxStandingMessage = 1024
 )
 
 // contest is remembered of an object over which, or over whose children, there is a fight.
@@ -43,7 +42,7 @@ func (c contest) isOn() bool { return c.report != "" && time.Since(c.last) < con
 func (p *pass[T]) WaitsOn(refs ...ledger.Ref) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.waitsOn = append(p.waitsOn, refs[:min(len(refs), maxWaitsOn-len(p.waitsOn))]...)
+	p.waitsOn = append(p.waitsOn, refs...)
 }
 
 // standingAfter returns what a pass leaves of an object that is not healthy, or else nil. last is its newest copy.
@@ -52,21 +51,37 @@ func (p *pass[T]) standingAfter(result outcome, last client.Object) *telemetry.S
 		return nil
 	}
 	s := &telemetry.Standing{State: telemetry.Pending, Reason: result.reason, Message: errkit.Cut(result.message, maxStandingMessage), WaitsOn: p.waitsOn}
-	conditionType, unready := p.engine.cfg.Condition, "False"
 	if result.err != nil {
 		s.State, s.Message = telemetry.Failing, errkit.Cut(result.err.Error(), maxStandingMessage)
 	} else if p.pauseNote != "" {
-		s.State, conditionType, unready = telemetry.Paused, status.TypePaused, "True"
+		s.State = telemetry.Paused
 	}
-	// The object's own times come first, since they outlast this process.
-	if s.Since = status.Since(last, conditionType, unready); s.Since.IsZero() && object.Terminating(last) {
-		s.Since = object.DeletedAt(last)
+	if s.Since = p.turn.Began; s.State == telemetry.Paused {
+		s.Since = earliest(s.Since, status.Since(last, status.TypePaused, "True"))
+	} else {
+		s.Since = earliest(s.Since, p.engine.unreadySince(last))
 	}
-	if before := p.history.standing; s.Since.IsZero() && before != nil && before.State.IsUnready() == s.State.IsUnready() {
-		s.Since = before.Since
+	if before := p.history.standing; before != nil && before.State.IsUnready() == s.State.IsUnready() {
+		s.Since = earliest(s.Since, before.Since)
 	}
-	s.Since = cmp.Or(s.Since, time.Now())
 	return s
+}
+
+// unreadySince is the object's own word on that, which outlasts this process. It may be zero.
+func (e *engine[T]) unreadySince(obj client.Object) time.Time {
+	since := status.Since(obj, e.cfg.Condition, "False")
+	if object.Terminating(obj) {
+		return earliest(object.DeletedAt(obj), since)
+	}
+	return since
+}
+
+// earliest ignores a second time that is zero.
+func earliest(one, other time.Time) time.Time {
+	if !other.IsZero() && other.Before(one) {
+		return other
+	}
+	return one
 }
 
 // states implements telemetry.Objects.
@@ -94,7 +109,7 @@ func (s states[T]) Caveat() string {
 	case at.outage != nil:
 		return fmt.Sprintf("its watch has been down since %s, so what is shown may be out of date: %s", at.outage.Since.UTC().Format(time.DateTime+" UTC"), at.outage.Err)
 	case !at.leading:
-		return "it runs no passes in this process: open the page of the leader"
+		return "it is starting, or another process leads it, whose page then has the passes"
 	}
 	return ""
 }
@@ -146,35 +161,40 @@ func (s states[T]) undecodable() map[types.UID]telemetry.Object {
 func (s states[T]) describe(at outlook, record *object.Record, newest client.Object, activity queue.Activity) (o telemetry.Object, ours bool) {
 	o = telemetry.Object{Newest: newest, Due: activity.Due, Began: activity.Began, Function: activity.Function}
 	last, fight := object.Recall[history](record).standing, object.Recall[contest](record)
-	held := s.cfg.Finalizer != "" && object.HasFinalizer(newest, s.setting.Finalizers...)
+	held := object.HasFinalizer(newest, s.setting.Finalizers...)
 	running, waiting := !o.Began.IsZero(), cmp.Or(o.Began, o.Due)
+	// A pass that waits or hangs must not reset the clock of an object that is stuck, as after a restart.
+	stuckSince := func() time.Time {
+		switch since := earliest(waiting, at.now); {
+		case last != nil && last.State.IsUnready():
+			return earliest(since, last.Since)
+		case last == nil && record.Handled() == nil && (held || s.cfg.Finalizer == "") && status.Since(newest, status.TypePaused, "True").IsZero():
+			return earliest(since, s.unreadySince(newest))
+		default:
+			return since
+		}
+	}
 	switch {
 	case !at.leading:
 		o.State = telemetry.Standby
 	case running && at.now.Sub(o.Began) > min(overdueAfter, s.cfg.Timeout):
-		o.State, o.Since = telemetry.Overdue, o.Began
-		if last != nil && last.State.IsUnready() {
-			o.Since = last.Since
-		}
-	case object.Terminating(newest) && !running && (record.Released() || !object.HasFinalizer(newest, s.setting.Finalizers...)):
+		o.State, o.Since = telemetry.Overdue, stuckSince()
+	case object.Terminating(newest) && !running && (record.Released() || !held):
 		o.State, o.Since = telemetry.Released, object.DeletedAt(newest)
 	case fight.isOn() && (last == nil || last.State != telemetry.Failing):
 		o.State, o.Since, o.Reason, o.Message = telemetry.Contested, fight.since, "Contested", fight.report
 		if last != nil && last.State.IsUnready() {
-			o.Since = slices.MinFunc([]time.Time{o.Since, last.Since}, time.Time.Compare)
+			o.Since = earliest(o.Since, last.Since)
 		}
 	case last != nil:
 		o.Standing = *last
-	case !activity.Busy.IsZero() && (waiting.IsZero() || at.now.Sub(waiting) < time.Second):
+	case !activity.Busy.IsZero() && (held || s.cfg.Finalizer == "") && (waiting.IsZero() || at.now.Sub(waiting) < time.Second):
 		o.State, o.Since = telemetry.Busy, activity.Busy
 	case !waiting.IsZero():
-		if o.State, o.Since = telemetry.Queued, waiting; running {
+		if o.State, o.Since = telemetry.Queued, stuckSince(); running {
 			o.State = telemetry.Running
 		}
-		if record.Handled() == nil { // as after a restart, which must not reset the clock of one that is stuck
-			o.Since = cmp.Or(status.Since(newest, s.cfg.Condition, "False"), o.Since)
-		}
-	case !held && (s.cfg.Finalizer != "" || record.Handled() == nil):
+	case s.cfg.Finalizer != "" && !held, s.cfg.Finalizer == "" && record.Handled() == nil:
 		return o, false
 	case at.outage != nil:
 		o.State, o.Since = telemetry.Unknown, at.outage.Since

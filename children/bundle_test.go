@@ -215,3 +215,50 @@ func TestARequestThatIsGivenAnotherClustersClientIsRefused(t *testing.T) {
 	r.ready(r.parent("wrapped", "b"))
 	r.ready(r.parent("impersonated", "c"))
 }
+
+func TestAChildFollowsOthersThatComeOneAtATime(t *testing.T) {
+	r := newRig(t)
+	r.run(set{Name: "main", Desired: func(_ context.Context, _ *request, have children.Observed) (objects, ctrlkit.Action, error) {
+		peers, members := configMap("peers"), children.Of[*corev1.Service](have)
+		desired := objects{peers}
+		for _, member := range members {
+			peers.Data[member.Name] = member.Spec.ClusterIP
+		}
+		for i := range min(len(members)+1, 3) {
+			desired = append(desired, service(fmt.Sprint("m", i)))
+		}
+		return desired, ctrlkit.Done(), nil
+	}})
+	if r.ready(r.selected("p", "")); len(r.configMap("peers").Data) != 3 {
+		t.Errorf("the peers are %v", r.configMap("peers").Data)
+	}
+}
+
+func TestACustomResourceGoesBeforeItsOperatorAlsoUnderASharedCRDAndWhenPruned(t *testing.T) {
+	for _, how := range []string{"deleted", "pruned"} {
+		t.Run(how, func(t *testing.T) {
+			r := newRig(t)
+			crd, s := plainCRD(r.Namespace+".example.com"), bundle()
+			s.Desired = func(_ context.Context, req *request, _ children.Observed) (objects, ctrlkit.Action, error) {
+				if req.Object.Spec.Value == "off" {
+					return nil, ctrlkit.Done(), nil
+				}
+				return objects{crd, custom(crd, "v1", req.Object.Name, nil), configMap("operator-" + req.Object.Name)}, ctrlkit.Done(), nil
+			}
+			r.run(s)
+			r.ready(r.selected("first", ""))
+			p := r.ready(r.selected("second", ""))
+			resource, operator := custom(crd, "v1", p.Name, nil), r.configMap("operator-second")
+			resource.SetNamespace(r.Namespace)
+			if r.patch(resource, `{"metadata":{"finalizers":[%q]}}`, hold); how == "deleted" {
+				r.delete(p)
+			} else {
+				r.setValue(p, "off")
+			}
+			r.blocked(p, hold)
+			r.survives(operator)
+			r.patch(resource, `{"metadata":{"finalizers":null}}`)
+			r.Gone(operator)
+		})
+	}
+}

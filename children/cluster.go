@@ -5,7 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -66,6 +68,8 @@ func (s Set[T]) locate(ctx context.Context, req *ctrlkit.Request[T], f family, d
 		return action, err
 	case deleting && !isRecorded:
 		return ctrlkit.Done(), nil // no child was made without its record, so this look was only for a ledger that has been lost
+	case !isElsewhere && !isUnreachable && !apierrors.IsForbidden(err):
+		return action, err // the annotation may be left from an outage, and must not excuse other failures
 	case leaving && child.HasGivenUp(req.Object, server), f.Last && isElsewhere && !isRecorded && s.hasGivenUpAny(req, l):
 		pass.Warn(ctx, "ChildrenGivenUp", f.LeftBehind(s.Name, server))
 		return ctrlkit.Done(), nil
@@ -100,7 +104,7 @@ func (s Set[T]) clusterOf(ctx context.Context, req *ctrlkit.Request[T]) (config 
 	return config, server, nil
 }
 
-var errMoved = errors.New("name the first again, and desire nothing there before you move on")
+var errMoved = errors.New("name the first again, and desire nothing there before you move on, unless it is retained children that are left")
 
 // move changes the server in the set's entry. That takes children at the new one, which then is the same
 // cluster under another address; or none at the old, which only the parent's own cluster can still be asked.
@@ -119,7 +123,8 @@ func (s Set[T]) move(ctx context.Context, req *ctrlkit.Request[T], f family, con
 	if from == "" {
 		isLeft, err = hasChildren(nil)
 	}
-	if isLeft && err == nil {
+	// What was once given up there would pass for the children of the cluster that the set has now.
+	if isLeft && err == nil && !slices.Contains(pass.Ledger().Sets[s.Name].GivenUp, child.ClusterName(to)) {
 		var isSame bool
 		isSame, err = hasChildren(config)
 		isLeft = !isSame
@@ -133,9 +138,10 @@ func (s Set[T]) move(ctx context.Context, req *ctrlkit.Request[T], f family, con
 		return fmt.Errorf("set %q has children in the cluster %s, and now names the cluster %s, where they are not: %w", s.Name, child.ClusterName(from), child.ClusterName(to), errMoved)
 	}
 	return pass.EditLedger(ctx, req.Object, func(l *ledger.Ledger, _ bool) error {
-		entry := ledger.Set{Kinds: l.Sets[s.Name].Kinds, Server: to}
+		entry := l.Sets[s.Name]
+		entry.Server, entry.GivenUp = to, slices.DeleteFunc(slices.Clone(entry.GivenUp), func(server string) bool { return server == child.ClusterName(to) })
 		if isLeft {
-			entry.Kinds = nil
+			entry.GivenUp = append(entry.GivenUp, child.ClusterName(from))
 		}
 		l.PutSet(s.Name, entry)
 		return nil

@@ -17,7 +17,7 @@ import (
 const (
 	// maxRounds bounds how often one call asks Desired.
 	maxRounds = 16
-	// maxWrites bounds how often it brings one child up to date: once more after it has seen what others have become.
+	// maxWrites bounds how often it brings one child up to date with no news of the others.
 	maxWrites = 2
 )
 
@@ -43,6 +43,8 @@ type run struct {
 	// written holds the children that this round has brought up to date, and writes counts how often the call has.
 	written map[childKey]bool
 	writes  map[childKey]int
+	// othersWritten counts, for each child, how many had been written before its last write.
+	othersWritten map[childKey]int
 	// waiting says why a change that a child needs is not made yet.
 	waiting map[childKey]string
 	// asked is the action that Desired last returned with no error.
@@ -59,6 +61,7 @@ func newRun(in *inventory) *run {
 	return &run{
 		inventory: in, executor: executor{family: in.family, writer: in.server}, waiting: map[childKey]string{},
 		shared: map[childKey]bool{}, refusedInPlace: map[childKey]bool{}, races: map[childKey]race{}, writes: map[childKey]int{},
+		othersWritten: map[childKey]int{},
 	}
 }
 
@@ -115,6 +118,16 @@ func (r *run) act(ctx context.Context, wants []want, incomplete bool) (again boo
 		return again, err
 	}
 	r.hasDataToPrune = false
+	first := func(key childKey) bool { return !r.wanted[key] && in.goesFirst(key) }
+	if r.remove(ctx, true, func(key childKey) bool { return first(key) && !r.isLimited(key, nil) }) {
+		return true, nil
+	}
+	if in.kinds[apply.CRD] != nil {
+		if going := r.going(ctx, first); len(going)+len(in.failed) > 0 {
+			r.retry = ctrlkit.Merge(r.retry, in.waitUntilGone(going))
+			return false, nil
+		}
+	}
 	return r.remove(ctx, true, func(key childKey) bool {
 		r.hasDataToPrune = r.hasDataToPrune || !r.wanted[key] && apply.HoldsData(key.kind) && !r.retains(ctx, key)
 		return !r.wanted[key] && (!apply.HoldsData(key.kind) || r.retains(ctx, key)) && !r.isLimited(key, nil)
@@ -132,10 +145,15 @@ func (r *run) outOfTime() (ctrlkit.Action, error) {
 	return ctrlkit.Pending(fmt.Sprintf("%d children are left for the next pass", in.postponed), -1), in.failures()
 }
 
+// isWrittenOut reports whether a child has had its writes, and no other has had its first since.
+func (r *run) isWrittenOut(key childKey) bool {
+	return r.writes[key] >= maxWrites && r.othersWritten[key] == len(r.writes)
+}
+
 func (r *run) upToDate(w want) bool {
 	in := r.inventory
 	// A Desired that never returns the same must not keep the call writing.
-	if r.written[w.key] || r.shared[w.key] || r.writes[w.key] == maxWrites || apply.Matches(w.body, in.live[w.key], in.server.Manager) {
+	if r.written[w.key] || r.shared[w.key] || r.isWrittenOut(w.key) || apply.Matches(w.body, in.live[w.key], in.server.Manager) {
 		return true
 	}
 	settled := in.memory.records[w.key].settled

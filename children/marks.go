@@ -1,10 +1,12 @@
 package children
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
@@ -20,6 +22,8 @@ type family struct {
 	child.Parent
 	link.Order
 	set string
+	// guardsData is set where a finalizer lets the set alone decide whether what holds data goes.
+	guardsData bool
 	// namespaces holds the UIDs that anchors need. It is filled before any task runs.
 	namespaces map[string]types.UID
 }
@@ -44,9 +48,14 @@ func (f family) isOwned(key childKey, retained bool) bool {
 	return !retained && f.CanOwn(key.namespace) && !f.goesUnowned(key)
 }
 
+// isAnchored reports whether foreground deletion must not take a child. For one that holds data, Retain
+// may have come to say true since its marks were last written.
 func (f family) isAnchored(key childKey, retained bool) bool {
-	return f.Precedes && f.isOwned(key, retained)
+	return (f.Precedes || f.guardsData && apply.HoldsData(key.kind)) && f.isOwned(key, retained)
 }
+
+// anchorOf names the Namespace that anchors a child. At cluster scope it is one that cannot be deleted.
+func anchorOf(key childKey) string { return cmp.Or(key.namespace, metav1.NamespaceDefault) }
 
 // marks returns the labels and annotations of a child, with nil for one that it
 // must not have.
@@ -85,8 +94,8 @@ func (f family) owners(obj *unstructured.Unstructured, key childKey, retained bo
 }
 
 func (f family) withAnchor(refs []any, key childKey, retained bool) []any {
-	if uid := f.namespaces[key.namespace]; uid != "" && f.isAnchored(key, retained) {
-		return append(slices.Clip(refs), child.Anchor(key.namespace, uid))
+	if uid := f.namespaces[anchorOf(key)]; uid != "" && f.isAnchored(key, retained) {
+		return append(slices.Clip(refs), child.Anchor(anchorOf(key), uid))
 	}
 	return refs
 }

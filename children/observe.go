@@ -26,7 +26,8 @@ func (in *inventory) observe(ctx context.Context, listed []Kind, deleting bool) 
 	for _, k := range kinds {
 		switch {
 		case k.isUninstalled, !deleting && errors.Is(k.lookErr, errOtherVersion): // a CRD among the children may be about to add it
-		case !k.listed && apierrors.IsForbidden(k.lookErr):
+		// Elsewhere the cause is likelier to be new credentials, and a person can give that cluster up.
+		case !k.listed && apierrors.IsForbidden(k.lookErr) && (!deleting || in.family.Server == ""):
 			in.warn(ctx, "ChildrenUnknown", "may have left children of a kind that it once had: %v", k.lookErr)
 		default:
 			errs = append(errs, k.lookErr)

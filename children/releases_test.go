@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -209,4 +210,30 @@ func TestAForgedLedgerDeletesNoOtherParentsChildren(t *testing.T) {
 	r.delete(forger)
 	r.Gone(forger)
 	r.untouched(theirs)
+}
+
+func TestAWorkloadOfAFormerSetDoesNotKeepItsClaimForEver(t *testing.T) {
+	r := newRig(t)
+	claim, worker := testapi.Claim(r.Namespace, "data"), deployment("worker", "app:1")
+	worker.Spec.Template.Spec.Volumes = []corev1.Volume{{Name: "data", VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "data"}}}}
+	stop := r.run(r.inOrder(named("data", claim), named("worker", worker)))
+	p := r.ready(r.selected("p", ""))
+	stop()
+	r.run(r.inOrder(named("data", claim)))
+	r.delete(p)
+	// The claim keeps its protection here, as it would while a Pod mounts it.
+	r.Gone(&appsv1.Deployment{ObjectMeta: r.Meta("worker")})
+}
+
+func TestAParentThatGoesWithNoLedgerSaysWhatMayBeLeft(t *testing.T) {
+	r := newRig(t)
+	s := named("main", configMap("a"))
+	s.Kinds = nil
+	stop := r.run(s)
+	p := r.ready(r.selected("p", ""))
+	stop()
+	r.patch(p, `{"metadata":{"annotations":null}}`)
+	r.delete(p)
+	r.run(s)
+	expect.Contains(t, r.AwaitEvent(r.Namespace, "p", "ChildrenUnknown").Note, "ctrlkit.dev/parent-uid="+string(p.UID))
 }

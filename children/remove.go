@@ -2,11 +2,12 @@ package children
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
+	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/ctrlkit/ctrlkit"
 	"github.com/ctrlkit/ctrlkit/internal/apply"
@@ -16,24 +17,23 @@ import (
 
 // This file prunes children, and removes them all when their set is deleted.
 
-// removeAll goes in three waves: the resources of the set's own CRDs, whose operator may be among the children; the
-// rest; and what holds data.
+// removeAll goes in three waves: the custom resources of a set with CRDs, whose operator may be among the children; the
+// rest; and what holds data. While the parent stays, that last is pruned instead, since another step may yet take it over.
 func (r *run) removeAll(ctx context.Context) (ctrlkit.Action, error) {
 	in := r.inventory
 	spared, err := r.orphans(ctx)
 	if err != nil {
 		return ctrlkit.Done(), err
 	}
-	defined := map[schema.GroupKind]bool{}
-	for key, live := range in.live {
-		if key.kind == apply.CRD {
-			defined[apply.KindDefinedBy(live)] = true
-		}
-	}
+	parentStays := in.pass != nil && !in.pass.IsLeaving() && !in.family.Last
 	for _, inWave := range []func(childKey) bool{
-		func(key childKey) bool { return defined[key.kind] },
+		in.goesFirst,
 		func(key childKey) bool { return !apply.HoldsData(key.kind) },
-		func(childKey) bool { return true },
+		func(key childKey) bool {
+			isLeft := parentStays && apply.HoldsData(key.kind) && in.live[key].GetDeletionTimestamp() == nil && !r.retains(ctx, key)
+			r.hasDataToPrune = r.hasDataToPrune || isLeft
+			return !isLeft
+		},
 	} {
 		doomed := func(key childKey) bool { return inWave(key) && !spared(key) }
 		settled := r.removeUntilSettled(ctx, false, doomed)
@@ -42,15 +42,8 @@ func (r *run) removeAll(ctx context.Context) (ctrlkit.Action, error) {
 		} else if !settled {
 			return unsettled, in.failures()
 		}
-		var waits []string
-		for _, key := range sortedKeys(in.live) {
-			if in.owns(key) && doomed(key) && in.failed[key] == nil && in.live[key].GetDeletionTimestamp() != nil && !r.retains(ctx, key) {
-				waits = append(waits, leaving(key, in.live[key]))
-				in.waitsOn([]childKey{key})
-			}
-		}
-		if len(waits)+len(in.failed) > 0 {
-			return waitFor(waits), in.failures()
+		if going := r.going(ctx, doomed); len(going)+len(in.failed) > 0 {
+			return in.waitUntilGone(going), errors.Join(in.failures(), in.freeClaims(ctx, going))
 		}
 	}
 	r.reportDoubtful(ctx, spared)
@@ -58,6 +51,48 @@ func (r *run) removeAll(ctx context.Context) (ctrlkit.Action, error) {
 		return ctrlkit.Done(), in.forgetKinds(ctx, nil) // a step that is torn down needs no connection, and may come back elsewhere
 	}
 	return ctrlkit.Done(), nil
+}
+
+// goesFirst reports whether a child may need an operator among the others in order to go.
+func (in *inventory) goesFirst(key childKey) bool {
+	return in.kinds[apply.CRD] != nil && key.kind != apply.CRD && !clientgoscheme.Scheme.IsGroupRegistered(key.kind.Group)
+}
+
+// going returns those of the doomed children that have yet to finish their deletion.
+func (r *run) going(ctx context.Context, doomed func(childKey) bool) []childKey {
+	in := r.inventory
+	return slices.DeleteFunc(sortedKeys(in.live), func(key childKey) bool {
+		return !in.owns(key) || !doomed(key) || in.failed[key] != nil || in.live[key].GetDeletionTimestamp() == nil || r.retains(ctx, key)
+	})
+}
+
+func (in *inventory) waitUntilGone(going []childKey) ctrlkit.Action {
+	var waits []string
+	for _, key := range going {
+		waits = append(waits, leaving(key, in.live[key]))
+	}
+	in.waitsOn(going)
+	return waitFor(waits)
+}
+
+// freeClaims deletes the workloads of former sets that mount a claim which is going. Those are swept once Delete is
+// done, which it never would be.
+func (in *inventory) freeClaims(ctx context.Context, going []childKey) error {
+	if !slices.ContainsFunc(going, func(key childKey) bool { return key.kind == apply.Claim }) {
+		return nil
+	}
+	siblings, err := in.siblings(ctx)
+	mounting := slices.DeleteFunc(siblings, func(c child.Found) bool {
+		volumes, _, _ := unstructured.NestedSlice(c.Object, "spec", "template", "spec", "volumes")
+		ofPod, _, _ := unstructured.NestedSlice(c.Object, "spec", "volumes")
+		return in.isInTheCode(c.Set) || !slices.ContainsFunc(append(volumes, ofPod...), func(volume any) bool {
+			fields, _ := volume.(map[string]any)
+			name, _, _ := unstructured.NestedString(fields, "persistentVolumeClaim", "claimName")
+			return slices.Contains(going, childKey{apply.Claim, c.GetNamespace(), name})
+		})
+	})
+	_, _, sweepErr := child.Cluster{Parent: in.family.Parent, Writer: in.server, Children: mounting}.Sweep(ctx, false)
+	return errors.Join(err, sweepErr)
 }
 
 // deletion returns Orphan or Foreground if the parent is known to be deleted so.
@@ -132,13 +167,13 @@ func (r *run) pruneData(ctx context.Context) error {
 
 // isNeededInThisPass reports whether any set has desired something inside a Namespace or a CRD.
 func (r *run) isNeededInThisPass(outer childKey) bool {
-	all := desires{"": r.wanted}
+	all := desires{r.inventory.family.place(): r.wanted}
 	if pass := r.inventory.pass; pass != nil {
 		all = object.Recall[desires](pass.Scratch())
 	}
-	for _, wanted := range all {
+	for set, wanted := range all {
 		for key := range wanted {
-			if isInside(key, outer, r.inventory.live[outer]) {
+			if set.server == r.inventory.family.Server && isInside(key, outer, r.inventory.live[outer]) {
 				return true
 			}
 		}

@@ -116,10 +116,11 @@ func (r *run) holdsRetained(ctx context.Context, outer childKey, holder *unstruc
 	}), err
 }
 
-// holdsOthersChildren asks the server whether a Namespace or a CRD contains children of other parents. They may
-// have come while it was retained, and it then stays for them.
+// holdsOthersChildren asks the server whether a Namespace or a CRD contains children of other parents of this kind, or
+// retained ones of any. They may have come while it was retained, and it then stays for them.
 func (in *inventory) holdsOthersChildren(ctx context.Context, outer childKey) (bool, error) {
 	var kinds []schema.GroupVersionKind
+	var all ledger.Set
 	inside := []client.ListOption{client.HasLabels{child.UIDLabel}}
 	if outer.kind == apply.CRD {
 		promised := map[schema.GroupVersionKind]bool{}
@@ -127,21 +128,23 @@ func (in *inventory) holdsOthersChildren(ctx context.Context, outer childKey) (b
 		kinds = slices.Collect(maps.Keys(promised))
 	} else {
 		inside = append(inside, client.InNamespace(outer.name))
-		all := ledger.Set{}
 		for _, set := range in.ledger.SetsAt(in.family.Server) {
 			all = all.With(set.GVKs()...)
 		}
 		for _, k := range in.kinds {
 			all = all.With(k.gvk)
 		}
-		kinds = all.GVKs()
+		kinds = all.With(apply.Claim.WithVersion("v1")).GVKs()
 	}
 	for _, gvk := range kinds {
 		if _, err := in.source.isNamespaced(ctx, gvk); err != nil && !discovery.IsMissing(err) {
 			return false, err
 		}
 		for page, err := range view.MetadataPages(ctx, in.server.Reader, gvk, inside...) {
-			if discovery.IsMissing(err) || apierrors.IsForbidden(err) {
+			if apierrors.IsForbidden(err) && slices.Contains(all.GVKs(), gvk) && in.kinds[gvk.GroupKind()] == nil {
+				in.warn(ctx, "ChildrenKept", "keeps %s, since it may hold retained children of a kind that the parent once had: %v", outer, err)
+				return true, nil
+			} else if discovery.IsMissing(err) || apierrors.IsForbidden(err) {
 				break // then the controller has made none
 			} else if err != nil {
 				return false, err
@@ -149,7 +152,7 @@ func (in *inventory) holdsOthersChildren(ctx context.Context, outer childKey) (b
 			for _, obj := range page.Items {
 				uid := types.UID(obj.Labels[child.UIDLabel])
 				if uid != in.family.UID && uid != in.family.RestoredFrom && (outer.kind == apply.CRD || obj.Namespace != "") && obj.DeletionTimestamp == nil &&
-					obj.Labels[child.KindLabel] == in.family.Label() {
+					(obj.Labels[child.KindLabel] == in.family.Label() || obj.Annotations[child.RetainedAnnotation] != "") {
 					return true, nil
 				}
 			}

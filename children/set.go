@@ -145,7 +145,13 @@ func (s Set[T]) pruneData(ctx context.Context, req *ctrlkit.Request[T], asked *r
 
 // Delete removes the children that are not retained, and is done when they are gone.
 func (s Set[T]) Delete(ctx context.Context, req *ctrlkit.Request[T]) (ctrlkit.Action, error) {
-	return s.call(ctx, req, true, func(ctx context.Context, r *run) (ctrlkit.Action, error) { return r.removeAll(ctx) })
+	return s.call(ctx, req, true, func(ctx context.Context, r *run) (ctrlkit.Action, error) {
+		action, err := r.removeAll(ctx)
+		if _, pending := action.Pending(); err == nil && !pending && r.hasDataToPrune {
+			err = s.pruneData(ctx, req, r)
+		}
+		return action, err
+	})
 }
 
 // work is what a call does once it knows what exists.
@@ -212,7 +218,7 @@ func (s Set[T]) check(ctx context.Context, req *ctrlkit.Request[T], deleting boo
 	}
 	f = family{set: s.Name, Order: link.StepOf(ctx).Order, Parent: child.Parent{Key: client.ObjectKeyFromObject(req.Object), UID: req.Object.GetUID()}}
 	if pass := link.PassOf(req); pass != nil {
-		f.RestoredFrom = pass.Ledger().RestoredFrom
+		f.RestoredFrom, f.guardsData = pass.Ledger().RestoredFrom, pass.Setting().Holds(req.Object)
 		f.Kind, _ = pass.Client().GroupVersionKindFor(req.Object) // the controller has been checked
 		return f, checkSameCluster(ctx, req.Client, pass.Client(), f.Parent)
 	}

@@ -15,7 +15,11 @@ import (
 // the author's functions, where the checks at start cannot see them.
 
 // desires is remembered for one pass: what each set has desired in it.
-type desires map[string]map[childKey]bool
+type desires map[setPlace]map[childKey]bool
+
+type setPlace struct{ set, server string }
+
+func (f family) place() setPlace { return setPlace{f.set, f.Server} }
 
 // checkSoleSet fails each child that another set has desired in this pass. Both would take it over for ever.
 func (in *inventory) checkSoleSet(wanted map[childKey]bool) {
@@ -24,12 +28,12 @@ func (in *inventory) checkSoleSet(wanted map[childKey]bool) {
 	}
 	var others desires
 	object.Remember(in.pass.Scratch(), func(all *desires) {
-		others, *all = *all, object.With(*all, in.family.set, wanted)
+		others, *all = *all, object.With(*all, in.family.place(), wanted)
 	})
-	for set, theirs := range others {
+	for other, theirs := range others {
 		for key := range theirs {
-			if wanted[key] && set != in.family.set {
-				in.failed[key] = fmt.Errorf("%s belongs to set %q, and set %q desires it too: desire it in one only", key, set, in.family.set)
+			if wanted[key] && other.set != in.family.set && other.server == in.family.Server {
+				in.failed[key] = fmt.Errorf("%s belongs to set %q, and set %q desires it too: desire it in one only", key, other.set, in.family.set)
 			}
 		}
 	}

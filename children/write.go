@@ -97,7 +97,7 @@ func (r *run) situationOf(ctx context.Context, w want, blocker string) situation
 	if s.exists {
 		s.terminating = live.GetDeletionTimestamp() != nil
 		s.upToDate = r.upToDate(w)
-		s.needsMarks = !r.written[w.key] && !r.shared[w.key] && r.writes[w.key] < maxWrites && in.family.repairs(live, w.key, w.retained) != nil
+		s.needsMarks = !r.written[w.key] && !r.shared[w.key] && !r.isWrittenOut(w.key) && in.family.repairs(live, w.key, w.retained) != nil
 	}
 	if s.exists && w.kind.MaxUnavailable > 0 {
 		s.ready, _, _ = r.isReady(ctx, w, live) // one that has failed is not ready
@@ -124,7 +124,7 @@ func (r *run) awaitCRD(w want) {
 
 // findAnchor makes sure that the UID of the child's Namespace is known, if it needs that for a second owner.
 func (r *run) findAnchor(ctx context.Context, w want) {
-	in, name := r.inventory, w.key.namespace
+	in, name := r.inventory, anchorOf(w.key)
 	if !in.family.isAnchored(w.key, w.retained) || in.family.namespaces[name] != "" || in.failed[w.key] != nil {
 		return
 	}
@@ -137,7 +137,7 @@ func (r *run) findAnchor(ctx context.Context, w want) {
 	namespace, err := in.server.Get(ctx, apply.Named(apply.Namespace.WithVersion("v1"), client.ObjectKey{Name: name}))
 	switch {
 	case err != nil:
-		in.failed[w.key] = fmt.Errorf(`%s must outlast a foreground deletion, for which it gets its Namespace as a second owner: grant "get" on namespaces in the controller's role: %w`, w.key, err)
+		in.failed[w.key] = fmt.Errorf(`%s must outlast a foreground deletion, for which it gets a Namespace as a second owner: grant "get" on namespaces in the controller's role: %w`, w.key, err)
 	case namespace == nil:
 		in.failed[w.key] = fmt.Errorf("create %s: its namespace does not exist", w.key)
 	default:
@@ -181,6 +181,7 @@ func (r *run) write(ctx context.Context, wants []want, positions []int, p plan) 
 		tasks[i] = task{w.key, func(ctx context.Context) outcome { return e.make(ctx, p.moves[at], w, live) }}
 		charges[i] = in.charging(ctx, w.key, w.body)
 	}
+	writtenBefore := len(r.writes)
 	for i, o := range in.perform(ctx, tasks) {
 		switch w := wants[positions[i]]; {
 		case o.err != nil:
@@ -193,6 +194,7 @@ func (r *run) write(ctx context.Context, wants []want, positions []int, p plan) 
 		default:
 			r.written[w.key] = true
 			r.writes[w.key]++
+			r.othersWritten[w.key] = writtenBefore
 			charges[i](o.live)
 			in.noteAsDesired(w)
 		}

@@ -59,9 +59,6 @@ func (b beforeDelete[T]) CreateOrUpdate(ctx context.Context, req *ctrlkit.Reques
 	if err == nil && isDone(action) {
 		return action, b.record(ctx, req, "")
 	}
-	if progress == stored.Finished {
-		err = errkit.Join(err, b.record(ctx, req, stored.Begun))
-	}
 	return asPending(action), err
 }
 
@@ -101,4 +98,20 @@ func (b beforeDelete[T]) run(ctx context.Context, req *ctrlkit.Request[T]) (acti
 		pass.Warn(ctx, "BeforeDeleteSkipped", fmt.Sprintf("Skipped the step %q, as %s", link.StepOf(ctx).Path[1:], why))
 	}
 	return ctrlkit.Done(), nil
+}
+
+// repeatCalledOff sees to it that a step which is no longer torn down runs again, also if this walk has not reached it.
+func (w *walk[T]) repeatCalledOff(ctx context.Context) error {
+	pass := link.PassOf(w.req)
+	for i, n := range w.nodes {
+		if n.BeforeDelete == nil || pass == nil || w.states[i].tornDown {
+			continue
+		}
+		if path := w.place.Below(n.Name).Path; pass.Ledger().BeforeDelete[path] == stored.Finished {
+			if err := pass.EditLedger(ctx, w.req.Object, func(l *stored.Ledger, _ bool) error { l.RepeatBeforeDelete(path); return nil }); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }

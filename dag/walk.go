@@ -99,7 +99,12 @@ func (g *Graph[T]) walk(ctx context.Context, req *ctrlkit.Request[T], deleting b
 			w.collect(ctx, <-w.ended)
 		}
 	}
-	return w.report(ctx)
+	repeatErr := w.repeatCalledOff(ctx)
+	action, err := w.report(ctx)
+	if repeatErr != nil {
+		err = errkit.Join(err, repeatErr)
+	}
+	return action, err
 }
 
 // decide settles what happens to a step whose dependencies have had their turn.

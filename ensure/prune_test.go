@@ -155,3 +155,22 @@ func TestAClaimAndItsNamespaceStayUnlessKindsNamesClaims(t *testing.T) {
 	r.ensure(ensure.Set{Mandatory: objects(r.configMap("a", "1")), Kinds: objects(claim, &corev1.Namespace{})},
 		"deleted PersistentVolumeClaim "+namespace.Name+"/data", "deleted Namespace "+namespace.Name)
 }
+
+func TestWhatAHeldBackDeploymentUsesIsNotPruned(t *testing.T) {
+	r := newRig(t)
+	release := func(config string) ensure.Set {
+		d := r.deployment()
+		d.Spec.Template.Spec.Containers[0].EnvFrom = []corev1.EnvFromSource{{ConfigMapRef: &corev1.ConfigMapEnvSource{LocalObjectReference: corev1.LocalObjectReference{Name: config}}}}
+		return ensure.Set{Name: r.Namespace, Mandatory: objects(r.configMap(config, ""), &corev1.Secret{ObjectMeta: r.Meta("s"), StringData: map[string]string{"k": config}}, d)}
+	}
+	_, err := release("v1").Ensure(t.Context(), r.operator)
+	r.Must(err)
+	refusal := r.Inject(kittest.Fault{Times: -1, Refuse: http.StatusForbidden, Match: func(q kittest.Request) bool { return q.IsWrite() && q.Resource == "secrets" }})
+	if _, err = release("v2").Ensure(t.Context(), r.operator); err == nil || !r.exists(r.configMap("v1", "")) {
+		t.Fatalf("the old ConfigMap has gone, or the round has worked: %v", err)
+	}
+	refusal.Remove()
+	if _, err = release("v2").Ensure(t.Context(), r.operator); err != nil || r.exists(r.configMap("v1", "")) {
+		t.Errorf("it is still there: %v", err)
+	}
+}

@@ -109,6 +109,34 @@ func TestInABrowserEachStateIsTrue(t *testing.T) {
 		outage.Remove()
 		v.after(2*time.Minute, "").sees("2 healthy").misses("down")
 	})
+	w.run(t, "a pass hangs on after its object has gone", func(v *visit) {
+		start(v.operator, ctrlkit.Funcs[*widget]{OnCreateOrUpdate: obey}, config{Timeout: time.Hour})
+		v.widget("a", "hang")
+		time.Sleep(time.Second)
+		v.remove("a")
+		v.after(10*time.Minute, "").sees("overdue Widget default/a").click("default/a").sees("overdue for 10 min")
+	})
+	w.run(t, "a restart keeps the clock of what is stuck, and of nothing else", func(v *visit) {
+		cfg := usual()
+		cfg.Workers, cfg.TearDownIf = 1, func(w *widget) bool { return w.Spec.Value == "off" }
+		start(v.operator, both(obey), cfg)
+		v.widget("a", "fail")
+		v.widget("b", "")
+		time.Sleep(time.Second)
+		v.patch("b", `{"spec":{"value":"off"}}`)
+		time.Sleep(time.Hour)
+		v.stop()
+		v.patch("a", `{"spec":{"value":"hang"}}`)
+		start(v.operator, both(obey), cfg)
+		v.after(2*time.Minute, "").sees("overdue Widget default/a widget 62 min", "queued Widget default/b widget 2 min")
+	})
+	w.run(t, "an error that is a nil pointer", func(v *visit) {
+		start(v.operator, both(func(context.Context, *request) (ctrlkit.Action, error) {
+			return ctrlkit.Done(), (*ctrlkit.Failure)(nil)
+		}), usual())
+		v.widget("a", "")
+		v.after(time.Second, "").sees("failing Widget default/a", "the error is a nil *ctrlkit.Failure")
+	})
 	w.run(t, "two controllers share a kind", func(v *visit) {
 		start(v.operator, ctrlkit.Funcs[*widget]{}, config{Name: "billing"})
 		start(v.operator, ctrlkit.Funcs[*widget]{}, config{Name: "dns"})
@@ -253,6 +281,8 @@ func TestInABrowserOneIsFoundAmongThousandsAndTextStaysText(t *testing.T) {
 		for _, query := range []string{"web-1", "widget/web-1", "Widgets/web-1", "default/web-1", "Widget+default/web-1"} {
 			v.after(time.Second, "q="+query).sees("why healthy Widget default/web-1 ")
 		}
+		v.after(0, "q=widget-prod/web-1").sees("No object matches")
+		v.after(0, "q=web-1&offset=900").sees("201 to 312 of 312")
 		v.after(0, "q=web-1").click("next").sees("201 to 312 of 312").click("previous").sees("1 to 200 of 312")
 		v.after(0, "").do(func(b *browser.Browser) { b.Screenshots("thousands") }).sees(message)
 		v.click("default/odd").sees(message).click(" ago").sees(message)

@@ -175,6 +175,21 @@ func TestThePageMayReadAPassWhileItEnds(t *testing.T) {
 	}
 }
 
+func TestTheSlowestOfManySpansAtOnceIsKept(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newPage(t, inspect.Options{})
+		ctx, root := r.begin("a", "create")
+		var spans sync.WaitGroup
+		for i := range 250 {
+			_, span := telemetry.Start(ctx, fmt.Sprint("call ", i))
+			spans.Go(func() { time.Sleep(time.Duration(i) * time.Second); span.End() })
+		}
+		spans.Wait()
+		root.End()
+		expect.Contains(t, r.get("trace="+r.story("a").Passes[0].TraceID).Body.String(), "call 249", "50 quicker spans")
+	})
+}
+
 func TestLongSpanNamesCountTowardsMaxBytes(t *testing.T) {
 	r := newPage(t, inspect.Options{MaxBytes: 100 << 10})
 	for i := range 50 {

@@ -48,14 +48,15 @@ func Install(ctx context.Context, opts Options) (in *Inspector, shutdown func(co
 	if serviceErr != nil {
 		serviceErr = fmt.Errorf("OTEL_RESOURCE_ATTRIBUTES: use key=value, with commas between: %w", serviceErr)
 	}
-	for _, err := range []error{samplerErr, propagatorErr, exporterErr, serviceErr} {
+	batching, batchingErr := batchingFromEnv()
+	for _, err := range []error{samplerErr, propagatorErr, exporterErr, serviceErr, batchingErr} {
 		if err != nil {
 			telemetry.LoggerFor(ctx).Error(err, "Ignoring a setting of OpenTelemetry")
 		}
 	}
 	provider := sdktrace.NewTracerProvider(sdktrace.WithResource(service), sdktrace.WithSampler(recordAll{sampler}), sdktrace.WithSpanProcessor(in))
 	if exporter != nil {
-		provider.RegisterSpanProcessor(sdktrace.NewBatchSpanProcessor(exporter)) // which drops spans rather than wait
+		provider.RegisterSpanProcessor(sdktrace.NewBatchSpanProcessor(exporter, batching...)) // which drops spans rather than wait
 	}
 	otel.SetTracerProvider(provider)
 	otel.SetTextMapPropagator(propagator)
@@ -146,4 +147,16 @@ func exporterFromEnv(ctx context.Context) (exporter sdktrace.SpanExporter, err e
 		return nil, errors.Join(err, startErr)
 	}
 	return exporter, err
+}
+
+// batchingFromEnv overrides the sizes over which the SDK would panic.
+func batchingFromEnv() ([]sdktrace.BatchSpanProcessorOption, error) {
+	for _, name := range []string{"OTEL_BSP_MAX_QUEUE_SIZE", "OTEL_BSP_MAX_EXPORT_BATCH_SIZE"} {
+		if strings.HasPrefix(setting(name), "-") {
+			return []sdktrace.BatchSpanProcessorOption{
+				sdktrace.WithMaxQueueSize(sdktrace.DefaultMaxQueueSize), sdktrace.WithMaxExportBatchSize(sdktrace.DefaultMaxExportBatchSize),
+			}, fmt.Errorf("%s is %q: use a number above 0", name, setting(name))
+		}
+	}
+	return nil, nil
 }

@@ -8,6 +8,9 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
 	"github.com/ctrlkit/ctrlkit/internal/object"
 	"github.com/ctrlkit/ctrlkit/internal/telemetry"
 )
@@ -71,7 +74,7 @@ func (s *sighting) compare(other *sighting) int {
 func (s *sighting) matches(text string) bool {
 	kind, name := strings.ToLower(s.Kind), strings.ToLower(s.Name)
 	path := strings.TrimPrefix(s.Namespace+"/"+name, "/")
-	if at := strings.IndexAny(text, "/ "); at > 0 && strings.HasPrefix(text[:at], kind) && strings.Contains(path, text[at+1:]) {
+	if at := strings.IndexAny(text, "/ "); at > 0 && text != path && namesKind(text[:at], kind) && strings.Contains(path, text[at+1:]) {
 		text = text[at+1:]
 	}
 	if text == name || text == path {
@@ -79,6 +82,12 @@ func (s *sighting) matches(text string) bool {
 	}
 	s.inexact = 1
 	return strings.Contains(kind+" "+path+" "+strings.ToLower(s.UID+" "+s.Controller+" "+s.Reason+" "+s.Message), text)
+}
+
+func namesKind(text, kind string) bool {
+	text, _, _ = strings.Cut(text, ".")
+	plural, _ := meta.UnsafeGuessKindToResource(schema.GroupVersionKind{Kind: kind})
+	return text == kind || text == plural.Resource
 }
 
 // sightings has every object of every controller, and then those of the stories that none has any more.
@@ -160,7 +169,10 @@ func (in *Inspector) list(filter url.Values, offset int) listView {
 		}
 	}
 	shown := first.sorted()
-	for _, s := range shown[min(offset, len(shown)):] {
+	if offset >= len(shown) { // the list has shrunk since the link was made
+		view.Offset = max(len(shown)-1, 0) / pageSize * pageSize
+	}
+	for _, s := range shown[view.Offset:] {
 		view.Objects = append(view.Objects, in.rowOf(s))
 	}
 	return view

@@ -74,7 +74,7 @@ func (in *Inspector) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		view, found := in.object(storyKey{query.Get("controller"), query.Get("uid")})
 		serve(w, query, "object", view, found)
 	default:
-		offset, _ := strconv.ParseUint(query.Get("offset"), 10, 30) // anything else is the first page
+		offset, _ := strconv.ParseUint(query.Get("offset"), 10, 30) // what is no number is the first page
 		serve(w, query, "list", in.list(query, int(offset)), true)
 	}
 }

@@ -83,22 +83,28 @@ func (p *pass) wokenBy() string {
 // whereabouts names the function that a pass is in, and the spans that are open within that.
 func (in *Inspector) whereabouts(s sighting) string {
 	var places []string
+	depth := int16(0)
 	if s.Function != "" {
 		places = append(places, s.Function)
 	}
 	if p := in.runningPass(s.key()); p != nil {
 		for _, span := range p.Spans[1:] {
 			if span.Running {
-				places = append(places, strings.TrimSpace(span.Name+" "+span.Note))
+				// A step that runs beside the one before it is not within that.
+				joint := " › "
+				if span.Depth <= depth {
+					joint = ", "
+				}
+				places, depth = append(places, joint+strings.TrimSpace(span.Name+" "+span.Note)), span.Depth
 			}
 		}
 	}
 	const most = 6
 	if more := len(places) - most; more > 0 {
-		places = append(places[:most], fmt.Sprintf("and %d more", more))
+		places = append(places[:most], fmt.Sprintf(", and %d more", more))
 	}
 	if len(places) == 0 {
 		return ""
 	}
-	return ", and is in " + strings.Join(places, " › ")
+	return ", and is in " + strings.TrimPrefix(strings.Join(places, ""), " › ")
 }

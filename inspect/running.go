@@ -101,13 +101,12 @@ func (t *runningTrace) end(span sdktrace.ReadOnlySpan) {
 		t.writes[sort]++
 	}
 	id := span.SpanContext().SpanID()
-	for i, candidate := range slices.Backward(t.spans) {
-		if candidate.SpanContext().SpanID() == id {
-			t.spans[i] = kept
-			t.ended++
-			break
-		}
+	if i := slices.IndexFunc(t.spans, func(s keptSpan) bool { return !s.ended && s.SpanContext().SpanID() == id }); i >= 0 {
+		t.spans[i] = kept
+	} else {
+		t.spans, t.omitted = append(t.spans, kept), t.omitted-1 // too many were running when it began
 	}
+	t.ended++
 	if t.ended <= maxSpans {
 		return
 	}

@@ -203,7 +203,11 @@ func (s *randomStory) compare(instead func(state string) string) {
 		conditions, _, _ := unstructured.NestedSlice(obj.Object, "status", "conditions")
 		for _, c := range conditions {
 			c := c.(map[string]any)
-			if c["type"] == "Ready" && slices.Contains([]string{"failing", "pending", "healthy"}, want) && c["lastTransitionTime"] != r.Since.UTC().Format(time.RFC3339) {
+			since, _ := c["lastTransitionTime"].(string)
+			if deleted := obj.GetDeletionTimestamp(); deleted != nil {
+				since = min(since, deleted.UTC().Format(time.RFC3339))
+			}
+			if c["type"] == "Ready" && slices.Contains([]string{"failing", "pending", "healthy"}, want) && since != r.Since.UTC().Format(time.RFC3339) {
 				s.T.Errorf("%s is %s since %s on the page, and has %v", name, want, r.Since, c)
 			}
 		}

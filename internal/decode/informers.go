@@ -5,6 +5,7 @@ package decode
 import (
 	"cmp"
 	"context"
+	"errors"
 	"io"
 	"net/http"
 	"reflect"
@@ -135,10 +136,10 @@ func (i *Informers) Outage(kind object.Kind) *Outage {
 }
 
 // noteFailure begins an outage, which only a watch that works will end.
-func (s *source) noteFailure(ctx context.Context, err error) {
+func (s *source) noteFailure(err error) {
 	// A server that cannot stream a list says so, and the plain list follows at once.
-	if err != nil && ctx.Err() == nil && !apierrors.IsInvalid(err) && !apierrors.IsBadRequest(err) && !apierrors.IsResourceExpired(err) {
-		s.outage.CompareAndSwap(nil, &Outage{Since: time.Now(), Err: err})
+	if err != nil && !errors.Is(err, context.Canceled) && !apierrors.IsInvalid(err) && !apierrors.IsBadRequest(err) && !apierrors.IsResourceExpired(err) {
+		s.outage.Store(&Outage{Since: cmp.Or(s.outage.Load(), &Outage{Since: time.Now()}).Since, Err: err})
 	}
 }
 
@@ -182,7 +183,7 @@ func (s *source) ListWithContext(ctx context.Context, opts metav1.ListOptions) (
 	c := &call{source: s}
 	list, err := s.inner.ListWithContext(context.WithValue(ctx, callKey{}, c), opts)
 	if c.body == nil {
-		s.noteFailure(ctx, err)
+		s.noteFailure(err)
 	}
 	if c.body == nil && err == nil && s.typed {
 		err = meta.EachListItem(list, func(item runtime.Object) error {
@@ -198,7 +199,7 @@ func (s *source) ListWithContext(ctx context.Context, opts metav1.ListOptions) (
 		s.broken.beginList()
 	}
 	page, err := s.decodeList(c.body)
-	if err != nil {
+	if s.noteFailure(err); err != nil {
 		return nil, err
 	}
 	if page.Continue == "" {
@@ -214,7 +215,7 @@ func (s *source) WatchWithContext(ctx context.Context, opts metav1.ListOptions) 
 		s.outage.Store(nil)
 	} else {
 		// client-go turns a broken connection into a watch that ends at once.
-		s.noteFailure(ctx, cmp.Or(err, c.failure))
+		s.noteFailure(cmp.Or(err, c.failure))
 	}
 	if c.body == nil && err == nil && s.typed {
 		return watch.Filter(stream, s.shareEvent), nil

@@ -32,8 +32,11 @@ var quoted = regexp.MustCompile(`"(?:[^"\\]|\\.)*"`)
 // BlankQuotes blanks whatever text has in double quotes, which is where decoders put
 // the value that they refuse.
 func BlankQuotes(text string) string {
-	return quoted.ReplaceAllString(text, `"`+ellipsis+`"`)
+	return refusedNumber.ReplaceAllString(quoted.ReplaceAllString(text, `"`+ellipsis+`"`), "unmarshal number into")
 }
+
+// refusedNumber is the one value that encoding/json does not quote.
+var refusedNumber = regexp.MustCompile(`unmarshal number \S+ into`)
 
 // Redact rewrites the server's refusal of a write so that it names fields and
 // rules but not the values sent. The result unwraps to err. Other errors, and

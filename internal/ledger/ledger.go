@@ -139,6 +139,15 @@ func (l *Ledger) SetCreate(step string, create Create) {
 	l.Creates[step] = create
 }
 
+// RepeatBeforeDelete makes a step that has finished run again in the next teardown, or with "" every such step.
+func (l *Ledger) RepeatBeforeDelete(step string) {
+	for path := range l.BeforeDelete {
+		if step == "" || step == path {
+			l.BeforeDelete[path] = Begun
+		}
+	}
+}
+
 // Carry returns l as it is stored again after a gap, during which no remover could see its claims.
 func (l Ledger) Carry() Ledger {
 	l = l.Clone()
@@ -157,9 +166,7 @@ func (l Ledger) restoredFrom(uid types.UID) Ledger {
 	if l.Deletion = ""; len(l.Sets) > 0 {
 		l.RestoredFrom = uid
 	}
-	for step := range l.BeforeDelete {
-		l.BeforeDelete[step] = Begun
-	}
+	l.RepeatBeforeDelete("")
 	unseen := true
 	for step, create := range l.Creates {
 		unseen = unseen && create.Restored

@@ -16,17 +16,19 @@ import (
 // MaxKinds bounds the kinds of children in a ledger, each of which may cost a watch.
 const MaxKinds = 256
 
-// Set says where a set may have children. Its slice is never changed in place.
+// Set says where a set may have children. Its slices are never changed in place.
 type Set struct {
 	// Kinds has each kind once, sorted, at the version that is watched.
 	Kinds []string `json:"kinds,omitempty"`
 	// Server is the address of their cluster, unless that is the parent's.
 	Server string `json:"server,omitempty"`
+	// GivenUp names the clusters in which it has left children behind.
+	GivenUp []string `json:"givenUp,omitempty"`
 }
 
 // Equal reports whether two entries are the same.
 func (s Set) Equal(other Set) bool {
-	return s.Server == other.Server && slices.Equal(s.Kinds, other.Kinds)
+	return s.Server == other.Server && slices.Equal(s.Kinds, other.Kinds) && slices.Equal(s.GivenUp, other.GivenUp)
 }
 
 // SetsAt returns the sets that have their children in one cluster.

@@ -8,7 +8,7 @@ import (
 
 // Activity is what the queue knows of an object that is not at rest. A time is zero if it does not apply.
 type Activity struct {
-	// Due is when a pass became due that waits for a worker, and Began when the one began that is running.
+	// Due is when a pass is or was due that has yet to begin, and Began when the one began that is running.
 	Due, Began time.Time
 	// Function is what the running pass has last given to [Turn.Enter].
 	Function string
@@ -65,6 +65,9 @@ func (q *Queue) Activities() map[types.UID]Activity {
 			all[e.uid] = activity
 		}
 	}
+	for _, turn := range q.turns { // which may outlast its object
+		all[turn.UID], _ = q.activityOf(turn.entry, now)
+	}
 	return all
 }
 
@@ -72,7 +75,13 @@ func (q *Queue) Activities() map[types.UID]Activity {
 func (q *Queue) ActivityOf(uid types.UID) (activity Activity) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if e := q.byUID[uid]; e != nil {
+	e := q.byUID[uid]
+	for _, turn := range q.turns {
+		if turn.UID == uid {
+			e = turn.entry
+		}
+	}
+	if e != nil {
 		activity, _ = q.activityOf(e, time.Since(q.made))
 	}
 	return activity
@@ -85,9 +94,12 @@ func (q *Queue) activityOf(e *entry, now time.Duration) (activity Activity, acti
 	switch {
 	case e.running:
 		turn := q.turns[e.key]
-		activity.Began, activity.Function = turn.began, turn.function
-	case q.due != nil && (e.queued || !e.begun):
-		activity.Due = e.nextAlarm().at
+		activity.Began, activity.Function = turn.Began, turn.function
+	case q.due != nil && (e.queued || !e.begun || e.causes != nil):
+		// This drops causes that no longer hold, and only then are the rest known to wait.
+		if next := e.nextAlarm(); e.queued || e.causes != nil {
+			activity.Due = next.at
+		}
 	default:
 		return activity, active
 	}

@@ -20,10 +20,10 @@ type Turn struct {
 	Attempt int
 	// Queued is how long the pass waited for a worker after it was due.
 	Queued time.Duration
+	Began  time.Time
 
 	queue    *Queue
 	entry    *entry
-	began    time.Time
 	function string
 }
 
@@ -60,7 +60,7 @@ func (q *Queue) begin(key types.NamespacedName) bool {
 	}
 	q.turns[key] = &Turn{
 		UID: e.uid, Trigger: next.trigger, Origin: next.origin, Limited: next.limited, IsEdit: next.priority == High, Attempt: int(e.failures), Queued: now.Sub(next.at),
-		queue: q, entry: e, began: now,
+		queue: q, entry: e, Began: now,
 	}
 	e.load.add(now.Sub(q.made), next.trigger)
 	e.stopTimer()

@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -53,6 +54,8 @@ type Connection struct {
 	end    context.CancelFunc
 	// doubts asks for a probe, and probed is closed after the first.
 	doubts, probed chan struct{}
+	// slowPath is that of a request that has been slow, until a probe of it is answered.
+	slowPath atomic.Pointer[string]
 
 	// The pool's lock guards the rest.
 	// users counts each parent's sets.
@@ -130,29 +133,41 @@ type probeKey struct{}
 func (c *Connection) probe(ctx context.Context, patience time.Duration) error {
 	ctx, cancel := context.WithTimeout(context.WithValue(ctx, probeKey{}, true), patience)
 	defer cancel()
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, c.server+"/api", nil)
-	if err != nil {
-		return err
-	}
-	response, err := c.http.Do(request)
+	status, err := c.statusOf(ctx, c.server+"/api")
 	switch {
-	case errors.Is(ctx.Err(), context.DeadlineExceeded):
-		err = errors.New("it does not answer")
 	case err != nil:
-		err = errors.Unwrap(err)
-	case response.StatusCode == http.StatusUnauthorized:
-		err = errors.New("it refuses the credentials")
-	case isAlarming(response):
-		err = fmt.Errorf("it answers with the status %d", response.StatusCode)
+		return err
+	case status == http.StatusUnauthorized:
+		return errors.New("it refuses the credentials")
+	case isAlarming(status):
+		return fmt.Errorf("it answers with the status %d", status)
 	}
-	if response != nil {
-		_ = response.Body.Close() // nothing was to be read
+	// A server whose etcd is down still answers that. A read tells it from a write that a webhook delays.
+	if slow := c.slowPath.Load(); slow != nil {
+		if _, err = c.statusOf(ctx, *slow); err == nil {
+			c.slowPath.CompareAndSwap(slow, nil)
+		}
 	}
 	return err
 }
 
-func isAlarming(response *http.Response) bool {
-	return response.StatusCode == http.StatusUnauthorized || response.StatusCode >= http.StatusBadGateway
+func (c *Connection) statusOf(ctx context.Context, address string) (int, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
+	if err != nil {
+		return 0, err
+	}
+	response, err := c.http.Do(request)
+	if err == nil {
+		_ = response.Body.Close() // nothing was to be read
+		return response.StatusCode, nil
+	} else if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		return 0, errors.New("it does not answer")
+	}
+	return 0, errors.Unwrap(err)
+}
+
+func isAlarming(status int) bool {
+	return status == http.StatusUnauthorized || status >= http.StatusBadGateway
 }
 
 // report takes the result of a probe, and wakes the parents for which that is news.
@@ -253,9 +268,14 @@ func (w watchful) RoundTrip(request *http.Request) (*http.Response, error) {
 		default:
 		}
 	}
-	defer time.AfterFunc(leastPatience, doubt).Stop()
+	defer time.AfterFunc(leastPatience, func() {
+		read := *request.URL
+		read.RawQuery = "limit=1"
+		w.connection.slowPath.CompareAndSwap(nil, new(read.String()))
+		doubt()
+	}).Stop()
 	response, err := w.next.RoundTrip(request)
-	if err != nil && request.Context().Err() == nil || err == nil && isAlarming(response) {
+	if err != nil && request.Context().Err() == nil || err == nil && isAlarming(response.StatusCode) {
 		doubt()
 	}
 	return response, err
