@@ -248,7 +248,7 @@ func TestInABrowserEachPassTellsAll(t *testing.T) {
 			Name: "parts", Kinds: []children.Kind{{Object: &corev1.ConfigMap{}}},
 			Desired: func(ctx context.Context, req *request, _ children.Observed) ([]client.Object, ctrlkit.Action, error) {
 				desired := &corev1.ConfigMap{ObjectMeta: v.Meta("child"), Data: map[string]string{"port": "80"}}
-				return []client.Object{desired}, ctrlkit.Done(), req.Track(ctx, client.ObjectKeyFromObject(login), &corev1.Secret{})
+				return []client.Object{desired}, ctrlkit.Done(), req.Track(ctx, client.ObjectKey{Namespace: "default", Name: "login"}, &corev1.Secret{})
 			},
 		}, usual())
 		v.widget("a", "")

@@ -39,6 +39,8 @@ var (
 		"ctrlkit_passes_total":                  "COUNTER controller outcome path",
 		"ctrlkit_damped_total":                  "COUNTER controller",
 		"ctrlkit_overdue_passes":                "GAUGE controller",
+		"ctrlkit_objects":                       "GAUGE controller state",
+		"ctrlkit_oldest_unready_seconds":        "GAUGE controller",
 		"ctrlkit_finalizer_waiting_objects":     "GAUGE controller",
 		"ctrlkit_finalizer_oldest_wait_seconds": "GAUGE controller",
 	}
