@@ -123,6 +123,15 @@ func (p *pass[T]) release(ctx context.Context, action Action) (Action, error) {
 	return action, errNotOurs
 }
 
+// endRelease takes back the failure of a release that has landed after all.
+func (p *pass[T]) endRelease(ctx context.Context) (Action, error) {
+	if err := p.saveLastStatus(ctx, Done()); err != nil {
+		return Done(), err
+	}
+	p.history.releaseRefused = false
+	return Done(), errNotOurs
+}
+
 // saveLastStatus fails only if trying again may help and the object lives on,
 // since it would then claim for ever what Delete has removed.
 func (p *pass[T]) saveLastStatus(ctx context.Context, action Action) error {

@@ -356,7 +356,7 @@ func TestNeitherALeaderNorAStandbyKeepsAnythingOfUsersThatHaveGone(t *testing.T)
 			return heldByUses()
 		}
 		before, after := churn(0, 100), churn(100, *comingAndGoing)
-		if t.Logf("%d bytes before, and %d after", before, after); after-before > 128<<10 {
+		if t.Logf("%d bytes before, and %d after", before, after); after-before > 64<<10 {
 			t.Errorf("%d users have left %d bytes", *comingAndGoing, after-before)
 		}
 	})
@@ -534,5 +534,31 @@ func TestANewProcessDoesNotTrustAHoldThatTheLastOneMayStillRemove(t *testing.T) 
 		defer r.HoldWatches("secrets")()
 		receive(r, "the removal", late)()
 		r.wantFinalizers(secret, hold)
+	})
+}
+
+func TestATeardownWhoseReleaseSeemsToFailEndsAsDeletedAndTakesNoUserMeanwhile(t *testing.T) {
+	onFakeClock(t, func(r *rig) {
+		cfg := usual()
+		cfg.TearDownIf = func(w *widget) bool { return w.Spec.Size > 0 }
+		cfg.Uses = []ctrlkit.Use[*widget]{{Kind: &widget{}, Keys: func(w *widget) []client.ObjectKey {
+			return map[string][]client.ObjectKey{"user": {{Name: "used"}}}[w.Name]
+		}}}
+		start(r, funcs{}, cfg)
+		used := r.ready(r.widget("used"))
+		r.Inject(kittest.Fault{Refuse: 503, Match: func(q kittest.Request) bool {
+			return strings.Contains(wire.Behind(q).Body, `"remove","path":"/metadata/finalizers`)
+		}, Before: func() { r.patch(used, `{"metadata":{"finalizers":null,"annotations":null}}`) }})
+		r.Inject(kittest.Fault{Refuse: 503, Match: func(q kittest.Request) bool { return q.Verb == "get" && q.Name == "used" }})
+		r.patch(used, `{"spec":{"size":1}}`)
+		time.Sleep(time.Minute)
+		if used = testenv.Get(r, used); readiness(used).Reason != "Deleted" || len(r.Logged("remove finalizer")) == 0 {
+			r.T.Errorf("it has %+v", readiness(used))
+		}
+
+		// As a crash would leave it.
+		used.Status.Conditions[0].Reason = "DeleteFailed"
+		r.Must(r.Client().Status().Update(r.T.Context(), used))
+		r.reaches(r.widget("user"), "DependencyNotReady")
 	})
 }

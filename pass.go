@@ -208,6 +208,8 @@ func (p *pass[T]) nextStep() step[T] {
 	switch {
 	case !ours && !object.Terminating(p.object) && len(p.engine.book.KeysOn(p.object)) > 0:
 		return (*pass[T]).closeLedger
+	case !ours && p.history.releaseRefused:
+		return (*pass[T]).endRelease
 	case !ours && p.showsPause():
 		return (*pass[T]).endPause
 	case !ours:

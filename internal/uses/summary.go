@@ -55,8 +55,8 @@ func (k *Keeper) summarize(kind *usedKind, obj client.Object) *summary {
 		// Any other condition may be that of a step, which is torn down while the object lives.
 		for _, name := range append([]string{status.TypeReady}, kind.conditions...) {
 			if condition := tree.Condition(name); condition["status"] != "True" {
-				reason := condition["reason"]
-				s.leaving = s.leaving || reason == status.ReasonDeleting || reason == status.ReasonDeleted || reason == status.ReasonInUse
+				reason, _ := condition["reason"].(string)
+				s.leaving = s.leaving || slices.Contains([]string{status.ReasonDeleting, status.ReasonDeleted, status.ReasonDeleteFailed, status.ReasonInUse}, reason)
 			}
 		}
 	}

@@ -121,14 +121,13 @@ func describe(req *http.Request) (Request, *http.Request, error) {
 		}
 		out.Body = io.NopCloser(bytes.NewReader(body))
 	}
-	// The log outlives the request, and must not keep the sender's memory: a test of leaks would count that against the sender.
-	req = req.WithContext(req.Context())
-	req.URL, _ = url.Parse(req.URL.String()) // it came from a URL
-	info, _ := paths.NewRequestInfo(req)     // on an error, info holds what could be read, and the server will object
+	// The log and a server in memory outlive the request, and must not keep the sender's memory: a test of leaks would count that against the sender.
+	out.URL, _ = url.Parse(req.URL.String()) // it came from a URL
+	info, _ := paths.NewRequestInfo(out)     // on an error, info holds what could be read, and the server will object
 	r := Request{
 		Verb: info.Verb, Group: info.APIGroup, Resource: info.Resource, Subresource: info.Subresource,
 		Namespace: info.Namespace, Name: info.Name,
-		DryRun: req.URL.Query().Has("dryRun"), URL: *req.URL, Body: string(body),
+		DryRun: req.URL.Query().Has("dryRun"), URL: *out.URL, Body: string(body),
 	}
 	if r.Group == "" && r.Resource == "namespaces" {
 		r.Namespace = ""
