@@ -1,6 +1,7 @@
 package kittest_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"testing"
@@ -11,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/ctrlkit/ctrlkit"
 	"github.com/ctrlkit/ctrlkit/internal/testing/expect"
@@ -77,6 +79,16 @@ func TestTheCleanRunFailsIfEveryPassDoes(t *testing.T) {
 	broken := kit(funcs{OnCreateOrUpdate: func(context.Context, *request) (ctrlkit.Action, error) {
 		return ctrlkit.Done(), errors.New("no credentials")
 	}})
+	givesUp := kit(funcs{OnCreateOrUpdate: func(_ context.Context, req *request) (ctrlkit.Action, error) {
+		if req.Object.Spec.Value == "small" {
+			return ctrlkit.Done(), reconcile.TerminalError(errors.New("too small"))
+		}
+		return ctrlkit.Done(), nil
+	}})
+	plainGivesUp := watching(func(ctx context.Context, c client.Client, w *testapi.Widget) error {
+		return cmp.Or(makeConfigMap(ctx, c, w), reconcile.TerminalError(errors.New("too small")))
+	})
+	createLarge, shrink := kittest.Apply(widgetYAML("value: large")), kittest.Patch(widgetYAML("value: small"))
 	for name, test := range map[string]struct {
 		newTrial func() kittest.Trial
 		flaw     []string
@@ -87,6 +99,11 @@ func TestTheCleanRunFailsIfEveryPassDoes(t *testing.T) {
 		"after an edit, and says so": {trialOf(refusing("large", true), createWidget, editWidget, deleteWidget), nil},
 		"until a step mends it":      {trialOf(refusing("small", false), createWidget, editWidget), nil},
 		"never":                      {trialOf(refusing("huge", false), createWidget, editWidget), nil},
+
+		"with no retry":                {trialOf(plainGivesUp, createWidget), []string{"after step 1, every pass for Widget default/a fails", "too small"}},
+		"with no retry, under the kit": {trialOf(givesUp, createWidget, deleteWidget), []string{"after step 1, every pass for", "too small"}},
+		"with no retry, and says so":   {trialOf(givesUp, createLarge, shrink), nil},
+		"with no retry, until mended":  {trialOf(givesUp, createWidget, editWidget), nil},
 	} {
 		t.Run(name, func(t *testing.T) { wantClean(t, test.newTrial, test.flaw...) })
 	}

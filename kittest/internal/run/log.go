@@ -13,6 +13,7 @@ import (
 	"github.com/go-logr/logr"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 
+	"github.com/ctrlkit/ctrlkit/internal/errkit"
 	"github.com/ctrlkit/ctrlkit/internal/testing/wire"
 	"github.com/ctrlkit/ctrlkit/kittest/internal/testbed"
 )
@@ -107,7 +108,7 @@ func (n errorNotes) Error(err error, message string, pairs ...any) {
 	}
 	text, _, _ := strings.Cut(fmt.Sprintf("%s: %v", message, err), "\n")
 	if n.inPass {
-		n.run.passes.fail(n.about, text)
+		n.run.passes.fail(n.about, text, errkit.IsTerminal(err))
 	}
 	n.run.story.add(n.run.cluster.Tap.Len(), "logged: "+text, false)
 }

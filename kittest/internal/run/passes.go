@@ -24,7 +24,7 @@ func (s subject) is(obj unstructured.Unstructured) bool {
 	return obj.GetNamespace() == s.namespace && obj.GetName() == s.name && (s.kind == "" || obj.GetKind() == s.kind)
 }
 
-// A Failing is an object whose passes all log an error, and go on doing so.
+// A Failing is an object whose passes all log an error, and go on doing so or end in a terminal one.
 type Failing struct {
 	Step   int // after which that was first so
 	Object string
@@ -42,6 +42,7 @@ type health struct {
 	clear  bool      // a pass has begun since, and has not failed
 	err    string    // the last
 	at     time.Time // of that error
+	final  bool      // that error is terminal, so no retry follows
 
 	whenWell *string  // what the status said when a step last ended without failures
 	unmended *Failing // nil once it has worked again
@@ -63,20 +64,28 @@ func (p *passes) begin(s subject) {
 	h.clear = true
 }
 
-func (p *passes) fail(s subject, err string) {
+func (p *passes) fail(s subject, err string, final bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	h := p.subjects[s]
 	if h.clear {
 		h.streak++
 	}
-	h.clear, h.err, h.at = false, err, time.Now()
+	h.clear, h.err, h.at, h.final = false, err, time.Now(), final
 }
+
+// keepsFailing reports whether the retries of a pass have failed up to now.
+func (h *health) keepsFailing() bool {
+	const often = 3
+	return !h.clear && h.streak >= often && time.Since(h.at) <= testbed.FakePace.Quiet
+}
+
+// gaveUp reports whether the last pass has failed for good.
+func (h *health) gaveUp() bool { return !h.clear && h.final }
 
 // failing returns what still fails once a step has settled. That is as it should be if a later step
 // mends it, or if the object has worked before and its status now tells the user of the bad input.
 func (r *run) failing(step int, objects []unstructured.Unstructured) (found []Failing) {
-	const often = 3
 	r.passes.mu.Lock()
 	defer r.passes.mu.Unlock()
 	for s, h := range r.passes.subjects {
@@ -84,7 +93,7 @@ func (r *run) failing(step int, objects []unstructured.Unstructured) (found []Fa
 		if i := slices.IndexFunc(objects, s.is); i >= 0 {
 			obj = &objects[i]
 		}
-		if h.clear || h.streak < often || time.Since(h.at) > testbed.FakePace.Quiet {
+		if !h.keepsFailing() && (obj == nil || !h.gaveUp()) {
 			if obj != nil {
 				h.whenWell, h.unmended = new(verdictOf(obj)), nil
 			}
