@@ -254,6 +254,8 @@ func TestExploreRefusesATrialThatFailsWithoutFaults(t *testing.T) {
 		{"no steps", trialOf(sound), []string{"at least one step"}},
 		{"a failing step", trialOf(sound, createWidget, failing), []string{"fault: none", "step 2 failed: boom"}},
 		{"a step that quits", trialOf(sound, func(context.Context, client.Client) error { runtime.Goexit(); return nil }), []string{"as t.Fatal does"}},
+		{"an operator that quits", trialOf(func(context.Context, *rest.Config) error { runtime.Goexit(); return nil }, createWidget), []string{"the operator ended", "as t.Fatal does"}},
+		{"a nil step", trialOf(sound, createWidget, nil), []string{"step 2 of the Trial is nil"}},
 		{"a step that overruns", trialOf(sound, func(context.Context, client.Client) error {
 			time.Sleep(2*time.Hour + time.Minute)
 			return nil

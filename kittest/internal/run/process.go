@@ -81,10 +81,13 @@ func (r *run) startOperator() {
 	go func() {
 		defer close(l.ended)
 		defer cut()
-		err := testbed.Protect(func() error { return r.trial.Operator(ctx, r.cluster.Tap.WrapUntil(line, r.cluster.Direct)) })
-		if ctx.Err() == nil {
-			r.exited(l, testbed.EarlyExit(err))
-		}
+		err := errGoexit
+		defer func() {
+			if ctx.Err() == nil {
+				r.exited(l, testbed.EarlyExit(err))
+			}
+		}()
+		err = testbed.Protect(func() error { return r.trial.Operator(ctx, r.cluster.Tap.WrapUntil(line, r.cluster.Direct)) })
 	}()
 }
 

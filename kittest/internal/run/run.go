@@ -27,6 +27,7 @@ var (
 	ErrOtherSteps = errors.New("newTrial must return the same steps every time")
 
 	errOvertaken = errors.New("the next step has arrived")
+	errGoexit    = errors.New("it ended its goroutine, as t.Fatal does; return an error instead")
 )
 
 // A run is one trial under one script, inside a synctest bubble. It shares
@@ -110,6 +111,11 @@ func (r *run) setUp() (err error) {
 		return fmt.Errorf("Trial.Budget is %v; give a time above zero, or none to try every fault", r.trial.Budget)
 	case r.Clean != nil && len(r.Clean) != len(r.trial.Steps)+1:
 		return ErrOtherSteps
+	}
+	for i, step := range r.trial.Steps {
+		if step == nil {
+			return fmt.Errorf("step %d of the Trial is nil", i+1)
+		}
 	}
 	for range len(r.trial.Steps) + 1 {
 		r.acted = append(r.acted, make(chan struct{}))
@@ -273,7 +279,7 @@ func (r *run) call(u *user, f func(context.Context, client.Client) error) error 
 	defer cancel()
 	result := make(chan error, 1)
 	go func() {
-		err := errors.New("it ended its goroutine, as t.Fatal does; return an error instead")
+		err := errGoexit
 		defer func() { result <- err }()
 		err = testbed.Protect(func() error { return f(ctx, r.cluster.Client) })
 	}()
