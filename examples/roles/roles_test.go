@@ -65,6 +65,10 @@ func TestATrialMissesAnyRuleThatIsTakenOut(t *testing.T) {
 				} else if passed {
 					missing = ""
 				}
+				// What a rule to escalate saves is missed as the rights that a role grants.
+				if strings.Contains(line, "escalate") && missing != "" && strings.Contains(output, "/"+match[1]+"/") {
+					continue
+				}
 				if !regexp.MustCompile(`resources=\S*` + match[1]).MatchString(missing) {
 					t.Errorf("this rule was not missed: %s%s", line, output)
 				}
