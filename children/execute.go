@@ -12,7 +12,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit/internal/apply"
@@ -226,8 +225,7 @@ func (e executor) delete(ctx context.Context, k *kind, key childKey, live *unstr
 // propagationFor has a workload's Pods go before it does, if an earlier step is about to clean up what they use. It takes
 // a real controller's mark on the status as proof that a collector runs too: under plain envtest the workload would never go.
 func (e executor) propagationFor(key childKey, live *unstructured.Unstructured) metav1.DeletionPropagation {
-	isWorkload := key.kind.Group == "apps" || key.kind.Group == "batch" || key.kind == schema.GroupKind{Kind: "ReplicationController"}
-	if e.family.Follows && isWorkload && slices.ContainsFunc(live.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool {
+	if e.family.Follows && apply.IsWorkload(key.kind) && slices.ContainsFunc(live.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool {
 		return entry.Manager == "kube-controller-manager" || entry.Manager == "k3s"
 	}) {
 		return metav1.DeletePropagationForeground

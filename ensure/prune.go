@@ -133,7 +133,8 @@ func (r *round) findUnlisted(ctx context.Context) (unlisted []*unstructured.Unst
 
 // prune deletes the objects that have left the set, those that hold data last, and returns where it may have objects afterwards.
 func (r *round) prune(ctx context.Context) reach {
-	allApplied := len(r.errs) == 0 // or else a workload may still be on the ConfigMap that has left
+	// After a failure, a workload may still be on the ConfigMap that has left.
+	mayBeInUse := len(r.errs) > 0 && slices.ContainsFunc(r.members(), func(m member) bool { return apply.IsWorkload(identityOf(m.body).kind) })
 	unlisted, forbidden := r.findUnlisted(ctx)
 	left := r.present.with(forbidden)
 	r.recognize(unlisted)
@@ -149,7 +150,7 @@ func (r *round) prune(ctx context.Context) reach {
 			if r.known = r.known.with(here); dataToo && !hasKind(r.named, kind) {
 				logr.FromContextOrDiscard(ctx).Info("Keeping an object that has left the set, as it holds data and Kinds does not name its kind", "object", identityOf(live).String())
 				left = left.with(here)
-			} else if mayGo && !failed[kind] && (allApplied || apply.StageOf(kind) == apply.Stages-1) {
+			} else if mayGo && !failed[kind] && (!mayBeInUse || apply.StageOf(kind) == apply.Stages-1) {
 				r.attempt(ctx, live, func(ctx context.Context) error { return r.remove(ctx, live) })
 			}
 		}

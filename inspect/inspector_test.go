@@ -186,7 +186,7 @@ func TestTheSlowestOfManySpansAtOnceIsKept(t *testing.T) {
 		}
 		spans.Wait()
 		root.End()
-		expect.Contains(t, r.get("trace="+r.story("a").Passes[0].TraceID).Body.String(), "call 249", "50 quicker spans")
+		expect.Contains(t, r.get("trace="+r.story("a").Passes[0].TraceID).Body.String(), "call 249", "51 quicker spans")
 	})
 }
 

@@ -34,6 +34,11 @@ func HoldsData(kind schema.GroupKind) bool {
 	return kind == CRD || kind == Namespace || kind == Claim || kind == schema.GroupKind{Kind: "PersistentVolume"}
 }
 
+// IsWorkload reports whether the objects of a kind make Pods.
+func IsWorkload(kind schema.GroupKind) bool {
+	return kind.Group == "apps" || kind.Group == "batch" || kind == schema.GroupKind{Kind: "ReplicationController"}
+}
+
 // KindDefinedBy returns the kind of a CRD's resources.
 func KindDefinedBy(crd *unstructured.Unstructured) schema.GroupKind {
 	group, _, _ := unstructured.NestedString(crd.Object, "spec", "group")

@@ -4,13 +4,18 @@ import (
 	"context"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"go.opentelemetry.io/otel/attribute"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
 	"github.com/ctrlkit/ctrlkit/internal/testing/expect"
@@ -23,7 +28,7 @@ var (
 	spanAttributes = map[string]string{
 		"reconcile <Kind>": "controller.name error.type k8s.namespace.name reconcile.attempt reconcile.changed_fields reconcile.message " +
 			"reconcile.next_seconds reconcile.outcome reconcile.path reconcile.queued_seconds reconcile.reason reconcile.trigger " +
-			"reconcile.trigger.manager reconcile.trigger.object resource.api_version resource.generation resource.kind resource.name " +
+			"reconcile.trigger.changed_fields reconcile.trigger.manager reconcile.trigger.object resource.api_version resource.generation resource.kind resource.name " +
 			"resource.namespace resource.uid",
 		"add finalizer":    "finalizer.names",
 		"remove finalizer": "finalizer.names",
@@ -31,7 +36,7 @@ var (
 		"step <name>":      "error.type reconcile.message reconcile.outcome reconcile.path reconcile.reason step.name",
 		"observe <name>":   "observer.name",
 		"ensure <name>":    "ensure.set",
-		"<verb> <Kind>":    "http.response.status_code request.dry_run request.kind request.name request.namespace request.subresource request.verb",
+		"<verb> <Kind>":    "http.response.status_code reconcile.changed_fields request.dry_run request.kind request.name request.namespace request.subresource request.verb",
 		"start controller": "controller.name",
 		"stop controller":  "controller.name",
 	}
@@ -132,6 +137,15 @@ func TestSpanAttributeAndMetricNamesStay(t *testing.T) {
 	caller, _ := traces.Tracer("caller").Start(t.Context(), "caller")
 	_, err := defaults(namespace).Ensure(caller, c.Client())
 	expect.NoError(t, err)
+	// A child that drifts wakes a pass which names the manager and the field.
+	child := &corev1.ConfigMap{ObjectMeta: named(namespace, "ready-retained")}
+	expect.Eventually(t, "a child has woken a pass", func() bool {
+		expect.NoError(t, c.Client().Patch(t.Context(), child, client.RawPatch(types.MergePatchType, []byte(`{"data":{"kept":"no"}}`))))
+		kittest.WaitFor(t, c, child, func(live *corev1.ConfigMap) bool { return live.Data["kept"] == "yes" })
+		return slices.ContainsFunc(recorder.Ended(), func(span sdktrace.ReadOnlySpan) bool {
+			return slices.ContainsFunc(span.Attributes(), func(attr attribute.KeyValue) bool { return attr.Key == "reconcile.trigger.changed_fields" })
+		})
+	})
 	w := &widget{ObjectMeta: named(namespace, "ready")}
 	expect.NoError(t, c.Client().Delete(t.Context(), w))
 	kittest.WaitGone(t, c, w)
