@@ -1,0 +1,160 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/ctrlkit/ctrlkit/internal/child"
+	"github.com/ctrlkit/ctrlkit/internal/ledger"
+)
+
+// plan is what a release gives up.
+type plan struct {
+	nodes []*node
+	// These count over all objects, also those beyond the limit.
+	externals, sets, unknown int
+	lifted                   sets.Set[ledger.Ref]
+
+	chosen sets.Set[ledger.Ref]
+	// stays says for each used object whether a user that is not released keeps its hold.
+	stays map[ledger.Ref]bool
+}
+
+// plan returns an error for a release that must not be done.
+func (s *survey) plan(ctx context.Context, chosen []*object) (*plan, error) {
+	p := &plan{lifted: sets.New[ledger.Ref](), chosen: sets.New[ledger.Ref](), stays: map[ledger.Ref]bool{}}
+	for _, o := range chosen {
+		p.chosen.Insert(o.ref())
+	}
+	giveUp := s.cleanupGivenUp
+	if isHold(s.opts.release) {
+		giveUp = s.holdGivenUp
+	}
+	for _, o := range chosen {
+		losses, err := giveUp(ctx, p, o)
+		if err != nil {
+			return nil, err
+		}
+		n := nodeFor(o)
+		n.Text, n.Children = n.Text+fate(o, s.opts.release), withMore(limited(losses, s.opts.limit))
+		p.nodes = append(p.nodes, n)
+	}
+	// The ledgers go with the release, so its output is the last record of what is left behind.
+	if !s.opts.yes {
+		p.nodes = withMore(limited(p.nodes, s.opts.limit))
+	}
+	return p, ctx.Err()
+}
+
+// fate says what becomes of an object without the finalizer.
+func fate(o *object, finalizer string) string {
+	others := slices.DeleteFunc(o.finalizers(), func(name string) bool { return name == finalizer })
+	switch {
+	case !o.terminating():
+		return " stays, since it is not being deleted"
+	case len(others) > 0:
+		return " still waits for " + strings.Join(others, ", ")
+	case o.kind.is(namespaceKind):
+		return " goes once it is empty"
+	}
+	return " goes, and the garbage collector deletes what it owns"
+}
+
+func (s *survey) cleanupGivenUp(ctx context.Context, p *plan, o *object) (losses []*node, err error) {
+	lose := func(t nodeType, format string, args ...any) *node {
+		losses = append(losses, &node{Type: t, Text: fmt.Sprintf(format, args...)})
+		return losses[len(losses)-1]
+	}
+	l, found, unreadable := o.ledger(s.opts.release)
+	switch {
+	case unreadable != nil:
+		p.unknown++
+		lose(typeNote, "its ledger cannot be read: whatever its controller has made is left behind, and its holds stay")
+	case !found:
+		p.unknown++
+		lose(typeNote, "it has no ledger to tell what is lost: whatever its controller would clean up is left behind")
+	case l.Unstarted:
+		lose(typeNote, "its controller has made nothing for it yet")
+	default:
+		lose(typeNote, "its controller's cleanup does not run, nor any last step such as a backup")
+	}
+	for _, step := range slices.Sorted(maps.Keys(l.Creates)) {
+		p.externals++
+		n := lose(typeExternal, "the external resource of the step %q is left behind", step)
+		uids := string(o.UID)
+		if l.FormerUID != "" {
+			uids += " or " + string(l.FormerUID)
+		}
+		n.advise("Remove it at its provider, where it may bear the UID " + uids + ".")
+	}
+	for _, name := range slices.Sorted(maps.Keys(l.Sets)) {
+		p.sets++
+		set, fate := l.Sets[name], "those that it does not own are left behind"
+		if set.Server != "" {
+			fate = "they are left behind, in the cluster " + set.Server
+		}
+		lose(typeSet, "the children of the set %q (%s) are not taken down: %s", name, strings.Join(set.Kinds, ", "), fate).
+			advise(fmt.Sprintf("Find them by the label %s=%s.", child.UIDLabel, o.UID))
+	}
+	for _, used := range l.Uses {
+		// Release would take the kind for uninstalled, and drop the only record of the hold.
+		if s.isSilent(used.GroupKind().Group) && len(s.kindsWhere(func(k *kind) bool { return k.is(used.GroupKind()) })) == 0 {
+			return nil, fmt.Errorf("%s holds %s, whose API does not answer: bring that back or remove its APIService, and then release", o.ref(), used.Ref)
+		}
+		if s.holdStays(ctx, p, used.Ref, o.holdOf(s.opts.release)) {
+			lose(typeHold, "its hold on %s stays, for a user that is not released", used.Ref)
+		} else {
+			p.lifted.Insert(used.Ref)
+			lose(typeHold, "its hold on %s comes off, so that can be deleted, or goes now if it has been", used.Ref)
+		}
+	}
+	return losses, nil
+}
+
+func (s *survey) holdStays(ctx context.Context, p *plan, used ledger.Ref, hold string) bool {
+	if _, known := p.stays[used]; !known {
+		claims := s.index.list(ctx, "", s.kind)[0].claims[used]
+		p.stays[used] = slices.ContainsFunc(claims, func(c claim) bool { return c.hold == hold && !p.chosen.Has(c.user.ref()) })
+	}
+	return p.stays[used]
+}
+
+// holdGivenUp lets only a hold go that no ledger stands behind.
+func (s *survey) holdGivenUp(ctx context.Context, _ *plan, o *object) ([]*node, error) {
+	switch h := s.holdersOf(ctx, o, s.opts.release); {
+	case len(h.users) > 0:
+		return nil, fmt.Errorf("%s is still used by %s, whose cleanup may need it: delete or release its users, and the hold comes off too", o.ref(), h.users[0].ref())
+	case !h.complete:
+		return nil, fmt.Errorf("%s may still be in use, since its users could not all be listed: release it as a user who can list them in all namespaces, once every API answers", o.ref())
+	case h.unknown > 0:
+		return []*node{{Type: typeHold, Text: count(h.unknown, "object has", "objects have") + " no ledger and may use it, and may fail to clean up without it"}}, nil
+	}
+	return []*node{{Type: typeHold, Text: "no ledger names it as used"}}, nil
+}
+
+// totals is a sentence with a space before it, or empty.
+func (p *plan) totals() string {
+	var parts []string
+	for _, total := range []struct {
+		n            int
+		one, several string
+	}{
+		{p.externals, "external resource", "external resources"},
+		{p.sets, "set of children", "sets of children"},
+		{len(p.lifted), "hold", "holds"},
+		{p.unknown, "cleanup of which no ledger tells", "cleanups of which no ledger tells"},
+	} {
+		if total.n > 0 {
+			parts = append(parts, count(total.n, total.one, total.several))
+		}
+	}
+	if len(parts) == 0 {
+		return ""
+	}
+	return " That gives up " + strings.Join(parts, ", ") + "."
+}
