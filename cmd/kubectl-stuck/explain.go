@@ -172,11 +172,10 @@ func (s *survey) noFinalizerNode(o *object) *node {
 }
 
 // adviseCauses gives advice to those of the objects under one finalizer that have a cause of their own.
-func adviseCauses(nodes []*node, c cause, advise func(*node)) []*node {
+func adviseCauses(nodes []*node, c cause, advise func(*node)) {
 	for _, n := range nodes {
 		if n.Cause == c {
 			advise(n)
 		}
 	}
-	return nodes
 }

@@ -45,7 +45,8 @@ func (s *survey) namespaceNodes(ctx context.Context, namespace *object, st statu
 func (s *survey) contentNodes(ctx context.Context, left []*object, ifNotDeleted string) []*node {
 	nodes := s.objectNodes(ctx, left, true)
 	adviseCauses(nodes, causeNotDeleted, func(n *node) { n.advise(ifNotDeleted) })
-	return adviseCauses(nodes, causeCycle, func(n *node) {
+	adviseCauses(nodes, causeCycle, func(n *node) {
 		n.advise("None can go first. Take away the owner reference or the use by which it waits for what contains it:", s.command("edit", n.object))
 	})
+	return nodes
 }

@@ -31,9 +31,17 @@ func (s *survey) plan(ctx context.Context, chosen []*object) (*plan, error) {
 	for _, o := range chosen {
 		p.chosen.Insert(o.ref())
 	}
+	if err := s.checkWhatStays(ctx, p, chosen); err != nil {
+		return nil, err
+	}
 	giveUp := s.cleanupGivenUp
 	if isHold(s.opts.release) {
 		giveUp = s.holdGivenUp
+	}
+	// The ledgers go with the release, so its output is the last record of what is left behind.
+	limit := s.opts.limit
+	if s.opts.yes {
+		limit = 0
 	}
 	for _, o := range chosen {
 		losses, err := giveUp(ctx, p, o)
@@ -41,14 +49,29 @@ func (s *survey) plan(ctx context.Context, chosen []*object) (*plan, error) {
 			return nil, err
 		}
 		n := nodeFor(o)
-		n.Text, n.Children = n.Text+fate(o, s.opts.release), withMore(limited(losses, s.opts.limit))
+		n.Text, n.Children = n.Text+fate(o, s.opts.release), withMore(limited(losses, limit))
 		p.nodes = append(p.nodes, n)
 	}
-	// The ledgers go with the release, so its output is the last record of what is left behind.
-	if !s.opts.yes {
-		p.nodes = withMore(limited(p.nodes, s.opts.limit))
-	}
+	p.nodes = withMore(limited(p.nodes, limit))
 	return p, ctx.Err()
+}
+
+// checkWhatStays refuses beforehand what Release would refuse half-way: to take a hold off while a neighbour that stays may need it.
+func (s *survey) checkWhatStays(ctx context.Context, p *plan, chosen []*object) error {
+	namespaces, holdsAny := sets.New[string](), false
+	for _, o := range chosen {
+		l, _, _ := o.ledger(s.opts.release)
+		namespaces, holdsAny = namespaces.Insert(o.Namespace), holdsAny || len(l.Uses) > 0
+	}
+	if !holdsAny {
+		return nil
+	}
+	for _, o := range s.index.list(ctx, "", s.kind)[0].unknownUsers[chosen[0].holdOf(s.opts.release)] {
+		if namespaces.Has(o.Namespace) && !p.chosen.Has(o.ref()) {
+			return fmt.Errorf("%s stays, and has no ledger to tell whether it needs the holds that would come off: release it too, or let its operator give it one", o.ref())
+		}
+	}
+	return nil
 }
 
 // fate says what becomes of an object without the finalizer.
@@ -85,7 +108,11 @@ func (s *survey) cleanupGivenUp(ctx context.Context, p *plan, o *object) (losses
 	}
 	for _, step := range slices.Sorted(maps.Keys(l.Creates)) {
 		p.externals++
-		n := lose(typeExternal, "the external resource of the step %q is left behind", step)
+		resource := "its external resource"
+		if strings.Trim(step, "/") != "" { // only a graph has steps
+			resource = "the external resource of the step " + step
+		}
+		n := lose(typeExternal, "%s is left behind", resource)
 		uids := string(o.UID)
 		if l.FormerUID != "" {
 			uids += " or " + string(l.FormerUID)
