@@ -29,6 +29,9 @@ func TestAUserInAnotherNamespaceIsFound(t *testing.T) {
 	expect.Contains(t, r.stuck("secret", "login"), "Widget "+elsewhere+"/far is not being deleted", "also destroys what it stands for")
 	// This lists the widgets of the namespace first, and must not find those again among the others.
 	r.wantCauses(r.report("-n", r.Namespace), causeNotDeleted, causeNotDeleted)
+	if got := strings.Count(r.stuck("-n", r.Namespace), "/near"); got != 1 {
+		t.Errorf("the user in the same namespace is shown %d times", got)
+	}
 }
 
 func TestACycleOfHoldsEndsAndItsAdviceBreaksIt(t *testing.T) {
