@@ -65,8 +65,9 @@ func (in *Inspector) rowOf(s sighting) row {
 	}
 	if obj := s.Newest; object.Terminating(obj) {
 		r.Terminating = &deletion{Since: object.DeletedAt(obj), Users: uses.UsersOf(obj)}
+		managers := object.FinalizerManagers(obj)
 		for _, name := range obj.GetFinalizers() {
-			r.Terminating.Finalizers = append(r.Terminating.Finalizers, finalizer{name, object.FinalizerManager(obj, name)})
+			r.Terminating.Finalizers = append(r.Terminating.Finalizers, finalizer{name, strings.Join(managers[name], ", ")})
 		}
 	}
 	return r

@@ -1,15 +1,14 @@
 package main
 
 import (
-	"encoding/json"
 	"maps"
 	"slices"
-	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/ctrlkit/ctrlkit/internal/finalizer"
 	"github.com/ctrlkit/ctrlkit/internal/ledger"
+	anyobject "github.com/ctrlkit/ctrlkit/internal/object"
 	"github.com/ctrlkit/ctrlkit/internal/uses"
 )
 
@@ -30,31 +29,10 @@ func newObject(k *kind, from *metav1.PartialObjectMetadata) *object {
 		DeletionTimestamp: from.DeletionTimestamp, Finalizers: from.Finalizers, OwnerReferences: from.OwnerReferences,
 	}
 	if len(from.Finalizers) > 0 {
-		o.Annotations, o.managers = maps.Clone(from.Annotations), finalizerManagers(from.ManagedFields)
+		o.Annotations, o.managers = maps.Clone(from.Annotations), anyobject.FinalizerManagers(from)
 		maps.DeleteFunc(o.Annotations, func(key, _ string) bool { return !ledger.IsBookkeeping(key) })
 	}
 	return o
-}
-
-func finalizerManagers(entries []metav1.ManagedFieldsEntry) map[string][]string {
-	managers := map[string][]string{}
-	for _, entry := range entries {
-		var fields struct {
-			Metadata struct {
-				Finalizers map[string]struct{} `json:"f:finalizers"`
-			} `json:"f:metadata"`
-		}
-		if data, err := json.Marshal(entry.FieldsV1); err != nil || json.Unmarshal(data, &fields) != nil {
-			continue
-		}
-		for key := range fields.Metadata.Finalizers {
-			var name string
-			if quoted, isValue := strings.CutPrefix(key, "v:"); isValue && json.Unmarshal([]byte(quoted), &name) == nil && !slices.Contains(managers[name], entry.Manager) {
-				managers[name] = append(managers[name], entry.Manager)
-			}
-		}
-	}
-	return managers
 }
 
 func (o *object) ref() ledger.Ref { return ledger.RefTo(o.kind.gvk.GroupKind(), o) }

@@ -108,12 +108,16 @@ func FieldManager(name string) string {
 	return strings.ToValidUTF8(name[:limit-17], "") + "-" + hex.EncodeToString(sum[:8])
 }
 
-// FinalizerManager names the field manager that added a finalizer to obj, if the server tells.
-func FinalizerManager(obj metav1.Object, finalizer string) string {
+// FinalizerManagers names, for each finalizer of obj, the field managers that added it, if the server tells.
+func FinalizerManagers(obj metav1.Object) map[string][]string {
+	managers := map[string][]string{}
 	for _, entry := range obj.GetManagedFields() {
-		if list, _ := FieldsOf(entry).At("metadata", "finalizers"); list["v:"+strconv.Quote(finalizer)] != nil {
-			return entry.Manager
+		list, _ := FieldsOf(entry).At("metadata", "finalizers")
+		for key := range list {
+			if name, err := strconv.Unquote(strings.TrimPrefix(key, "v:")); err == nil && !slices.Contains(managers[name], entry.Manager) {
+				managers[name] = append(managers[name], entry.Manager)
+			}
 		}
 	}
-	return ""
+	return managers
 }
