@@ -32,14 +32,27 @@ func Release(ctx context.Context, c client.Client, kind client.Object, finalizer
 		lifter: uses.Lifter{Client: c, Reader: c, Holds: uses.HoldNames(groupKind, finalizers)}, lifted: map[ledger.Ref]error{},
 	}
 	var failures []error
+	var releasable []client.Object
+	fail := func(obj client.Object, err error) {
+		if !errors.Is(err, object.ErrGone) {
+			failures = append(failures, fmt.Errorf("release %s: %w", ledger.RefTo(groupKind, obj), err))
+		}
+	}
 	for obj, err := range r.objects(ctx, opts...) {
 		if err != nil {
-			return released, errors.Join(append(failures, err)...)
+			return 0, err
 		}
-		if err = r.release(ctx, obj); err == nil {
+		if err = r.try(ctx, obj); err != nil {
+			fail(obj, err)
+		} else {
+			releasable = append(releasable, obj)
+		}
+	}
+	for i := 0; i < len(releasable) && ctx.Err() == nil; i++ {
+		if err = r.release(ctx, releasable[i]); err != nil {
+			fail(releasable[i], err)
+		} else {
 			released++
-		} else if !errors.Is(err, object.ErrGone) {
-			failures = append(failures, fmt.Errorf("release %s: %w", ledger.RefTo(groupKind, obj), err))
 		}
 	}
 	return released, errors.Join(append(failures, ctx.Err())...)
@@ -73,6 +86,23 @@ func (r *uninstall) objects(ctx context.Context, opts ...client.ListOption) iter
 			}
 		}
 	}
+}
+
+// try asks the server whether it would let a user go. One that stays, as behind a webhook that is down, keeps all its holds.
+func (r *uninstall) try(ctx context.Context, obj client.Object) error {
+	l, _, _ := r.book.Read(obj)
+	if len(l.Uses) == 0 {
+		return nil
+	}
+	dry := *r.editor
+	dry.Writer = client.NewDryRunClient(r.lifter.Client)
+	_, err := dry.Remove(ctx, object.NewRecord(obj), obj, nil, r.finalizer)
+	for _, claim := range l.Uses {
+		if object.IgnoreGone(err) != nil {
+			r.lifted[claim.Ref] = nil
+		}
+	}
+	return err
 }
 
 // release takes the holds off first, so that after a failure the ledger is still there for the next try.

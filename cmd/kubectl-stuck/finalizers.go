@@ -45,7 +45,7 @@ func (s *survey) explainController(n *node, o *object, st status) {
 	answered := slices.ContainsFunc(st.conditions, func(c condition) bool { return c.current })
 	switch {
 	case unreadable != nil:
-		n.blame(causeBadLedger, "its ledger is damaged, or of a later release").advise("Its controller does nothing while " + unreadable.Error() + ".")
+		n.blame(causeBadLedger, "its ledger is damaged, or of a later release").advise("Update this plugin first. If its controller cannot read it either, that does nothing while " + unreadable.Error() + ".")
 		return
 	case !o.addedByKit(n.Finalizer) && !hasLedger:
 		n.blame(causeFinalizer, "its controller has not taken it off").advise("Check that this controller runs, and read its log.")
@@ -55,6 +55,8 @@ func (s *survey) explainController(n *node, o *object, st status) {
 	case paused:
 		n.blame(causePaused, "its controller is paused for this object").advise("Resume it, and its cleanup runs.")
 		return
+	case len(slices.DeleteFunc(o.finalizers(), func(name string) bool { return !o.addedByKit(name) })) > 1:
+		n.blame(causeFinalizer, "it is one of several controllers, any of which the conditions may be from").advise("Check that this one runs, and read its log.")
 	case st.says("DeleteFailed"):
 		n.blame(causeDeleteFailed, "its cleanup fails").advise("Remove the cause that the condition names. Its operator then tries again, if it still runs.")
 	case st.says("Deleting"):
@@ -62,7 +64,7 @@ func (s *survey) explainController(n *node, o *object, st status) {
 	case answered && !st.says("InUse"): // with no hold left, a running controller would have replaced that reason
 		n.blame(causeFinalizer, "its controller has seen the deletion").advise("Do as the condition says, and read the operator's log.")
 	case len(st.conditions) > 0:
-		n.blame(causeNoController, "no controller has begun its cleanup").advise("Start its operator, which then cleans up. If that runs, check its lease, namespaces and shard.")
+		n.blame(causeNoController, "no controller has reported on its cleanup").advise("Start its operator, which then cleans up. If that runs, its first Delete may not have returned; or check its lease, namespaces and shard.")
 	default:
 		n.blame(causeFinalizer, "no condition says why it is still there").advise("Check that its operator runs, and read its log and the object's events.")
 	}

@@ -128,8 +128,14 @@ func (l *listing) add(o *object) {
 		}
 	}
 	for _, finalizer := range o.finalizers() {
-		entries, found, _ := o.ledger(finalizer)
+		entries, found, unreadable := o.ledger(finalizer)
 		hold := o.holdOf(finalizer)
+		if unreadable != nil { // as that of a later release, whose claims can still be made out
+			claimed, _ := ledger.OfAnyController(o)
+			for _, used := range claimed {
+				entries.Uses = append(entries.Uses, ledger.Claim{Ref: used})
+			}
+		}
 		if !found {
 			l.unknownUsers[hold] = append(l.unknownUsers[hold], o)
 		}

@@ -15,8 +15,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/signal"
-	"syscall"
 
 	"github.com/go-logr/logr"
 	"github.com/spf13/pflag"
@@ -29,10 +27,8 @@ func main() {
 	// The libraries log what servers say, unescaped. Whatever matters also comes back as an error.
 	klog.SetLogger(logr.Discard())
 	ctrllog.SetLogger(logr.Discard())
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	code := run(ctx, os.Args[1:], os.Stdout, os.Stderr)
-	stop()
-	os.Exit(code)
+	// No signal is caught: a release prints its plan first, and is safe to run again.
+	os.Exit(run(context.Background(), os.Args[1:], os.Stdout, os.Stderr))
 }
 
 // run returns the exit code.
@@ -68,7 +64,7 @@ func execute(ctx context.Context, config *rest.Config, opts *options, stdout io.
 	if opts.release == "" {
 		r, err = s.explain(ctx)
 	} else {
-		r, err = s.release(ctx)
+		r, err = s.release(ctx, stdout)
 	}
 	if r == nil {
 		return err

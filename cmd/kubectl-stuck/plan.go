@@ -11,6 +11,7 @@ import (
 
 	"github.com/ctrlkit/ctrlkit/internal/child"
 	"github.com/ctrlkit/ctrlkit/internal/ledger"
+	"github.com/ctrlkit/ctrlkit/internal/uses"
 )
 
 // plan is what a release gives up.
@@ -49,8 +50,15 @@ func (s *survey) plan(ctx context.Context, chosen []*object) (*plan, error) {
 			return nil, err
 		}
 		n := nodeFor(o)
-		n.Text, n.Children = n.Text+fate(o, s.opts.release), withMore(limited(losses, limit))
+		n.Children = withMore(limited(losses, limit))
 		p.nodes = append(p.nodes, n)
+	}
+	for i, o := range chosen {
+		going := []string{s.opts.release}
+		if p.lifted.Has(o.ref()) {
+			going = append(going, o.holdOf(s.opts.release))
+		}
+		p.nodes[i].Text += fate(o, going)
 	}
 	p.nodes = withMore(limited(p.nodes, limit))
 	return p, ctx.Err()
@@ -62,11 +70,18 @@ func (s *survey) checkWhatStays(ctx context.Context, p *plan, chosen []*object) 
 	for _, o := range chosen {
 		l, _, _ := o.ledger(s.opts.release)
 		namespaces, holdsAny = namespaces.Insert(o.Namespace), holdsAny || len(l.Uses) > 0
+		if user := s.liveUserOf(ctx, p, o); user != nil && !isHold(s.opts.release) {
+			return fmt.Errorf("%s would lose its cleanup and still be stuck, since %s uses it: delete that first, or name the objects to release", o.ref(), user.ref())
+		}
 	}
 	if !holdsAny {
 		return nil
 	}
-	for _, o := range s.index.list(ctx, "", s.kind)[0].unknownUsers[chosen[0].holdOf(s.opts.release)] {
+	all := s.index.list(ctx, "", s.kind)[0]
+	if !all.covers("") {
+		return fmt.Errorf("the holds that would come off may be needed by %s in other namespaces: release them as a user who can list those in all", s.kind)
+	}
+	for _, o := range all.unknownUsers[chosen[0].holdOf(s.opts.release)] {
 		if namespaces.Has(o.Namespace) && !p.chosen.Has(o.ref()) {
 			return fmt.Errorf("%s stays, and has no ledger to tell whether it needs the holds that would come off: release it too, or let its operator give it one", o.ref())
 		}
@@ -74,9 +89,21 @@ func (s *survey) checkWhatStays(ctx context.Context, p *plan, chosen []*object) 
 	return nil
 }
 
-// fate says what becomes of an object without the finalizer.
-func fate(o *object, finalizer string) string {
-	others := slices.DeleteFunc(o.finalizers(), func(name string) bool { return name == finalizer })
+// liveUserOf returns a user that would go on holding a terminating object, or nil.
+func (s *survey) liveUserOf(ctx context.Context, p *plan, o *object) *object {
+	for _, hold := range uses.HoldsOn(o) {
+		for _, user := range s.holdersOf(ctx, o, hold).users {
+			if o.terminating() && !user.terminating() && !p.chosen.Has(user.ref()) {
+				return user
+			}
+		}
+	}
+	return nil
+}
+
+// fate says what becomes of an object without some finalizers.
+func fate(o *object, going []string) string {
+	others := slices.DeleteFunc(o.finalizers(), func(name string) bool { return slices.Contains(going, name) })
 	switch {
 	case !o.terminating():
 		return " stays, since it is not being deleted"
@@ -117,7 +144,7 @@ func (s *survey) cleanupGivenUp(ctx context.Context, p *plan, o *object) (losses
 		if l.FormerUID != "" {
 			uids += " or " + string(l.FormerUID)
 		}
-		n.advise("Remove it at its provider, where it may bear the UID " + uids + ".")
+		n.advise("It stays at its provider, where it may bear the UID " + uids + ". Remove it there only if it is no longer wanted.")
 	}
 	for _, name := range slices.Sorted(maps.Keys(l.Sets)) {
 		p.sets++
@@ -125,8 +152,12 @@ func (s *survey) cleanupGivenUp(ctx context.Context, p *plan, o *object) (losses
 		if set.Server != "" {
 			fate = "they are left behind, in the cluster " + set.Server
 		}
+		label := string(o.UID)
+		if l.RestoredFrom != "" {
+			label += " or " + string(l.RestoredFrom)
+		}
 		lose(typeSet, "the children of the set %q (%s) are not taken down: %s", name, strings.Join(set.Kinds, ", "), fate).
-			advise(fmt.Sprintf("Find them by the label %s=%s.", child.UIDLabel, o.UID))
+			advise(fmt.Sprintf("Find them by the label %s=%s.", child.UIDLabel, label))
 	}
 	for _, used := range l.Uses {
 		// Release would take the kind for uninstalled, and drop the only record of the hold.

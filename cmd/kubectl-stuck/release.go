@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
 
@@ -16,7 +17,7 @@ import (
 )
 
 // release says what taking a finalizer off gives up, and with --yes does it.
-func (s *survey) release(ctx context.Context) (*report, error) {
+func (s *survey) release(ctx context.Context, stdout io.Writer) (*report, error) {
 	chosen, live, err := s.choose(ctx)
 	if err != nil {
 		return nil, err
@@ -29,6 +30,14 @@ func (s *survey) release(ctx context.Context) (*report, error) {
 	r := &report{Items: p.nodes, Unlisted: s.unlisted(), Release: result}
 	objects := count(len(chosen), "object", "objects")
 	if s.opts.yes {
+		// The ledgers go with the release, so what they say is printed first.
+		if s.opts.output != formatJSON {
+			if err := (&report{Items: r.Items}).write(stdout, s.opts.output); err != nil {
+				return nil, err
+			}
+			r.Items = nil
+			fmt.Fprintln(stdout)
+		}
 		only := selection{Selector: labels.Everything(), objects: chosen}
 		result.Released, err = ctrlkit.Release(ctx, selectingClient{s.client}, s.kind.blank(), s.opts.release, &client.ListOptions{LabelSelector: only})
 		r.Summary = fmt.Sprintf("Took %s off %d of %s %s, with no cleanup.", s.opts.release, result.Released, objects, s.scope())

@@ -1,15 +1,20 @@
 package main
 
 import (
+	"io"
+	"net/http"
+	"strings"
 	"testing"
 
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/ctrlkit/ctrlkit/internal/ledger"
 	"github.com/ctrlkit/ctrlkit/internal/testing/expect"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testapi"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testenv"
+	"github.com/ctrlkit/ctrlkit/internal/uses"
 )
 
 func TestAReleaseSparesLiveObjectsOtherNamespacesAndOtherFinalizers(t *testing.T) {
@@ -70,6 +75,8 @@ func TestAReleaseThatFailsSaysSoAndKeepsTheLedger(t *testing.T) {
 	w := r.withLedger(r.Meta("a"), r.using(secretKind, "login"))
 	r.remove(w)
 	user := testenv.User(t, r.Cluster, r.Namespace, rbacv1.PolicyRule{APIGroups: []string{testapi.GroupVersion.Group}, Resources: []string{"widgets"}, Verbs: []string{"get", "list", "patch"}})
+	r.refuses("widgets --yes --release "+cleanup+" --as "+user.Impersonate.UserName, "in other namespaces")
+	testenv.Grant(t, r.Cluster, user, "", rbacv1.PolicyRule{APIGroups: []string{testapi.GroupVersion.Group}, Resources: []string{"widgets"}, Verbs: []string{"list"}})
 	stdout, stderr, code := r.try("widgets", "--release", cleanup, "--yes", "--as", user.Impersonate.UserName)
 	if code != 1 {
 		t.Errorf("the exit code is %d", code)
@@ -77,7 +84,11 @@ func TestAReleaseThatFailsSaysSoAndKeepsTheLedger(t *testing.T) {
 	expect.Contains(t, stdout, "off 0 of 1 object")
 	expect.Contains(t, stderr, "safe to run again", "take the hold off Secret", "forbidden")
 	r.wantFinalizers(w, cleanup)
-	r.wantOnlyReads()
+	for _, req := range r.requests() {
+		if req.Method != http.MethodGet && !req.URL.Query().Has("dryRun") {
+			t.Errorf("the plugin sent %s %s", req.Method, req.URL)
+		}
+	}
 }
 
 func TestNoHoldComesOffWhileANeighbourWithoutALedgerStays(t *testing.T) {
@@ -85,4 +96,51 @@ func TestNoHoldComesOffWhileANeighbourWithoutALedgerStays(t *testing.T) {
 	testenv.Create(r, &widget{ObjectMeta: r.Meta("old", cleanup)})
 	r.remove(r.withLedger(r.Meta("new"), r.using(secretKind, "login")))
 	r.refuses("widgets --release "+cleanup, "/old stays, and has no ledger")
+}
+
+func TestAUserThatCannotBeReleasedKeepsItsHolds(t *testing.T) {
+	r := newRig(t)
+	login := r.secret("login", widgetHold)
+	w := r.withLedger(r.Meta("a"), r.using(secretKind, "login"))
+	r.remove(w, login)
+	user := testenv.User(t, r.Cluster, r.Namespace, rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{"secrets"}, Verbs: []string{"get", "patch"}})
+	testenv.Grant(t, r.Cluster, user, "", rbacv1.PolicyRule{APIGroups: []string{testapi.GroupVersion.Group}, Resources: []string{"widgets"}, Verbs: []string{"get", "list"}})
+	_, stderr, _ := r.try("widgets", "--release", cleanup, "--yes", "--as", user.Impersonate.UserName)
+	expect.Contains(t, stderr, "forbidden")
+	r.wantFinalizers(login, widgetHold)
+}
+
+func TestAHeldObjectIsReleasedOnlyWithItsUser(t *testing.T) {
+	r := newRig(t)
+	network, subnet := r.withLedger(r.Meta("network", widgetHold), ledger.Ledger{}), r.withLedger(r.Meta("subnet"), r.using(widgetKind, "network"))
+	r.remove(network)
+	r.refuses("widgets --yes --release "+cleanup, "would lose its cleanup and still be stuck")
+	r.remove(subnet)
+	expect.Contains(t, r.stuck("widgets", "--release", cleanup, "--yes"), "/network goes")
+	r.Gone(network)
+}
+
+func TestALedgerOfALaterReleaseStillNamesWhatItsObjectUses(t *testing.T) {
+	r, kind := rigForKind(t, "Later", ""), schema.GroupKind{Group: "example.com", Kind: "Later"}
+	hold := uses.HoldNames(kind, []string{cleanup})[0]
+	login, w := r.secret("login", hold), testenv.Create(r, &widget{ObjectMeta: r.Meta("a", cleanup)})
+	changes, err := ledger.NewBook(kind, []string{cleanup}).Changes(w, new(r.using(secretKind, "login")))
+	r.Must(err)
+	changes.ApplyTo(w)
+	w.Annotations[ledger.Key(cleanup)] = strings.Replace(w.Annotations[ledger.Key(cleanup)], `{"v":2,`, `{"v":2,"newEntry":true,`, 1)
+	r.Must(r.Client().Update(t.Context(), w))
+	r.remove(login)
+	r.refuses("secrets --yes --release "+hold, "still used by")
+}
+
+type brokenPipe struct{}
+
+func (brokenPipe) Write([]byte) (int, error) { return 0, io.ErrClosedPipe }
+
+func TestNothingIsReleasedUntilThePlanIsPrinted(t *testing.T) {
+	r := newRig(t)
+	w := r.withLedger(r.Meta("a"), ledger.Ledger{})
+	r.remove(w)
+	run(t.Context(), []string{"--kubeconfig", r.kubeconfig, "widgets", "--release", cleanup, "--yes"}, brokenPipe{}, io.Discard)
+	r.wantFinalizers(w, cleanup)
 }
