@@ -131,6 +131,7 @@ func BenchmarkAMillionPasses(b *testing.B) {
 				}
 			}
 			used := heapInUse() - before
+			runtime.KeepAlive(r)
 			if used > maxBytes {
 				b.Errorf("the history takes %d bytes", used)
 			}
