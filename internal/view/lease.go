@@ -61,6 +61,9 @@ func (s *source) stopLater() {
 	if s.idle != nil {
 		s.idle.Stop()
 	}
+	if s.selection.view.ctx.Err() != nil {
+		return
+	}
 	s.idle = time.AfterFunc(linger, func() {
 		s.selection.view.mu.Lock()
 		defer s.selection.view.mu.Unlock()

@@ -96,3 +96,21 @@ func TestOnlyAParentIsToldOnceEachTimeThatItsChildrensKindVanishes(t *testing.T)
 		}
 	})
 }
+
+
+func TestNoTimerKeepsAClosedViewInMemory(t *testing.T) {
+	v, _ := newView(t, &listener{})
+	open(t, v, "reader", "ConfigMap", Query{MetadataOnly: true})
+	v.Forget("reader")
+	v.Close()
+	for _, selection := range v.selections {
+		for _, src := range selection.sources {
+			if src.idle.Stop() {
+				t.Error("the timer of an idle source was still set")
+			}
+		}
+	}
+	if len(v.selections) == 0 {
+		t.Error("nothing was watched")
+	}
+}

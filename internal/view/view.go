@@ -87,6 +87,14 @@ func New(ctx context.Context, opts Options) (*View, error) {
 func (v *View) Close() {
 	v.mu.Lock()
 	v.cancel()
+	// A timer would keep the whole view in memory until it fires.
+	for _, selection := range v.selections {
+		for _, src := range selection.sources {
+			if src.idle != nil {
+				src.idle.Stop()
+			}
+		}
+	}
 	v.mu.Unlock()
 	v.running.Wait()
 }
