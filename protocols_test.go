@@ -54,8 +54,9 @@ type story struct {
 	// generation that has finished a move or a Delete.
 	using map[use]int64
 	ended map[types.UID]int64
-	// down holds the widgets whose Delete has begun.
-	down map[types.UID]bool
+	// down holds the widgets whose Delete has begun, and downAt the generation at which it last did.
+	down   map[types.UID]bool
+	downAt map[types.UID]int64
 	runs int
 }
 
@@ -83,10 +84,25 @@ func (s *story) uidOf(name string) types.UID {
 	return obj.GetUID()
 }
 
+// noteRevival finds a widget that was released after a teardown, and has been edited since. It is like a new one, which
+// may be used before its first call, since these users ask for no condition.
+func (s *story) noteRevival(name string) {
+	w, isWidget := s.usedNamed(name).(*widget)
+	if !isWidget || s.Client().Get(context.Background(), client.ObjectKeyFromObject(w), w) != nil {
+		return
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if w.Generation > s.downAt[w.UID] && w.Spec.Size == 0 && w.DeletionTimestamp == nil && !strings.Contains(w.Annotations[ledgerKey], `"teardown"`) {
+		s.down[w.UID] = false
+	}
+}
+
 // noteRun records that CreateOrUpdate runs. One that another process has overtaken is promised nothing.
 func (s *story) noteRun(w *widget) {
 	for name := range strings.FieldsSeq(w.Spec.Value) {
 		used := s.uidOf(name)
+		s.noteRevival(name)
 		s.mu.Lock()
 		if key := (use{w.UID, used, name}); w.Generation >= s.ended[w.UID] {
 			s.runs++
@@ -164,7 +180,7 @@ func (s *story) reconciler(life context.Context) funcs {
 	setDown := func(w *widget, down bool) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		s.down[w.UID] = down
+		s.down[w.UID], s.downAt[w.UID] = down, w.Generation
 	}
 	return funcs{
 		OnCreateOrUpdate: func(ctx context.Context, req *request) (ctrlkit.Action, error) {
@@ -333,6 +349,7 @@ func play(r *rig, seed uint64, steps int, shards ...string) (runs int) {
 	s := &story{
 		rig: r, script: rand.New(rand.NewPCG(seed, 1)), luck: rand.New(rand.NewPCG(seed, 2)), shards: map[string]*process{},
 		things: map[types.UID]time.Time{}, using: map[use]int64{}, ended: map[types.UID]int64{}, down: map[types.UID]bool{},
+		downAt: map[types.UID]int64{},
 	}
 	defer s.late.Wait()
 	for _, shard := range shards {
