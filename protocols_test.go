@@ -57,7 +57,7 @@ type story struct {
 	// down holds the widgets whose Delete has begun, and downAt the generation at which it last did.
 	down   map[types.UID]bool
 	downAt map[types.UID]int64
-	runs int
+	runs   int
 }
 
 type use struct {

@@ -97,7 +97,6 @@ func TestOnlyAParentIsToldOnceEachTimeThatItsChildrensKindVanishes(t *testing.T)
 	})
 }
 
-
 func TestNoTimerKeepsAClosedViewInMemory(t *testing.T) {
 	v, _ := newView(t, &listener{})
 	open(t, v, "reader", "ConfigMap", Query{MetadataOnly: true})
