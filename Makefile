@@ -8,25 +8,29 @@ each = for module in $(or $(2),$(MODULES)); do (cd $$module && $(1)) || exit 1; 
 # and vetting again would analyse every dependency once more for each set of versions.
 gotest = GOGC=400 go test -vet=off -p 3 -parallel 4 -timeout 30m $(TESTFLAGS)
 
+# The faults of the longest trials that come after their first step. `make pairs` has them.
+longest = ^TestItSurvivesEveryFault$$/^step[23]
+
 test:
 	hack/install controlplane postgres browser
-	$(gotest) -race -skip '/^after_step' ./...
+	$(gotest) -race -skip '/^after_step|$(longest)' ./...
 	cd examples/database && $(gotest) -race -skip '/^after_step' ./...
 
 # The trials of the examples and of children with two faults in one run, which under -race would take as long as all other tests.
 pairs:
-	$(call each,$(gotest) -run '(SurvivesEveryFault|NoFault|WhateverFails)/^after_' $$(go list ./... | grep -E '/examples/|/children$$'))
+	$(call each,$(gotest) -run '(SurvivesEveryFault|NoFault|WhateverFails)/^after_|$(longest)' $$(go list ./... | grep -E '/examples/|/children$$'))
 
-# The oldest supported server, behind an etcd that cannot stream a list.
+# The oldest supported server, behind an etcd that cannot stream a list. This and the next repeat tests that
+# `make test` has run under -race, and would take three times as long with it.
 oldest:
 	hack/install oldest
-	KUBEBUILDER_ASSETS=$(CURDIR)/.cache/oldest/bin $(gotest) -race -skip '/^after_step' . ./children ./internal/errkit
+	KUBEBUILDER_ASSETS=$(CURDIR)/.cache/oldest/bin $(gotest) -skip '/^after_step' . ./children ./internal/errkit
 
 newest:
 	hack/install controlplane
-	copy=$$(hack/newest) && cd "$$copy" && GOGC=400 go build -race ./... && \
-		$(gotest) -race -skip '/^after_step' -tags newest . ./children ./inspect ./memcluster ./internal/... && \
-		$(gotest) -race -run 'Envtest|Manager' ./kittest
+	copy=$$(hack/newest) && cd "$$copy" && GOGC=400 go build ./... && \
+		$(gotest) -skip '/^after_step' -tags newest . ./children ./inspect ./memcluster ./internal/... && \
+		$(gotest) -run 'Envtest|Manager' ./kittest
 
 demo:
 	hack/install controlplane
