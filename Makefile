@@ -8,8 +8,8 @@ each = for module in $(or $(2),$(MODULES)); do (cd $$module && $(1)) || exit 1; 
 # and vetting again would analyse every dependency once more for each set of versions.
 gotest = GOGC=400 go test -vet=off -p 3 -parallel 4 -timeout 30m $(TESTFLAGS)
 
-# The faults of the longest trials that come after their first step. `make pairs` has them.
-longest = ^TestItSurvivesEveryFault$$/^step[23]
+# The faults of the longest trials, which take seconds each under -race. `make pairs` has them.
+longest = ^TestItSurvivesEveryFault$$/^step
 
 test:
 	hack/install controlplane postgres browser

@@ -156,8 +156,8 @@ func (d *deletions) play(t *testing.T, policy metav1.DeletionPropagation, dataPo
 	defer kill()
 	var tap wire.Tap
 	ended := make(chan error, 1)
+	config := ctrlkit.Config[*Tenant]{Selector: labels.SelectorFromSet(tenant.Labels)}
 	go func() {
-		config := ctrlkit.Config[*Tenant]{Selector: labels.SelectorFromSet(tenant.Labels)}
 		_ = operator{}.run(life, tap.WrapUntil(life, d.plane.Config()), config) // its line is cut
 		ended <- operator{}.run(t.Context(), d.plane.Config(), config)
 	}()
