@@ -94,8 +94,7 @@ func (r *uninstall) try(ctx context.Context, obj client.Object) error {
 	if len(l.Uses) == 0 {
 		return nil
 	}
-	dry := *r.editor
-	dry.Writer = client.NewDryRunClient(r.lifter.Client)
+	dry := &finalizer.Editor{Kind: r.editor.Kind, Writer: client.NewDryRunClient(r.lifter.Client), Reader: r.editor.Reader}
 	_, err := dry.Remove(ctx, object.NewRecord(obj), obj, nil, r.finalizer)
 	for _, claim := range l.Uses {
 		if object.IgnoreGone(err) != nil {
