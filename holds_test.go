@@ -333,7 +333,7 @@ func heldByUses() (bytes int64) {
 
 func TestNeitherALeaderNorAStandbyKeepsAnythingOfUsersThatHaveGone(t *testing.T) {
 	defer func(rate int) { runtime.MemProfileRate = rate }(runtime.MemProfileRate)
-	runtime.MemProfileRate = 4096
+	runtime.MemProfileRate = 512
 	synctest.Test(t, func(t *testing.T) {
 		r := rigOn(testenv.NewRig(t, kittest.InMemory(t, kittest.Options{Scheme: testapi.Scheme(), CRDs: testapi.CRDs()})))
 		cfg := usingSecrets()
