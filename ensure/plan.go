@@ -15,6 +15,8 @@ import (
 // plan is a Set that has been checked without a request. It never changes.
 type plan struct {
 	name, label string
+	// home has the namespace in which the program runs, if it runs in a Pod.
+	home []string
 	// stages has the members of each stage in their order.
 	stages [apply.Stages][]member
 	// pruned has each kind once that is looked through, and named those of Kinds.
@@ -33,7 +35,7 @@ func (s Set) plan(c client.Client) (*plan, error) {
 	if c == nil {
 		return nil, fmt.Errorf("set %q: the client is nil", s.Name)
 	}
-	p := &plan{name: s.Name, label: labelFor(s.Name)}
+	p := &plan{name: s.Name, label: labelFor(s.Name), home: ownHome()}
 	var errs []error
 	places := map[identity]string{}
 	for i, obj := range slices.Concat(s.Mandatory, s.Suggested) {

@@ -2,12 +2,14 @@ package ensure_test
 
 import (
 	"net/http"
+	"slices"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit/ensure"
 	"github.com/ctrlkit/ctrlkit/internal/testing/expect"
@@ -118,6 +120,43 @@ func TestTwoInstallationsOfOneProgramLeaveEachOtherAlone(t *testing.T) {
 	r.ensure(installation(r.Namespace, "a"), "deleted ClusterRole "+r.Namespace+"-b", "deleted ConfigMap default/"+r.Namespace+"-b", "deleted ConfigMap b")
 	r.ensureQuietly(theirs)
 	expect.Error(t, r.tryEnsure(ensure.Set{Kinds: objects(&corev1.ConfigMap{})}), "cannot tell which", other)
+}
+
+func TestTwoInstallationsWithAnObjectInCommonLeaveEachOtherAlone(t *testing.T) {
+	r := newRig(t)
+	crd, _ := r.ownKind()
+	other := testenv.Namespace(t, r.Cluster)
+	common := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: r.Namespace}}
+	round := func(home string, shared client.Object, names ...string) (deleted []string) {
+		t.Helper()
+		set := ensure.Set{Name: r.Namespace, Mandatory: objects(common, shared), Kinds: objects(crd)}
+		for _, name := range names {
+			set.Mandatory = append(set.Mandatory, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: home, Name: name}})
+		}
+		changes, err := set.EnsureFrom(t.Context(), r.operator, home)
+		r.Must(err)
+		for _, change := range changes {
+			if change.Op == ensure.Deleted {
+				deleted = append(deleted, change.Key.String())
+			}
+		}
+		return deleted
+	}
+	both := func() {
+		t.Helper()
+		if deleted := append(round(r.Namespace, crd, "a", "b"), round(other, crd, "a", "b")...); len(deleted) > 0 {
+			t.Errorf("deleted %v", deleted)
+		}
+	}
+	both()
+	before := len(r.Writes())
+	if both(); len(r.Writes()) > before {
+		t.Errorf("at rest they wrote %v", r.Writes()[before:])
+	}
+	// One of them drops a ConfigMap of its own, and the CRD that the other still has.
+	if deleted := round(other, r.configMap("c", ""), "a"); !slices.Equal(deleted, []string{other + "/b"}) {
+		t.Errorf("deleted %v", deleted)
+	}
 }
 
 func TestAKindAndANamespaceThatHaveLeftTheSetAreRemembered(t *testing.T) {

@@ -3,7 +3,9 @@ package ensure
 import (
 	"context"
 	"encoding/json"
+	"os"
 	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
@@ -17,7 +19,20 @@ import (
 type reach struct {
 	Kinds      []string `json:"kinds,omitempty"`
 	Namespaces []string `json:"namespaces,omitempty"`
+	// Homes are the namespaces of the Pods that keep the object. A program outside a cluster has none.
+	Homes []string `json:"homes,omitempty"`
 }
+
+// namespaceFile is where a Pod finds the namespace that it runs in.
+const namespaceFile = "/var/run/secrets/kubernetes.io/serviceaccount/namespace"
+
+func ownHome() []string {
+	name, _ := os.ReadFile(namespaceFile) // only a Pod has it
+	return strings.Fields(string(name))
+}
+
+// isAlsoOthers reports whether another installation keeps the object, alone or with this one.
+func (r *round) isAlsoOthers(recorded reach) bool { return !isSubset(recorded.Homes, r.present.Homes) }
 
 func sortedUnion(a, b []string) []string {
 	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(a, b))))
@@ -28,7 +43,7 @@ func isSubset(some, all []string) bool {
 }
 
 func (r reach) with(more reach) reach {
-	return reach{sortedUnion(r.Kinds, more.Kinds), sortedUnion(r.Namespaces, more.Namespaces)}
+	return reach{sortedUnion(r.Kinds, more.Kinds), sortedUnion(r.Namespaces, more.Namespaces), sortedUnion(r.Homes, more.Homes)}
 }
 
 func (r reach) String() string {
@@ -54,7 +69,7 @@ func (r *round) reachOfMembers() (present reach) {
 			present.Namespaces = append(present.Namespaces, m.body.GetNamespace())
 		}
 	}
-	return reach{}.with(present)
+	return reach{Homes: r.home}.with(present)
 }
 
 // isClusterScoped also knows the kinds whose CRD the set has yet to apply.
@@ -101,6 +116,9 @@ func (r *round) noteKept(live *unstructured.Unstructured) {
 
 // isOfThisInstallation reports whether an object with the set's marks was made by this installation of the program.
 func (r *round) isOfThisInstallation(live *unstructured.Unstructured) bool {
+	if homes := reachOf(live).Homes; len(homes) > 0 && len(r.present.Homes) > 0 && !isSubset(r.present.Homes, homes) {
+		return false
+	}
 	recorded := reachOf(live).Namespaces
 	within := live.GetNamespace() == "" || slices.Contains(r.known.Namespaces, live.GetNamespace())
 	return isSubset(recorded, r.known.Namespaces) || within && len(r.present.Namespaces) > 0 && isSubset(r.present.Namespaces, recorded)
@@ -108,10 +126,14 @@ func (r *round) isOfThisInstallation(live *unstructured.Unstructured) bool {
 
 // record brings the record on the set's objects up to date.
 func (r *round) record(ctx context.Context, now reach) {
-	writer, text := r.writer, now.String()
+	writer := r.writer
 	writer.Guard = apply.ByUID
 	for _, live := range r.kept {
-		if live.GetAnnotations()[reachAnnotation] != text && r.isOfThisInstallation(live) {
+		text, shared := now.String(), r.isAlsoOthers(reachOf(live))
+		if shared {
+			text = now.with(reachOf(live)).String() // it only grows, or the installations would take turns at it
+		}
+		if live.GetAnnotations()[reachAnnotation] != text && (shared || r.isOfThisInstallation(live)) {
 			r.attempt(ctx, live, func(ctx context.Context) error {
 				_, err := writer.PatchMetadata(ctx, live, map[string]any{"annotations": map[string]any{reachAnnotation: text}})
 				if apply.Raced(err) {
