@@ -235,7 +235,7 @@ func TestAChildFollowsOthersThatComeOneAtATime(t *testing.T) {
 }
 
 func TestACustomResourceGoesBeforeItsOperatorAlsoUnderASharedCRDAndWhenPruned(t *testing.T) {
-	for _, how := range []string{"deleted", "pruned"} {
+	for _, how := range []string{"deleted", "deleted in the foreground", "pruned"} {
 		t.Run(how, func(t *testing.T) {
 			r := newRig(t)
 			crd, s := plainCRD(r.Namespace+".example.com"), bundle()
@@ -250,10 +250,17 @@ func TestACustomResourceGoesBeforeItsOperatorAlsoUnderASharedCRDAndWhenPruned(t 
 			p := r.ready(r.selected("second", ""))
 			resource, operator := custom(crd, "v1", p.Name, nil), r.configMap("operator-second")
 			resource.SetNamespace(r.Namespace)
-			if r.patch(resource, `{"metadata":{"finalizers":[%q]}}`, hold); how == "deleted" {
+			switch r.patch(resource, `{"metadata":{"finalizers":[%q]}}`, hold); how {
+			case "deleted":
 				r.delete(p)
-			} else {
+			case "pruned":
 				r.setValue(p, "off")
+			default:
+				r.delete(p, foreground)
+				r.Eventually("the collector has dealt with the operator", func() bool {
+					live := &corev1.ConfigMap{ObjectMeta: r.Meta(operator.Name)}
+					return r.Client().Get(t.Context(), client.ObjectKeyFromObject(live), live) != nil || !metav1.IsControlledBy(live, p)
+				})
 			}
 			r.blocked(p, hold)
 			r.survives(operator)

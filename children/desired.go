@@ -55,6 +55,8 @@ func (r *run) prepare(ctx context.Context, desired []client.Object) (wants []wan
 	if again, err = in.admit(ctx, kinds); again || err != nil {
 		return nil, again, err
 	}
+	in.family.hasOperator = len(promised) > 0 && slices.ContainsFunc(kinds, func(gvk schema.GroupVersionKind) bool { return isCustom(gvk.GroupKind()) })
+	r.executor.family = in.family
 	r.wanted, r.retainedWants = make(map[childKey]bool, len(desired)), nil
 	for i := range wants {
 		w := &wants[i]

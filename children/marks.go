@@ -24,6 +24,8 @@ type family struct {
 	set string
 	// guardsData is set where a finalizer lets the set alone decide whether what holds data goes.
 	guardsData bool
+	// hasOperator is set if the set desires CRDs and custom resources, and so perhaps what cleans up after those.
+	hasOperator bool
 	// namespaces holds the UIDs that anchors need. It is filled before any task runs.
 	namespaces map[string]types.UID
 }
@@ -49,9 +51,9 @@ func (f family) isOwned(key childKey, retained bool) bool {
 }
 
 // isAnchored reports whether foreground deletion must not take a child. For one that holds data, Retain
-// may have come to say true since its marks were last written.
+// may have come to say true since its marks were last written. An operator must outlast its custom resources.
 func (f family) isAnchored(key childKey, retained bool) bool {
-	return (f.Precedes || f.guardsData && apply.HoldsData(key.kind)) && f.isOwned(key, retained)
+	return (f.Precedes || f.guardsData && (apply.HoldsData(key.kind) || f.hasOperator && !isCustom(key.kind))) && f.isOwned(key, retained)
 }
 
 // anchorOf names the Namespace that anchors a child. At cluster scope it is one that cannot be deleted.

@@ -7,6 +7,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/ctrlkit/ctrlkit"
@@ -55,7 +56,11 @@ func (r *run) removeAll(ctx context.Context) (ctrlkit.Action, error) {
 
 // goesFirst reports whether a child may need an operator among the others in order to go.
 func (in *inventory) goesFirst(key childKey) bool {
-	return in.kinds[apply.CRD] != nil && key.kind != apply.CRD && !clientgoscheme.Scheme.IsGroupRegistered(key.kind.Group)
+	return in.kinds[apply.CRD] != nil && isCustom(key.kind)
+}
+
+func isCustom(kind schema.GroupKind) bool {
+	return kind != apply.CRD && !clientgoscheme.Scheme.IsGroupRegistered(kind.Group)
 }
 
 // going returns those of the doomed children that have yet to finish their deletion.
