@@ -35,8 +35,10 @@ const (
 )
 
 // keepsLedgers reports whether every object gets a ledger with its finalizer, even an empty one. That
-// tells it from an object which has never had one, and may use or have created anything.
-func (e *engine[T]) keepsLedgers() bool { return len(e.cfg.Uses)+len(e.setting.Creates) > 0 }
+// tells it from an object which has never had one, and may use, have created or have children of anything.
+func (e *engine[T]) keepsLedgers() bool {
+	return len(e.cfg.Uses)+len(e.setting.Creates) > 0 || len(e.setting.Sets) > 0 && e.cfg.Finalizer != ""
+}
 
 // openLedger finds the ledger of the pass's copy.
 func (p *pass[T]) openLedger(ctx context.Context) (l ledger.Ledger, from origin, err error) {

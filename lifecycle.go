@@ -7,7 +7,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/ctrlkit/ctrlkit/internal/child"
 	"github.com/ctrlkit/ctrlkit/internal/errkit"
 	"github.com/ctrlkit/ctrlkit/internal/object"
 	"github.com/ctrlkit/ctrlkit/internal/status"
@@ -90,17 +89,20 @@ func (p *pass[T]) createOrUpdate(ctx context.Context) (Action, error) {
 	return action, errkit.Join(err, p.forgetEmptySets(ctx))
 }
 
-// delete is step 9 of "Holds" in docs/protocols.md. A terminating object can get no new hold, and nor can
+// delete is step 9 of "Holds" in hack/models/README.md. A terminating object can get no new hold, and nor can
 // one whose teardown is recorded. So if the same copy has none, nothing will use the object again.
 func (p *pass[T]) delete(ctx context.Context) (Action, error) {
 	l, from, err := p.openLedger(ctx)
 	if err != nil {
 		return Done(), err
 	}
-	if (from == begun || from == blank) && len(p.engine.setting.Sets) > 0 {
-		p.Warn(ctx, "ChildrenUnknown", "It has no ledger, so only children of the kinds that its sets list are deleted; any others have the label "+child.UIDLabel+"="+string(p.turn.UID))
+	searched := (from == begun || from == blank) && len(p.engine.setting.Sets) > 0
+	if searched {
+		if err := p.findSets(ctx, &l); err != nil {
+			return Done(), err
+		}
 	}
-	mustStore := p.recordDeletion(&l) || from == erased || !object.Terminating(p.object) // otherwise a remover understands it as it is
+	mustStore := p.recordDeletion(&l) || searched || from == erased || !object.Terminating(p.object) // otherwise a remover understands it as it is
 	if from == stored && !l.Unstarted {
 		// Delete waits for nothing, but what it has come to name is held if that can be done.
 		before := l.Uses

@@ -35,6 +35,27 @@ func (p *pass[T]) recordSets(l *ledger.Ledger) {
 	}
 }
 
+// findSets begins the entries of a leaving object that has lost its ledger, from its children's own marks. No Desired
+// is asked any more, so nothing else could tell their kinds.
+func (p *pass[T]) findSets(ctx context.Context, l *ledger.Ledger) error {
+	kinds, err := p.others.Kinds.Listable()
+	if len(kinds) == 0 {
+		return fmt.Errorf("look for the children of an object that has no ledger: %w", err)
+	}
+	doubtful := err != nil
+	if err := p.asParent("").Search(ctx, &p.others, kinds, l); err != nil {
+		return err
+	}
+	p.recordSets(l)
+	for name := range p.engine.setting.Sets {
+		doubtful = doubtful || len(l.Sets[name].Kinds) == 0
+	}
+	if doubtful {
+		p.Warn(ctx, "ChildrenUnknown", "It has no ledger, so children in another cluster, or of an API that does not answer, may be left; they have the label "+child.UIDLabel+"="+string(p.turn.UID))
+	}
+	return nil
+}
+
 // noteDeletion remembers how an object is being deleted. Under orphan deletion it shows that for about 20 ms.
 func noteDeletion(record *object.Record, obj client.Object) {
 	if how := child.DeletionOf(obj); how != "" {

@@ -225,15 +225,20 @@ func TestAWorkloadOfAFormerSetDoesNotKeepItsClaimForEver(t *testing.T) {
 	r.Gone(&appsv1.Deployment{ObjectMeta: r.Meta("worker")})
 }
 
-func TestAParentThatGoesWithNoLedgerSaysWhatMayBeLeft(t *testing.T) {
+func TestAParentThatGoesWithNoLedgerStillTakesItsChildren(t *testing.T) {
 	r := newRig(t)
-	s := named("main", configMap("a"))
-	s.Kinds = nil
-	stop := r.run(s)
+	role := &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: r.Namespace}}
+	s, empty := named("main", role), named("empty")
+	s.Kinds, empty.Kinds = nil, nil
+	stop := r.run(r.inOrder(s, empty))
 	p := r.ready(r.selected("p", ""))
 	stop()
 	r.patch(p, `{"metadata":{"annotations":null}}`)
 	r.delete(p)
-	r.run(s)
+	r.run(r.inOrder(s, empty))
+	if r.Gone(p); r.exists(role) {
+		t.Error("the ClusterRole has outlived its parent")
+	}
+	// The other set's children might be in another cluster.
 	expect.Contains(t, r.AwaitEvent(r.Namespace, "p", "ChildrenUnknown").Note, "ctrlkit.dev/parent-uid="+string(p.UID))
 }

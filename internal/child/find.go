@@ -104,3 +104,28 @@ func (p Parent) lookAtAnyVersion(ctx context.Context, visit *view.Visit, kind sc
 	}
 	return kind, s, err
 }
+
+// Search asks the server for the parent's children of each kind, and records their sets. What may not be listed, it has not made.
+func (p Parent) Search(ctx context.Context, visit *view.Visit, kinds []schema.GroupVersionKind, l *ledger.Ledger) error {
+	for _, kind := range kinds {
+		err := view.Everywhere(func() []string { return append([]string{p.Key.Namespace}, visit.Namespaces...) }, func(namespace string) error {
+			for page, err := range view.MetadataPages(ctx, visit.Server, kind, client.InNamespace(namespace), client.MatchingLabels{UIDLabel: string(p.UID)}) {
+				if err != nil {
+					return err
+				}
+				for _, item := range page.Items {
+					live := apply.Named(kind, client.ObjectKeyFromObject(&item))
+					live.SetAnnotations(item.Annotations)
+					if set, ours := p.SetOf(live); ours {
+						l.PutSet(set, l.Sets[set].With(kind))
+					}
+				}
+			}
+			return nil
+		})
+		if err != nil && !apierrors.IsForbidden(err) && !discovery.IsMissing(err) {
+			return err
+		}
+	}
+	return nil
+}

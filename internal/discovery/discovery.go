@@ -136,6 +136,17 @@ func (c *Client) ServedAt(ctx context.Context, kind schema.GroupKind) ([]string,
 	return served, nil
 }
 
+// Listable returns every kind that can be listed and deleted. Beside an error it has those of the APIs that answer.
+func (c *Client) Listable() (kinds []schema.GroupVersionKind, err error) {
+	lists, err := c.discovery.ServerPreferredResources()
+	for _, list := range discovery.FilteredBy(discovery.SupportsAllVerbs{Verbs: []string{"list", "watch", "delete"}}, lists) {
+		for _, resource := range list.APIResources {
+			kinds = append(kinds, schema.FromAPIVersionAndKind(list.GroupVersion, resource.Kind))
+		}
+	}
+	return kinds, err
+}
+
 // WasUninstalled reports whether ServedAt has found no version of a kind in the last minute. It
 // spares a kind that nobody needs a request in every pass.
 func (c *Client) WasUninstalled(kind schema.GroupKind) bool {
