@@ -37,8 +37,8 @@ type Failure struct {
 	Reason string
 	// RetryAfter is a rest that the other side has asked for, of a day at most. No pass
 	// comes sooner, whatever Backoff or OnError say, unless the spec or an annotation is
-	// changed, deletion starts or the finalizer is lost. In a graph only the step that
-	// failed rests. A restart forgets it.
+	// changed, deletion or a teardown starts, or the finalizer is lost. In a graph only the
+	// step that failed rests. A restart forgets it.
 	RetryAfter time.Duration
 	// Transient means that the failure says nothing about the object's health. It is
 	// retried and reported, but a condition that is True on the current generation stays

@@ -144,6 +144,19 @@ func TestRetryAfterIsAFloorThatOnlyAnEditCutsShort(t *testing.T) {
 	})
 }
 
+func TestATeardownByLabelDoesNotWaitForARetryAfter(t *testing.T) {
+	onFakeClock(t, func(r *rig) {
+		cfg := usual()
+		cfg.TearDownIf = func(w *widget) bool { return w.Labels["off"] != "" }
+		start(r, funcs{OnCreateOrUpdate: returns(ctrlkit.Done(), &ctrlkit.Failure{Err: errors.New("slow down"), Reason: "Resting", RetryAfter: 24 * time.Hour})}, cfg)
+		w, began := r.reaches(r.widget("a"), "Resting"), time.Now()
+		r.patch(w, `{"metadata":{"labels":{"off":"true"}}}`)
+		if r.reaches(w, "Deleted"); time.Since(began) > time.Minute {
+			t.Errorf("the teardown came after %v on the fake clock", time.Since(began))
+		}
+	})
+}
+
 func TestATransientFailureLeavesReadyAloneForAWhile(t *testing.T) {
 	onFakeClock(t, func(r *rig) {
 		var failing atomic.Bool

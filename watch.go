@@ -229,11 +229,12 @@ func (e *engine[T]) onOwnEvent(event view.Event) {
 		object.Remember(e.records.Get(obj.GetUID()), func(arrived *object.Arrived) { *arrived = true })
 	}
 	if cause.Trigger == queue.Update && !cause.Rewound {
-		lifecycle, lostOurs := namesOthers || e.movesLifecycle(event.Old, obj), e.lostFinalizer(event.Old, obj) || e.harmsLedger(event.Old, obj)
+		moves := e.movesLifecycle(event.Old, obj)
+		lifecycle, lostOurs := namesOthers || moves, e.lostFinalizer(event.Old, obj) || e.harmsLedger(event.Old, obj)
 		if !lifecycle && !lostOurs && (onlyBookkeeping(event.Old, obj) || !e.asksToWake(event.Old, obj)) {
 			return
 		}
-		cause.EndsRest, cause.Limited = cause.EndsRest || lostOurs, cause.Limited && !lifecycle
+		cause.EndsRest, cause.Limited = cause.EndsRest || lostOurs || moves, cause.Limited && !lifecycle
 	}
 	if cause.Trigger == queue.Update {
 		cause.Origin = e.originOf(e.kind.GVK.Kind, event)
