@@ -76,6 +76,7 @@ func savedForms() map[string]string {
 		"comment after a marker": "--- # one\n" + first + "---\t# two\n" + second,
 		"comment with no space":  "---# Source: a.yaml\n" + first + "---# Source: b.yaml\n" + second,
 		"end markers":            "---\n" + first + "...\n---\n" + second + "...\n",
+		"directives":             "%YAML 1.1\n---\n" + first + "...\n%YAML 1.2\n---\n" + second,
 		"no last line end":       strings.TrimSpace(clean),
 		"indented":               first + "---\n  " + strings.ReplaceAll(second, "\n", "\n  "),
 		"YAML 1.1 scalars":       strings.NewReplacer("true", "yes", "80", "0120").Replace(clean),
