@@ -1,7 +1,7 @@
 MODULES := . examples/database
 each = for module in $(or $(2),$(MODULES)); do (cd $$module && $(1)) || exit 1; done
 
-.PHONY: test pairs oldest newest demo lint models soak bench jaeger
+.PHONY: quick test pairs oldest newest demo lint models soak bench jaeger
 
 # Tests mostly wait on a server, so more of them run at once than there are cores.
 # Their heaps are small, and collecting them under -race is slow. `make lint` has vetted them,
@@ -10,6 +10,11 @@ gotest = GOGC=400 go test -vet=off -p 3 -parallel 4 -timeout 30m $(TESTFLAGS)
 
 # The faults of the longest trials, which take seconds each under -race. `make pairs` has them.
 longest = ^TestItSurvivesEveryFault$$/^step
+
+# With no programs to be found, the tests that need a server skip themselves.
+quick:
+	CI= KUBEBUILDER_ASSETS=/none $(gotest) -short -skip '/^(step|after_)' . ./children ./dag ./ensure ./external ./observe \
+		$$(go list ./internal/... | grep -v /testing/)
 
 test:
 	hack/install controlplane postgres browser

@@ -328,7 +328,7 @@ func TestTheDocumentedRoleIsEnough(t *testing.T) {
 }
 
 func documentedRules(r *rig) []rbacv1.PolicyRule {
-	page, err := os.ReadFile("docs/operations.md")
+	page, err := os.ReadFile("docs/config.md")
 	r.Must(err)
 	_, rest, _ := strings.Cut(string(page), "```yaml\napiVersion: rbac.authorization.k8s.io/v1\n")
 	manifest, _, _ := strings.Cut(rest, "```")

@@ -42,7 +42,7 @@ func (p *pass[T]) endsStripped(last client.Object) bool {
 	return p.wasStripped()
 }
 
-// addFinalizer stores with it what is known by then. For a new object, that is step 1 of "Holds" in docs/protocols.md.
+// addFinalizer stores with it what is known by then. For a new object, that is step 1 of "Holds" in hack/models/README.md.
 func (p *pass[T]) addFinalizer(ctx context.Context) (Action, error) {
 	l, from, err := p.openLedger(ctx)
 	if err != nil {

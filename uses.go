@@ -29,6 +29,15 @@ import (
 // finalizer that holds it. Until then the object is pending with the reason
 // DependencyNotReady. What it uses is written down in an annotation of the object, and the
 // hold comes off once every user has moved on or gone. Read a used object with [Request.Track].
+//
+// An object that has only ever waited holds nothing. Delete waits for nothing, and keeps what was held. An object that
+// is being deleted or torn down takes no new user, and lets those that it has go on. A user's own owner is awaited but
+// never held, and to name itself, what it owns or what uses it fails the pass. When a kind leaves Uses, keep its
+// permissions for that release, in which each user lets go of it.
+//
+// A new user costs one write beside the finalizer's, and a changed reference three. Adding a hold costs one write, and
+// so does removing it. With Namespaces, shards or a plain manager, a new user also reads each used object, and a
+// removal takes two writes and two lists of the users' metadata.
 type Use[T client.Object] struct {
 	// Kind is an empty object of the used kind. The controller needs get, list, watch
 	// and patch access to it. It cannot be Pod.
@@ -108,7 +117,7 @@ func (p *pass[T]) waitAtGate(verdict uses.Verdict) (Action, error) {
 	return Pending(verdict.WaitsFor, verdict.Recheck).WithReason(status.ReasonDependencyNotReady), nil
 }
 
-// dropOldClaims is step 4 of "Holds" in docs/protocols.md. What the object has moved away from is let go
+// dropOldClaims is step 4 of "Holds" in hack/models/README.md. What the object has moved away from is let go
 // only once a pass with the new keys is done, and its status is stored.
 func (p *pass[T]) dropOldClaims(ctx context.Context, result outcome) outcome {
 	if p.leaving || result.pending || result.err != nil || result.gone || len(p.inCall.Uses) == 0 {

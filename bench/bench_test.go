@@ -75,6 +75,7 @@ func TestRequestCountsOnARealServer(t *testing.T) {
 		{name: "children", scenario: family, how: tuned, writes: exactly(5, 0, 4, 1)},
 		// The set is hidden in a type of the operator's, so the write that adds the finalizer cannot record it.
 		{name: "children", scenario: family, how: kit, writes: exactly(6, 0, 4, 1), childDeletes: 3 * n},
+		{name: "declared", scenario: scenario{objects: n, children: 3, declared: true, keepChildren: true}, how: kit, writes: exactly(5, 0, 4, 1), childDeletes: 3 * n},
 		{name: "track", scenario: scenario{objects: n, track: true}, how: tuned, writes: exactly(2, 0, 1, 1)},
 		{name: "track", scenario: scenario{objects: n, track: true}, how: kit, writes: exactly(2, 0, 1, 1), reads: 3},
 		{name: "shards", scenario: scenario{objects: n, shards: 2}, how: kit, writes: exactly(2, 0, 1, 1)},
@@ -179,13 +180,16 @@ func TestOnlyTheMarkedPartOfThePageIsRewritten(t *testing.T) {
 		t.Fatal(err)
 	}
 	all := madeResults(made(2*time.Second, 40))
-	if err := rewritePage(path, all.markdown(), all.chart()); err != nil {
+	if err := rewritePage(path, all.summary(), all.chart()); err != nil {
 		t.Fatal(err)
 	}
 	page, _ := os.ReadFile(path)
 	if before, after, err := readPage(path); before != "intro\n" || after != "method\n" || err != nil ||
-		strings.Contains(string(page), "stale") || !strings.Contains(string(page), "| plain | time (s) | tuned | 2.00× |") {
+		strings.Contains(string(page), "stale") || !strings.Contains(string(page), "| time (s) | 3.00 | 1.00 | 2.00 |") {
 		t.Errorf("the page is now (%v):\n%s", err, page)
+	}
+	if report := all.markdown(); !strings.Contains(report, "| plain | time (s) | tuned | 2.00× |") {
+		t.Errorf("the report does not say where the kit loses:\n%s", report)
 	}
 	chart, _ := os.ReadFile(filepath.Join(filepath.Dir(path), chartFile))
 	var svg struct {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/ctrlkit/ctrlkit"
 	"github.com/ctrlkit/ctrlkit/children"
+	"github.com/ctrlkit/ctrlkit/dag"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testapi"
 )
 
@@ -36,7 +37,17 @@ func (o *operator) runKit(ctx context.Context) error {
 	if o.Shard != "" {
 		cfg.Selector = labels.SelectorFromSet(labels.Set{shardLabel: o.Shard})
 	}
-	return ctrlkit.Run(ctx, o.cluster, r, cfg)
+	if !o.Declared {
+		return ctrlkit.Run(ctx, o.cluster, r, cfg)
+	}
+	graph, err := dag.New([]dag.Step[*testapi.Widget]{
+		{Name: "status", Run: kitReconciler{operator: o, children: ctrlkit.Funcs[*testapi.Widget]{}}},
+		{Name: "parts", Run: r.children},
+	})
+	if err != nil {
+		return err
+	}
+	return ctrlkit.Run(ctx, o.cluster, graph, cfg)
 }
 
 func (r kitReconciler) desired(_ context.Context, req *request, _ children.Observed) ([]client.Object, ctrlkit.Action, error) {

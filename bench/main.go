@@ -1,5 +1,3 @@
-// Bench runs one operator, written three ways, on a control plane of its own, and
-// compares what each costs. docs/performance.md has the method and the results.
 package main
 
 import (
@@ -24,6 +22,7 @@ func scenarios() []scenario {
 	return []scenario{
 		{name: "plain", styles: allStyles, rounds: 9, objects: 300},
 		{name: "children", styles: allStyles, rounds: 6, objects: 60, children: 3, unrelated: 1000, latency: 50 * time.Millisecond, idle: time.Second},
+		{name: "declared", styles: []style{tuned, kit}, rounds: 3, objects: 60, children: 3, declared: true, unrelated: 1000, latency: 50 * time.Millisecond, idle: time.Second},
 		{name: "track", styles: allStyles, rounds: 3, objects: 60, track: true, unrelated: 1000, idle: time.Second},
 		{name: "steady", styles: allStyles, rounds: 3, objects: 100, edits: 500, rate: 100},
 		{name: "shards", styles: []style{kit}, rounds: 1, objects: 400, shards: 4},
@@ -132,12 +131,12 @@ func bench(ctx context.Context, o options) (err error) {
 		}
 		all = append(all, r)
 	}
-	text := c.provenance(time.Since(began)) + "\n\n" + all.markdown()
-	fmt.Println(text)
+	provenance := c.provenance(time.Since(began)) + "\n\n"
+	fmt.Println(provenance + all.markdown())
 	if o.page == "" {
 		return nil
 	}
-	return rewritePage(o.page, text, all.chart())
+	return rewritePage(o.page, provenance+all.summary(), all.chart())
 }
 
 // measure runs the operators in turn, round after round, each round led by another.

@@ -55,6 +55,7 @@ var allStyles = []style{usual, tuned, kit}
 type job struct {
 	Style    style
 	Children int
+	Declared bool          // give the kit its set as a step, and not hidden in a type
 	Track    bool          // also copy the value of the settings ConfigMap to status.note
 	Shard    string        // empty for all objects
 	Latency  time.Duration // added to each request

@@ -66,6 +66,9 @@ func (s scenario) title() string {
 	if s.children > 0 {
 		title += fmt.Sprintf(" with %d children each", s.children)
 	}
+	if s.declared {
+		title += ", whose set is a step of a graph"
+	}
 	if s.track {
 		title += " that track one ConfigMap"
 	}
@@ -96,6 +99,7 @@ func (t *table) head(cells ...string) {
 	fmt.Fprintf(t, "|%s\n", strings.Repeat(" --- |", len(cells)))
 }
 
+// markdown is the whole report, for those who work on the kit.
 func (all results) markdown() string {
 	var t table
 	t.WriteString("### Targets\n\n")

@@ -21,6 +21,8 @@ func (all results) verdicts() []verdict {
 			list = append(list, r.atTheFloor(), r.fasterThanUsual(1.5), r.within(1.1, tuned, seconds))
 		case "children":
 			list = append(list, r.atTheFloor(), r.fasterThanUsual(2), r.within(1.1, tuned, seconds), r.within(0.25, usual, heap), r.within(1.3, tuned, heap))
+		case "declared":
+			list = append(list, r.atTheFloor(), r.within(1.1, tuned, seconds))
 		case "track":
 			most := r.most(func(s sample) int { return max(s.create.Reads, s.restart.Reads, s.edit.Reads, s.delete.Reads) })
 			list = append(list, r.within(0.25, usual, heap), r.within(1.3, tuned, heap),

@@ -26,7 +26,7 @@ type scenario struct {
 
 	objects, children int
 	unrelated         int
-	track             bool
+	track, declared   bool
 	shards            int
 	latency           time.Duration
 	idle              time.Duration // how long the restarted operator is watched after it has settled
@@ -54,7 +54,7 @@ type deployment []*process
 
 // with runs use while the operator is up.
 func (c *cluster) with(ctx context.Context, s scenario, j job, phase string, use func(deployment) error) (err error) {
-	j.Children, j.Track, j.Latency = s.children, s.track, s.latency
+	j.Children, j.Declared, j.Track, j.Latency = s.children, s.declared, s.track, s.latency
 	if !s.mocked {
 		j.Kubeconfig = c.plane.Kubeconfig()
 	}

@@ -24,7 +24,7 @@ import (
 	"github.com/ctrlkit/ctrlkit/kittest"
 )
 
-// These are the rules that docs/children.md lists.
+// These are the rules that docs/config.md lists.
 var (
 	parentRules = []rbacv1.PolicyRule{
 		{APIGroups: []string{"test.ctrlkit.dev"}, Resources: []string{"widgets"}, Verbs: []string{"get", "list", "watch", "patch"}},

@@ -1,14 +1,3 @@
-// Package dag builds a reconciler out of steps that depend on each other, and
-// takes them down in reverse.
-//
-// A step starts as soon as the steps that it comes after are finished in this
-// pass, so independent steps run concurrently. A step that is pending, fails or
-// panics holds back its dependents and nothing else, also while it rests. Each step works on its own
-// copy of the object, with the status changes of the steps before it.
-//
-// Every step runs on every pass: it must be safe to repeat, and its Delete must
-// count what is absent as deleted. A Delete that is never Done keeps the steps
-// before it from being deleted.
 package dag
 
 import (

@@ -1,14 +1,3 @@
-// Package ensure keeps a set of default objects in a cluster, without trampling
-// an administrator's edits.
-//
-// A missing object is created. For one that exists, the annotation
-// ctrlkit.dev/auto-update says who decides. A mandatory object is overwritten
-// whatever it says. A suggested one is overwritten while it is "true", and an
-// administrator takes the object over by setting it to "false". An object that
-// leaves the set is deleted, but only if this set marked it and the annotation is
-// still "true".
-//
-// Replicas may ensure one set at once. A call with nothing to do writes nothing.
 package ensure
 
 import (
@@ -32,7 +21,7 @@ import (
 // and are never changed.
 type Set struct {
 	// Name tells this set's objects from another's. Installations of one program
-	// may share it if their objects lie in different namespaces.
+	// may share it if they run, or have all their objects, in different namespaces.
 	Name string
 	// Mandatory objects are always put back.
 	Mandatory []client.Object

@@ -1,5 +1,7 @@
 package external
 
+// The numbered steps in this package are those of "Intents" in hack/models/README.md.
+
 import (
 	"context"
 	"crypto/rand"

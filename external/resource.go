@@ -1,14 +1,3 @@
-// Package external keeps one thing outside the cluster for each object: a machine, a
-// bucket, a DNS record. It is the reason for most finalizers.
-//
-// A [Resource] promises that what exists is never created again, that nothing is left
-// behind when the object goes, and that both hold across a crash, also with a provider
-// that picks the IDs and shows new things late.
-//
-// The author owes it a Find that recognizes the thing by the object's UID, for instance
-// through a tag, and a Lag that is no shorter than the provider's.
-//
-// The numbered steps in the comments are those of "Intents" in docs/protocols.md.
 package external
 
 import (

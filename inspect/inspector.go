@@ -1,9 +1,3 @@
-// Package inspect shows what a controller is doing, and why an object is stuck, with no
-// tracing backend. An [Inspector] serves a page, also as JSON. The state of each object comes
-// from the controllers of the process, and its past from their spans.
-//
-// Its history is bounded, and neither the page nor an exporter that is down slows a pass.
-// The page shows names, field paths and your own messages, so keep it from strangers.
 package inspect
 
 import (

@@ -16,7 +16,7 @@ import (
 	"github.com/ctrlkit/ctrlkit/kittest"
 )
 
-// This file holds the code of docs/testing.md.
+// This file holds the code of docs/guides/test.md.
 
 func leakyBuckets(cloud *cloud) funcs {
 	return funcs{
@@ -92,13 +92,13 @@ func TestBuckets(t *testing.T) {
 
 // wantManualsReport checks that the manual prints what Explore does.
 func wantManualsReport(t *testing.T) {
-	manual, err := os.ReadFile("../docs/testing.md")
+	manual, err := os.ReadFile("../docs/guides/test.md")
 	must(t, err)
 	_, report, _ := strings.Cut(string(manual), "```text\n")
 	report, _, _ = strings.Cut(report, "```")
 	output, _ := subprocess(t, "^TestBuckets$/^step1_crash-before")
 	squeeze := func(s string) string { return strings.Join(strings.Fields(s), " ") }
 	if report == "" || !strings.Contains(squeeze(output), squeeze(report)) {
-		t.Errorf("docs/testing.md shows:\n%s\nbut Explore prints:\n%s", report, output)
+		t.Errorf("docs/guides/test.md shows:\n%s\nbut Explore prints:\n%s", report, output)
 	}
 }

@@ -20,7 +20,7 @@ func TestANestedModuleLeavesTheOperatorsOwnAsItIs(t *testing.T) {
 		must(t, err)
 		return string(text)
 	}
-	project, manual := t.TempDir(), read("../docs/testing.md")
+	project, manual := t.TempDir(), read("../docs/guides/test.md")
 	write := func(path, text string) { must(t, os.WriteFile(filepath.Join(project, path), []byte(text), 0o600)) }
 	block := func(language string) string {
 		return regexp.MustCompile("(?s)```" + language + "\n(.*?)```").FindStringSubmatch(manual)[1]

@@ -6,7 +6,7 @@ import (
 	"github.com/ctrlkit/ctrlkit/kittest"
 )
 
-// This is the first trial of docs/testing.md, on a project's folders as kubebuilder lays them out.
+// This is the first trial of docs/guides/test.md, on a project's folders as kubebuilder lays them out.
 
 const configDir = "testdata/config"
 

@@ -1,19 +1,3 @@
-// Package memcluster answers the Kubernetes REST API from memory, behind a *rest.Config.
-//
-// It opens no socket and keeps no goroutine running, so an unmodified controller-runtime manager
-// runs on it, also inside testing/synctest. Call [New] inside the bubble that uses the cluster.
-// In a test binary, importing it removes the rate limiter from apimachinery's error handlers,
-// which would sleep for years on a fake clock.
-//
-// It keeps the API server's rules for resource versions, generations, finalizers, status,
-// field management and custom resource schemas. It also collects garbage, empties deleted
-// namespaces and establishes CRDs, each before the request that caused the work returns.
-//
-// Built-in kinds get the server's defaults and its common validation. Webhooks are called through
-// [Options].Webhooks, and an impersonated user is held to the cluster's roles. It has no workload
-// controllers and no nodes. A request that it does not implement gets status 501 and a message that says so.
-//
-// The command cmd/memcluster serves it to programs that cannot import it.
 package memcluster
 
 import (

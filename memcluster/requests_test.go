@@ -108,13 +108,13 @@ func TestEveryRequestOfTheTableGetsTheSameAnswer(t *testing.T) {
 	expect.NoError(t, err)
 	var table []story
 	expect.NoError(t, yaml.Unmarshal(data, &table, yaml.DisallowUnknownFields)) // a strict reading would refuse to override a merged key
-	manual, err := os.ReadFile("../docs/memcluster.md")
+	manual, err := os.ReadFile("doc.go")
 	expect.NoError(t, err)
 
 	for _, s := range table {
 		t.Run(s.Name, func(t *testing.T) {
-			if s.Differs != "" && !strings.Contains(string(manual), fmt.Sprintf("\n| %s |", s.Differs)) {
-				t.Errorf("the manual's table of differences has no row %q", s.Differs)
+			if s.Differs != "" && !strings.Contains(string(manual), fmt.Sprintf("\n//   - %s:", strings.ReplaceAll(s.Differs, "`", ""))) {
+				t.Errorf("the package comment's list of differences has no item %q", s.Differs)
 			}
 			conform(t, func(a *api) {
 				a.blame = true

@@ -1,13 +1,3 @@
-// Package observe gathers an object's configuration from objects that others own,
-// and stores it in one field of that object.
-//
-// Each observer reads its sources with Request.Track and returns its part. The
-// parts are merged, and written only when the result has changed. As the first step
-// of a dag, a [Set] lets later steps read the configuration from their own object,
-// and keeps the last good one for them while a source is broken.
-//
-// A value may come from a Secret, so events, logs and spans get paths alone. The
-// field itself is open to whoever may read the object.
 package observe
 
 import (

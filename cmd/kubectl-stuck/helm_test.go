@@ -26,7 +26,7 @@ import (
 func TestTheHelmHookCleansUpOrSaysWhyNot(t *testing.T) {
 	r := rigForKind(t, "Gadget", "")
 	const opening = "apiVersion: v1\nkind: ServiceAccount\n"
-	text := strings.ReplaceAll(opening+fenced(t, "docs/operations.md", opening), "widgets", "gadgets") // other tests have widgets
+	text := strings.ReplaceAll(opening+fenced(t, "examples/guides/ship/uninstall-hook.yaml", opening), "widgets", "gadgets") // other tests have widgets
 	recipe, err := template.New("").Option("missingkey=error").Parse(text)
 	r.Must(err)
 	var rendered strings.Builder

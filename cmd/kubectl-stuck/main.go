@@ -1,12 +1,3 @@
-// Command kubectl-stuck is a kubectl plugin that says why objects are stuck in Terminating, and what to do about it.
-// It asks only the API server, so it works for any operator's objects, also when that operator has gone.
-//
-//	kubectl stuck                                  everything that is being deleted
-//	kubectl stuck namespace/shop                   one namespace, down to the causes
-//	kubectl stuck secret/login -n shop             one object
-//	kubectl stuck widgets --release FINALIZER      what taking a finalizer off would give up
-//
-// It only reads, unless --release comes with --yes. docs/stuck.md is its manual.
 package main
 
 import (

@@ -22,7 +22,7 @@ import (
 	"github.com/ctrlkit/ctrlkit/internal/testing/testenv"
 )
 
-// This is the README's story, told through the real kubectl.
+// This is the manual's story, told through the real kubectl.
 func TestANamespaceWhoseOperatorHasGoneGoesAfterARelease(t *testing.T) {
 	r := rigForKind(t, "Database", "shop")
 	var made sync.Map
@@ -46,8 +46,8 @@ func TestANamespaceWhoseOperatorHasGoneGoesAfterARelease(t *testing.T) {
 	got, err := r.shell(r.kubeconfig, "kubectl stuck namespace/shop")
 	r.Must(err)
 	age := regexp.MustCompile(`terminating for \w+`)
-	if want := fenced(t, "README.md", "$ kubectl stuck namespace/shop\n"); age.ReplaceAllString(got, "") != age.ReplaceAllString(want, "") {
-		t.Errorf("the README should show:\n%s", got)
+	if want := fenced(t, "docs/guides/stuck.md", "$ kubectl stuck namespace/shop\n"); age.ReplaceAllString(got, "") != age.ReplaceAllString(want, "") {
+		t.Errorf("the manual should show:\n%s", got)
 	}
 
 	advised := regexp.MustCompile(`kubectl stuck .*`).FindString(got)

@@ -6,7 +6,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// report is the result of a run. docs/stuck.md describes its JSON.
+// report is the result of a run. doc.go describes its JSON.
 type report struct {
 	Items    []*node  `json:"items"`
 	Unlisted []gap    `json:"unlisted,omitempty"`

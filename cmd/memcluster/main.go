@@ -1,9 +1,3 @@
-// Command memcluster runs a Kubernetes API server in memory, for programs that do not import it.
-//
-//	memcluster assets DIR    fills a folder for KUBEBUILDER_ASSETS, on which an envtest suite runs unchanged
-//	memcluster serve         serves a cluster on loopback, and prints a kubeconfig for it
-//
-// The folder holds this program under the names kube-apiserver and etcd, and it then takes their flags.
 package main
 
 import (

@@ -1,6 +1,3 @@
-// Soak runs replicas of an operator on a control plane of its own, kills them,
-// restarts the API server and spoils their requests, and then checks a ledger of
-// the external resources that they managed. docs/soak.md has the method.
 package main
 
 import (

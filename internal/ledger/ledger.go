@@ -1,6 +1,6 @@
 // Package ledger is the annotation in which the kit writes down, before it acts, what it must later
 // undo for an object. It holds the format and sends no request. docs/compatibility.md describes the
-// format, and docs/protocols.md the order of the writes.
+// format, and hack/models/README.md the order of the writes.
 //
 // Whoever can edit an object can edit its ledger. So an entry may make the kit look for something or
 // keep something, but never hold or delete what the controller's code does not name.

@@ -128,7 +128,7 @@ func TestUnderOverloadANewObjectIsServedSoonAndEveryOtherWithinItsBound(t *testi
 			if wait := longest["new"]; wait > 3*passTime {
 				t.Errorf("seed %d: a new object waited %s", seed, wait)
 			}
-			// The bound of docs/operations.md, with two namespaces at each priority at most.
+			// The bound in the root package's doc comment, with two namespaces at each priority at most.
 			for namespace, size := range sizes {
 				if bound := patience + 8*2*time.Duration(size)*passTime/workers + passTime; longest[namespace] > bound {
 					t.Errorf("seed %d: an object in %s waited %s, and the bound is %s", seed, namespace, longest[namespace], bound)

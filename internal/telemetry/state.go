@@ -14,7 +14,7 @@ import (
 // State is how an object stands with a controller.
 type State uint8
 
-// The states, the most pressing first. docs/tracing.md says what each means.
+// The states, the most pressing first. docs/telemetry.md says what each means.
 const (
 	Undecodable State = iota
 	Overdue

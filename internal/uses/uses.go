@@ -2,7 +2,7 @@
 // ledger claims the used one, and the hold is one finalizer on that, however many users share it.
 //
 // The gate is what a user passes before CreateOrUpdate, and the keeper takes a hold off once no claim is
-// left. The numbered steps in the comments are those of "Holds" in docs/protocols.md.
+// left. The numbered steps in the comments are those of "Holds" in hack/models/README.md.
 package uses
 
 import (

@@ -53,6 +53,22 @@ func TestTheReadmeOpensWithAShortProgramAndListsEveryPage(t *testing.T) {
 	}
 }
 
+func TestTheManualStaysShort(t *testing.T) {
+	total := 0
+	for _, page := range files(t, ".md") {
+		words := len(strings.Fields(read(t, page)))
+		if strings.HasPrefix(page, "docs/") || page == "README.md" {
+			total += words
+		}
+		if strings.HasPrefix(page, "docs/guides/") && words >= 1000 {
+			t.Errorf("%s has %d words", page, words)
+		}
+	}
+	if total >= 18_000 {
+		t.Errorf("the manual has %d words", total)
+	}
+}
+
 func TestLinksLeadSomewhere(t *testing.T) {
 	notInAnchor := regexp.MustCompile(`[^a-z0-9 _-]`)
 	for _, page := range files(t, ".md") {

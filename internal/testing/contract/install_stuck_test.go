@@ -14,7 +14,7 @@ import (
 // TestThePluginInstallsFromGit shares the caller's module cache, as the test of the README's program does.
 func TestThePluginInstallsFromGit(t *testing.T) {
 	const plugin = module + "/cmd/kubectl-stuck@"
-	expect.Contains(t, read(t, "README.md"), "go install "+plugin+"latest")
+	expect.Contains(t, read(t, "docs/guides/stuck.md"), "go install "+plugin+"latest")
 	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
 	write(t, kubeconfig, string(testenv.Plane(t).Kubeconfig()))
 	version := fmt.Sprint("v0.0.0-test.", time.Now().UnixNano())

@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
+	"sigs.k8s.io/yaml"
 
 	"github.com/ctrlkit/ctrlkit/internal/testing/expect"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testenv"
@@ -161,7 +162,14 @@ func TestSpanAttributeAndMetricNamesStay(t *testing.T) {
 			}
 		}
 	}
-	wantNames(t, "docs/operations.md", labels, metricLabels)
+	wantNames(t, "docs/telemetry.md", labels, metricLabels)
+	var alerts []struct{ Alert, Expr string }
+	expect.NoError(t, yaml.Unmarshal([]byte(read(t, "examples/guides/ship/alerts.yaml")), &alerts))
+	for _, alert := range alerts {
+		if labels[regexp.MustCompile(`ctrlkit_\w+`).FindString(alert.Expr)] == nil {
+			t.Errorf("the alert %s is on no metric of ours", alert.Alert)
+		}
+	}
 
 	stop()
 	attributes := map[string]sets.Set[string]{}
@@ -177,5 +185,5 @@ func TestSpanAttributeAndMetricNamesStay(t *testing.T) {
 			t.Errorf("span %s has the scope %s", span.Name(), scope)
 		}
 	}
-	wantNames(t, "docs/tracing.md", attributes, spanAttributes)
+	wantNames(t, "docs/telemetry.md", attributes, spanAttributes)
 }

@@ -1,0 +1,81 @@
+package guides
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/rand"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	"github.com/ctrlkit/ctrlkit/kittest"
+)
+
+// fakeKeys lists an order after two seconds, and issues its key after ten.
+type fakeKeys struct {
+	kittest.Outside
+	orders sync.Map
+}
+
+type order struct {
+	owner    types.UID
+	rotation int64
+	placed   time.Time
+}
+
+func (f *fakeKeys) Order(ctx context.Context, owner types.UID, rotation int64) error {
+	return f.Do(ctx, "order", func() error {
+		f.orders.Store(rand.String(12), order{owner, rotation, time.Now()})
+		return nil
+	})
+}
+
+func (f *fakeKeys) List(_ context.Context, owner types.UID) (keys []Key, err error) {
+	for id, value := range f.orders.Range {
+		key, o := Key{ID: id.(string)}, value.(order)
+		if key.Rotation = o.rotation; time.Since(o.placed) > 10*time.Second {
+			key.Value = []byte("secret-" + key.ID)
+		}
+		if o.owner == owner && time.Since(o.placed) > 2*time.Second {
+			keys = append(keys, key)
+		}
+	}
+	slices.SortFunc(keys, func(a, b Key) int { return int(a.Rotation - b.Rotation) })
+	return keys, nil
+}
+
+func (f *fakeKeys) Revoke(ctx context.Context, id string) error {
+	return f.Do(ctx, "revoke", func() error { f.orders.Delete(id); return nil })
+}
+
+func TestNoFaultLeavesAKeyButTheOneInUse(t *testing.T) {
+	kittest.Explore(t, options(t, true), func() kittest.Trial {
+		api := &fakeKeys{}
+		return kittest.Trial{
+			Operator: kittest.Manager(scheme, func(mgr manager.Manager) error { return SetUpKeys(mgr, api) }),
+			Steps:    []kittest.Step{kittest.Apply(appWith(`version: "1"`)), kittest.Patch(appWith("rotation: 1")), kittest.Delete(appWith(""))},
+			Outside:  &api.Outside,
+			Check: func(ctx context.Context, c client.Client) error {
+				app, err := readyApp(ctx, c)
+				var got, want []string
+				for id := range api.orders.Range {
+					got = append(got, fmt.Sprint("secret-", id))
+				}
+				if login := (&corev1.Secret{}); app != nil {
+					err = c.Get(ctx, shop, login)
+					want = []string{string(login.Data["key"])}
+				}
+				if err == nil && !slices.Equal(got, want) {
+					return fmt.Errorf("the provider has %v, want %v", got, want)
+				}
+				return err
+			},
+		}
+	})
+}
