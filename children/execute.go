@@ -98,6 +98,7 @@ func (e executor) update(ctx context.Context, w want, live *unstructured.Unstruc
 // repair puts the marks right and leaves the rest of the child alone.
 func (e executor) repair(ctx context.Context, k *kind, key childKey, live *unstructured.Unstructured, retained bool) outcome {
 	if patch := e.family.repairs(live, key, retained); patch != nil {
+		keepVersion(patch, key, live)
 		var err error
 		if live, err = e.writer.PatchMetadata(ctx, live, patch); err != nil {
 			return e.refused(ctx, "mark", k, key, err)

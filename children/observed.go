@@ -12,12 +12,14 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit/internal/apply"
+	"github.com/ctrlkit/ctrlkit/internal/child"
 	"github.com/ctrlkit/ctrlkit/internal/errkit"
 )
 
 // Observed holds private copies of a set's live children, without their
 // managedFields, ordered by kind, namespace and name. It always includes the
-// set's own writes, however far the cache is behind.
+// set's own writes, however far the cache is behind. The resourceVersion of a Secret
+// or ConfigMap stays as it was when the set only changes its owners, so that no Pod rolls.
 type Observed []client.Object
 
 // Of returns the children of type C, such as *corev1.Secret. Those of a kind that Kinds does
@@ -81,15 +83,20 @@ func (k *kind) decode(key childKey, obj *unstructured.Unstructured) (client.Obje
 	if metadata, ok := content["metadata"].(map[string]any); ok {
 		metadata = maps.Clone(metadata)
 		delete(metadata, "managedFields") // often half of the object
+		if child.Annotation(obj, versionAnnotation) != "" {
+			annotations := maps.Clone(child.MetadataMap(obj, "annotations"))
+			delete(annotations, versionAnnotation) // or a Desired that copies them would change the child
+			metadata["annotations"], metadata["resourceVersion"] = annotations, shownVersion(obj)
+		}
 		content["metadata"] = metadata
 	}
 	example := k.Object
 	if _, ok := example.(runtime.Unstructured); ok {
 		return &unstructured.Unstructured{Object: runtime.DeepCopyJSON(content)}, nil
 	}
-	child := reflect.New(reflect.TypeOf(example).Elem()).Interface().(client.Object)
-	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(content, child); err != nil {
-		return nil, fmt.Errorf("%s does not decode into %T, so correct or delete it: %s", key, child, errkit.BlankQuotes(err.Error()))
+	typed := reflect.New(reflect.TypeOf(example).Elem()).Interface().(client.Object)
+	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(content, typed); err != nil {
+		return nil, fmt.Errorf("%s does not decode into %T, so correct or delete it: %s", key, typed, errkit.BlankQuotes(err.Error()))
 	}
-	return child, nil
+	return typed, nil
 }

@@ -1,0 +1,43 @@
+package children_test
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/ctrlkit/ctrlkit"
+	"github.com/ctrlkit/ctrlkit/children"
+	"github.com/ctrlkit/ctrlkit/internal/testing/testenv"
+)
+
+func TestASecondOwnerLeavesTheVersionOfASecretAndAnyChangeOfItsDataDoesNot(t *testing.T) {
+	for _, changer := range []string{"the set", "someone else"} {
+		t.Run(changer, func(t *testing.T) {
+			r := newRig(t)
+			s := set{Name: "login", Kinds: []children.Kind{{Object: &corev1.Secret{}}}}
+			s.Desired = func(_ context.Context, req *request, _ children.Observed) (objects, ctrlkit.Action, error) {
+				return objects{&corev1.Secret{ObjectMeta: r.Meta("login"), StringData: map[string]string{"password": req.Object.Spec.Value}}}, ctrlkit.Done(), nil
+			}
+			s.Status = func(req *request, have children.Observed) { req.Object.Status.Note = have[0].GetResourceVersion() }
+			stop := r.run(s)
+			p := r.ready(r.selected("p", "first"))
+			stamp, login := p.Status.Note, testenv.Await(r, &corev1.Secret{ObjectMeta: r.Meta("login")}, nil)
+			stop()
+			r.Eventually("the second of the Secret's write is over", func() bool { return time.Since(login.ManagedFields[0].Time.Time) > time.Second })
+
+			r.run(r.graph(step{Name: "login", Run: s}, cleanup("backup", ctrlkit.Done, "login")))
+			testenv.Await(r, login, func(live *corev1.Secret) bool { return len(live.OwnerReferences) == 2 })
+			if r.touch(p); r.ready(p).Status.Note != stamp {
+				t.Fatalf("the version went from %s to %s", stamp, r.ready(p).Status.Note)
+			}
+			if changer == "the set" {
+				r.setValue(p, "second")
+			} else {
+				r.patch(login, `{"stringData":{"user":"admin"}}`)
+			}
+			testenv.Await(r, p, func(live *widget) bool { return live.Status.Note != stamp })
+		})
+	}
+}
