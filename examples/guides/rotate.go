@@ -9,7 +9,6 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/ctrlkit/ctrlkit"
@@ -27,37 +26,41 @@ type Key struct {
 
 // Keys is your provider's client.
 type Keys interface {
-	Order(ctx context.Context, owner types.UID, rotation int64) error
-	List(ctx context.Context, owner types.UID) ([]Key, error)
+	Order(ctx context.Context, tag string, rotation int64) error
+	List(ctx context.Context, tags ...string) ([]Key, error)
 	Revoke(ctx context.Context, id string) error
 }
 
 // SetUpKeys gives each App a key, and a new one whenever spec.rotation changes.
 func SetUpKeys(mgr manager.Manager, api Keys) error {
+	list := func(ctx context.Context, req *request) ([]Key, error) {
+		former, _ := external.FormerUID(req) // set after a restore
+		return api.List(ctx, tag(req.Object, req.Object.UID), tag(req.Object, former))
+	}
 	find := func(ctx context.Context, req *request) (Key, bool, error) {
-		keys, err := api.List(ctx, req.Object.UID)
+		keys, err := list(ctx, req)
 		if i := slices.IndexFunc(keys, func(k Key) bool { return k.Rotation == req.Object.Spec.Rotation }); i >= 0 {
 			return keys[i], true, err
 		}
 		return Key{}, false, err
 	}
-	revokeAllBut := func(ctx context.Context, req *request, keep string) (ctrlkit.Action, error) {
-		keys, err := api.List(ctx, req.Object.UID)
+	revokeAllBut := func(ctx context.Context, req *request, keep string) error {
+		keys, err := list(ctx, req)
 		for _, k := range keys {
 			if k.ID != keep {
 				err = errors.Join(err, api.Revoke(ctx, k.ID))
 			}
 		}
-		return ctrlkit.Done(), err
+		return err
 	}
 
 	sweep := ctrlkit.Funcs[*App]{OnDelete: func(ctx context.Context, req *request) (ctrlkit.Action, error) {
-		return revokeAllBut(ctx, req, "")
+		return ctrlkit.Done(), revokeAllBut(ctx, req, "")
 	}}
 	key := external.Resource[*App, Key]{
 		Find: find,
 		Create: func(ctx context.Context, req *request) error {
-			return api.Order(ctx, req.Object.UID, req.Object.Spec.Rotation)
+			return api.Order(ctx, tag(req.Object, req.Object.UID), req.Object.Spec.Rotation)
 		},
 		Update: func(_ context.Context, req *request, k Key) (ctrlkit.Action, error) {
 			if k.Value == nil {
@@ -66,7 +69,9 @@ func SetUpKeys(mgr manager.Manager, api Keys) error {
 			req.Object.Status.ID = k.ID // later steps see it
 			return ctrlkit.Done(), nil
 		},
-		Destroy: func(context.Context, *request, Key) (ctrlkit.Action, error) { return ctrlkit.Done(), nil }, // left to sweep
+		Destroy: func(ctx context.Context, _ *request, k Key) (ctrlkit.Action, error) {
+			return ctrlkit.Pending("revoking", time.Second), api.Revoke(ctx, k.ID) // until Find misses
+		},
 	}
 	serve := children.Set[*App]{
 		Name:  "serve",
@@ -83,7 +88,7 @@ func SetUpKeys(mgr manager.Manager, api Keys) error {
 		},
 	}
 	retire := ctrlkit.Funcs[*App]{OnCreateOrUpdate: func(ctx context.Context, req *request) (ctrlkit.Action, error) {
-		return revokeAllBut(ctx, req, req.Object.Status.ID)
+		return ctrlkit.Poll(10 * time.Minute), revokeAllBut(ctx, req, req.Object.Status.ID)
 	}}
 
 	graph, err := dag.New([]dag.Step[*App]{

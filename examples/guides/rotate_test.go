@@ -6,43 +6,44 @@ import (
 	"slices"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/rand"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
+	"github.com/ctrlkit/ctrlkit/internal/testing/expect"
 	"github.com/ctrlkit/ctrlkit/kittest"
 )
 
-// fakeKeys lists an order after two seconds, and issues its key after ten.
+// fakeKeys lists an order after 20 seconds, and issues its key after 25.
 type fakeKeys struct {
 	kittest.Outside
 	orders sync.Map
 }
 
 type order struct {
-	owner    types.UID
+	tag      string
 	rotation int64
 	placed   time.Time
 }
 
-func (f *fakeKeys) Order(ctx context.Context, owner types.UID, rotation int64) error {
+func (f *fakeKeys) Order(ctx context.Context, tag string, rotation int64) error {
 	return f.Do(ctx, "order", func() error {
-		f.orders.Store(rand.String(12), order{owner, rotation, time.Now()})
+		f.orders.Store(rand.String(12), order{tag, rotation, time.Now()})
 		return nil
 	})
 }
 
-func (f *fakeKeys) List(_ context.Context, owner types.UID) (keys []Key, err error) {
+func (f *fakeKeys) List(_ context.Context, tags ...string) (keys []Key, err error) {
 	for id, value := range f.orders.Range {
 		key, o := Key{ID: id.(string)}, value.(order)
-		if key.Rotation = o.rotation; time.Since(o.placed) > 10*time.Second {
+		if key.Rotation = o.rotation; time.Since(o.placed) > 25*time.Second {
 			key.Value = []byte("secret-" + key.ID)
 		}
-		if o.owner == owner && time.Since(o.placed) > 2*time.Second {
+		if slices.Contains(tags, o.tag) && time.Since(o.placed) > 20*time.Second {
 			keys = append(keys, key)
 		}
 	}
@@ -61,21 +62,42 @@ func TestNoFaultLeavesAKeyButTheOneInUse(t *testing.T) {
 			Operator: kittest.Manager(scheme, func(mgr manager.Manager) error { return SetUpKeys(mgr, api) }),
 			Steps:    []kittest.Step{kittest.Apply(appWith(`version: "1"`)), kittest.Patch(appWith("rotation: 1")), kittest.Delete(appWith(""))},
 			Outside:  &api.Outside,
-			Check: func(ctx context.Context, c client.Client) error {
-				app, err := readyApp(ctx, c)
-				var got, want []string
-				for id := range api.orders.Range {
-					got = append(got, fmt.Sprint("secret-", id))
-				}
-				if login := (&corev1.Secret{}); app != nil {
-					err = c.Get(ctx, shop, login)
-					want = []string{string(login.Data["key"])}
-				}
-				if err == nil && !slices.Equal(got, want) {
-					return fmt.Errorf("the provider has %v, want %v", got, want)
-				}
-				return err
-			},
+			Check:    api.hasOnlyTheKeyInUse,
 		}
 	})
+}
+
+func (f *fakeKeys) hasOnlyTheKeyInUse(ctx context.Context, c client.Client) error {
+	app, err := readyApp(ctx, c)
+	var got, want []string
+	for id := range f.orders.Range {
+		got = append(got, fmt.Sprint("secret-", id))
+	}
+	if login := (&corev1.Secret{}); app != nil {
+		err = c.Get(ctx, shop, login)
+		want = []string{string(login.Data["key"])}
+	}
+	if err == nil && !slices.Equal(got, want) {
+		return fmt.Errorf("the provider has %v, want %v", got, want)
+	}
+	return err
+}
+
+func TestARotationThatIsCalledOffLeavesNoKey(t *testing.T) {
+	back := []kittest.Step{kittest.Patch(appWith("rotation: 1")), kittest.Sleep(2 * time.Second), kittest.Patch(appWith("rotation: 0")), kittest.Sleep(2 * time.Second)}
+	for name, last := range map[string]kittest.Step{"the App stays": kittest.Sleep(time.Second), "the App goes": kittest.Delete(appWith(""))} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				c, api := kittest.InMemory(t, options(t, true)), &fakeKeys{}
+				c.Start(t, kittest.Manager(scheme, func(mgr manager.Manager) error { return SetUpKeys(mgr, api) }))
+				expect.NoError(t, kittest.Apply(appWith(`version: "1"`))(t.Context(), c.Client()))
+				c.Settle(t)
+				for _, step := range append(back, last) {
+					expect.NoError(t, step(t.Context(), c.Client()))
+				}
+				c.Settle(t)
+				expect.NoError(t, api.hasOnlyTheKeyInUse(t.Context(), c.Client()))
+			})
+		})
+	}
 }
