@@ -145,16 +145,29 @@ func TestRetryAfterIsAFloorThatOnlyAnEditCutsShort(t *testing.T) {
 }
 
 func TestATeardownByLabelDoesNotWaitForARetryAfter(t *testing.T) {
-	onFakeClock(t, func(r *rig) {
-		cfg := usual()
-		cfg.TearDownIf = func(w *widget) bool { return w.Labels["off"] != "" }
-		start(r, funcs{OnCreateOrUpdate: returns(ctrlkit.Done(), &ctrlkit.Failure{Err: errors.New("slow down"), Reason: "Resting", RetryAfter: 24 * time.Hour})}, cfg)
-		w, began := r.reaches(r.widget("a"), "Resting"), time.Now()
-		r.patch(w, `{"metadata":{"labels":{"off":"true"}}}`)
-		if r.reaches(w, "Deleted"); time.Since(began) > time.Minute {
-			t.Errorf("the teardown came after %v on the fake clock", time.Since(began))
-		}
-	})
+	off := func(w *widget) bool { return w.Labels["off"] != "" }
+	for _, of := range []string{"the object", "a graph", "a step"} {
+		t.Run(of, func(t *testing.T) {
+			onFakeClock(t, func(r *rig) {
+				var deletes atomic.Int32
+				resting := funcs{
+					OnCreateOrUpdate: returns(ctrlkit.Done(), &ctrlkit.Failure{Err: errors.New("slow down"), Reason: "Resting", RetryAfter: 24 * time.Hour}),
+					OnDelete:         func(context.Context, *request) (ctrlkit.Action, error) { deletes.Add(1); return ctrlkit.Done(), nil },
+				}
+				cfg := usual()
+				switch cfg.TearDownIf = off; of {
+				case "the object":
+					start(r, resting, cfg)
+				case "a graph":
+					start(r, r.graph(step{Name: "a", Run: resting}), cfg)
+				default:
+					start(r, r.graph(step{Name: "a", Run: resting, TearDownIf: off}), usual())
+				}
+				r.patch(r.reaches(r.widget("a"), "Resting"), `{"metadata":{"labels":{"off":"true"}}}`)
+				r.wantCountAfter(time.Minute, &deletes, 1)
+			})
+		})
+	}
 }
 
 func TestATransientFailureLeavesReadyAloneForAWhile(t *testing.T) {

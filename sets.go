@@ -35,23 +35,25 @@ func (p *pass[T]) recordSets(l *ledger.Ledger) {
 	}
 }
 
-// findSets begins the entries of a leaving object that has lost its ledger, from its children's own marks. No Desired
-// is asked any more, so nothing else could tell their kinds.
+// searches is how often a search may fail before the object goes on: the API that fails may be none of its business.
+const searches = 3
+
+// findSets begins the entries of a leaving object that has lost its ledger, from its children's own marks. No Desired is
+// asked any more, so nothing else could tell their kinds. A set that was not known at start may be another controller's.
 func (p *pass[T]) findSets(ctx context.Context, l *ledger.Ledger) error {
-	kinds, err := p.others.Kinds.Listable()
-	if len(kinds) == 0 {
+	found, err := p.asParent("").Search(ctx, &p.others)
+	if err != nil && p.turn.Attempt < searches {
+		p.ledger = nil // or the next pass would take it for the last copy of a whole one
 		return fmt.Errorf("look for the children of an object that has no ledger: %w", err)
 	}
-	doubtful := err != nil
-	if err := p.asParent("").Search(ctx, &p.others, kinds, l); err != nil {
-		return err
-	}
-	p.recordSets(l)
 	for name := range p.engine.setting.Sets {
-		doubtful = doubtful || len(l.Sets[name].Kinds) == 0
+		if p.engine.book.CheckSetName(p.object, name) == nil {
+			l.PutSet(name, found[name])
+		}
+		delete(found, name)
 	}
-	if doubtful {
-		p.Warn(ctx, "ChildrenUnknown", "It has no ledger, so children in another cluster, or of an API that does not answer, may be left; they have the label "+child.UIDLabel+"="+string(p.turn.UID))
+	if p.recordSets(l); err != nil || len(found) > 0 || len(l.Sets) < len(p.engine.setting.Sets) {
+		p.Warn(ctx, "ChildrenUnknown", "It has no ledger, so children of a former set, in another cluster or of an API that fails may be left; they have the label "+child.UIDLabel+"="+string(p.turn.UID))
 	}
 	return nil
 }

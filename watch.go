@@ -224,17 +224,16 @@ func (e *engine[T]) onOwnEvent(event view.Event) {
 	if object.Terminating(obj) && object.HasFinalizer(obj, e.setting.Finalizers...) {
 		noteDeletion(e.records.Get(obj.GetUID()), obj)
 	}
-	cause := causeOf(event)
+	cause := e.causeOf(event)
 	if cause.Trigger == queue.Create && object.HasFinalizer(obj, e.setting.Finalizers...) {
 		object.Remember(e.records.Get(obj.GetUID()), func(arrived *object.Arrived) { *arrived = true })
 	}
 	if cause.Trigger == queue.Update && !cause.Rewound {
-		moves := e.movesLifecycle(event.Old, obj)
-		lifecycle, lostOurs := namesOthers || moves, e.lostFinalizer(event.Old, obj) || e.harmsLedger(event.Old, obj)
+		lifecycle, lostOurs := namesOthers || e.movesLifecycle(event.Old, obj), e.lostFinalizer(event.Old, obj) || e.harmsLedger(event.Old, obj)
 		if !lifecycle && !lostOurs && (onlyBookkeeping(event.Old, obj) || !e.asksToWake(event.Old, obj)) {
 			return
 		}
-		cause.EndsRest, cause.Limited = cause.EndsRest || lostOurs || moves, cause.Limited && !lifecycle
+		cause.EndsRest, cause.Limited = cause.EndsRest || lostOurs, cause.Limited && !lifecycle
 	}
 	if cause.Trigger == queue.Update {
 		cause.Origin = e.originOf(e.kind.GVK.Kind, event)
@@ -269,7 +268,7 @@ func (e *engine[T]) asksToWake(before, after client.Object) (wake bool) {
 }
 
 // causeOf says how urgent an event on the controller's own kind is.
-func causeOf(event view.Event) queue.Cause {
+func (e *engine[T]) causeOf(event view.Event) queue.Cause {
 	before, after := event.Old, event.New
 	cause := queue.Cause{Trigger: queue.Update, Subject: string(after.GetUID()), Version: after.GetResourceVersion()}
 	switch {
@@ -281,7 +280,7 @@ func causeOf(event view.Event) queue.Cause {
 		cause = queue.Cause{Trigger: queue.Resync, Priority: queue.Low}
 	case object.Covers(before.GetResourceVersion(), cause.Version):
 		cause.Rewound = true
-	case endsRest(before, after):
+	case e.endsRest(before, after):
 		cause.Priority, cause.EndsRest = queue.High, true
 	case !maps.Equal(before.GetLabels(), after.GetLabels()):
 		cause.Priority = queue.High

@@ -235,13 +235,16 @@ func TestAChildFollowsOthersThatComeOneAtATime(t *testing.T) {
 }
 
 func TestACustomResourceGoesBeforeItsOperatorAlsoUnderASharedCRDAndWhenPruned(t *testing.T) {
-	for _, how := range []string{"deleted", "deleted in the foreground", "pruned"} {
+	for _, how := range []string{"deleted", "deleted in the foreground", "dropped before that", "pruned"} {
 		t.Run(how, func(t *testing.T) {
 			r := newRig(t)
 			crd, s := plainCRD(r.Namespace+".example.com"), bundle()
 			s.Desired = func(_ context.Context, req *request, _ children.Observed) (objects, ctrlkit.Action, error) {
 				if req.Object.Spec.Value == "off" {
 					return nil, ctrlkit.Done(), nil
+				}
+				if req.Object.Spec.Value == "no resource" {
+					return objects{crd, configMap("operator-" + req.Object.Name)}, ctrlkit.Done(), nil
 				}
 				return objects{crd, custom(crd, "v1", req.Object.Name, nil), configMap("operator-" + req.Object.Name)}, ctrlkit.Done(), nil
 			}
@@ -255,6 +258,10 @@ func TestACustomResourceGoesBeforeItsOperatorAlsoUnderASharedCRDAndWhenPruned(t 
 				r.delete(p)
 			case "pruned":
 				r.setValue(p, "off")
+			case "dropped before that":
+				r.setValue(p, "no resource")
+				r.blocked(p, hold)
+				fallthrough
 			default:
 				r.delete(p, foreground)
 				r.Eventually("the collector has dealt with the operator", func() bool {

@@ -55,7 +55,7 @@ func (r *run) prepare(ctx context.Context, desired []client.Object) (wants []wan
 	if again, err = in.admit(ctx, kinds); again || err != nil {
 		return nil, again, err
 	}
-	in.family.hasOperator = len(promised) > 0 && slices.ContainsFunc(kinds, func(gvk schema.GroupVersionKind) bool { return isCustom(gvk.GroupKind()) })
+	in.family.hasOperator = in.hasOperator(kinds)
 	r.executor.family = in.family
 	r.wanted, r.retainedWants = make(map[childKey]bool, len(desired)), nil
 	for i := range wants {

@@ -24,7 +24,7 @@ type family struct {
 	set string
 	// guardsData is set where a finalizer lets the set alone decide whether what holds data goes.
 	guardsData bool
-	// hasOperator is set if the set desires CRDs and custom resources, and so perhaps what cleans up after those.
+	// hasOperator is set if the set has CRDs and custom resources, and so perhaps what cleans up after those.
 	hasOperator bool
 	// namespaces holds the UIDs that anchors need. It is filled before any task runs.
 	namespaces map[string]types.UID

@@ -2,6 +2,7 @@ package children_test
 
 import (
 	"fmt"
+	"net/http"
 	"strings"
 	"testing"
 
@@ -15,6 +16,7 @@ import (
 	"github.com/ctrlkit/ctrlkit/internal/testing/expect"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testapi"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testenv"
+	"github.com/ctrlkit/ctrlkit/kittest"
 )
 
 // These tests are about what a set remembers from one release of an operator to the next.
@@ -226,19 +228,43 @@ func TestAWorkloadOfAFormerSetDoesNotKeepItsClaimForEver(t *testing.T) {
 }
 
 func TestAParentThatGoesWithNoLedgerStillTakesItsChildren(t *testing.T) {
-	r := newRig(t)
-	role := &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: r.Namespace}}
-	s, empty := named("main", role), named("empty")
-	s.Kinds, empty.Kinds = nil, nil
-	stop := r.run(r.inOrder(s, empty))
-	p := r.ready(r.selected("p", ""))
-	stop()
-	r.patch(p, `{"metadata":{"annotations":null}}`)
-	r.delete(p)
-	r.run(r.inOrder(s, empty))
-	if r.Gone(p); r.exists(role) {
-		t.Error("the ClusterRole has outlived its parent")
+	for name, fault := range map[string]kittest.Fault{
+		"its children's list fails once": {Times: 1, Match: func(q kittest.Request) bool { return q.Resource == "clusterrolebindings" }},
+		"another list always fails":      {Times: -1, Match: func(q kittest.Request) bool { return q.Resource == "ingresses" }},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			s := named("main", binding(r.Namespace))
+			s.Kinds, fault.Refuse = nil, http.StatusInternalServerError
+			stop := r.run(s)
+			p := r.ready(r.selected("p", ""))
+			stop()
+			r.patch(p, `{"metadata":{"annotations":null}}`)
+			r.delete(p)
+			r.Inject(fault)
+			r.run(s)
+			if r.Gone(p); r.exists(binding(r.Namespace)) {
+				t.Error("the ClusterRoleBinding has outlived its parent")
+			}
+			if fault.Times < 0 {
+				expect.Contains(t, r.AwaitEvent(r.Namespace, "p", "ChildrenUnknown").Note, "ctrlkit.dev/parent-uid="+string(p.UID))
+			}
+		})
 	}
-	// The other set's children might be in another cluster.
-	expect.Contains(t, r.AwaitEvent(r.Namespace, "p", "ChildrenUnknown").Note, "ctrlkit.dev/parent-uid="+string(p.UID))
+}
+
+func TestATeardownWithNoLedgerLeavesAnotherControllersChildren(t *testing.T) {
+	r := newRig(t)
+	addOn := func(cfg *config) {
+		cfg.Name, cfg.Finalizer, cfg.TearDownIf = "second", "test.ctrlkit.dev/second", func(w *widget) bool { return w.Spec.Size > 0 }
+	}
+	stopFirst, stopAddOn := r.run(named("main", configMap("a")), func(cfg *config) { cfg.Condition = "First" }), r.run(named("addon", configMap("b")), addOn)
+	p := r.ready(r.selected("p", ""))
+	theirs := r.configMap("a")
+	stopFirst()
+	stopAddOn()
+	r.patch(p, `{"metadata":{"annotations":null},"spec":{"size":1}}`)
+	r.run(named("addon", configMap("b")), addOn)
+	testenv.Await(r, p, func(w *widget) bool { return len(w.Finalizers) == 1 })
+	r.survives(theirs)
 }

@@ -59,6 +59,19 @@ func (in *inventory) goesFirst(key childKey) bool {
 	return in.kinds[apply.CRD] != nil && isCustom(key.kind)
 }
 
+// hasOperator reports whether the set has CRDs, and desires a custom resource or still has one.
+func (in *inventory) hasOperator(desired []schema.GroupVersionKind) bool {
+	if in.kinds[apply.CRD] == nil {
+		return false
+	}
+	for key := range in.live {
+		if isCustom(key.kind) {
+			return true
+		}
+	}
+	return slices.ContainsFunc(desired, func(gvk schema.GroupVersionKind) bool { return isCustom(gvk.GroupKind()) })
+}
+
 func isCustom(kind schema.GroupKind) bool {
 	return kind != apply.CRD && !clientgoscheme.Scheme.IsGroupRegistered(kind.Group)
 }

@@ -74,7 +74,7 @@ func (c *call[T]) run(ctx context.Context) {
 	if pass := link.PassOf(&req); pass == nil {
 		r.action, r.err = c.invoke(ctx, &req)
 	} else {
-		r.err = pass.RunStep(ctx, before, req.Object, c.saw.tree, func() (done bool, err error) {
+		r.err = pass.RunStep(ctx, before, req.Object, c.saw.tree, c.tornDown, func() (done bool, err error) {
 			r.action, err = c.invoke(ctx, &req)
 			return isDone(r.action), err
 		})

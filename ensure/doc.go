@@ -18,14 +18,15 @@
 //
 // # Pruning
 //
-// Each object records the set's kinds and namespaces, and the namespace of the Pod that keeps it. So a later release
-// prunes a kind that it no longer has, and two installations leave each other's objects alone. If you move the program
-// to another namespace, drop objects from the set one release later. A set with no object in any namespace fails if
-// those with its label are of several installations.
+// Each object records the set's kinds and namespaces, and the namespace of each Pod that keeps it. So a later release
+// prunes a kind that it no longer has, and installations that run in different namespaces leave each other's objects
+// alone: the last to drop a shared one deletes it. Others are told apart only by the namespaces of their objects. If you
+// move the program to another namespace, remove the annotation ctrlkit.dev/ensure-reach from its objects, or they are
+// kept for the old installation. A set with no object in any namespace fails if those with its label are of several.
 //
 // Nothing of a kind is pruned in a round in which one of that kind failed, and in a set with workloads a failure also
 // keeps what those can refer to. What holds data is pruned only if Kinds names it, nothing failed, and neither a listed
-// object, a claim of the set nor another installation needs it. Everything else in such a Namespace does go. Without
+// object nor a claim of the set would go with it. Everything else in such a Namespace does go. Without
 // access to all namespaces, pruning looks where the set has, or has recorded, an object.
 //
 // # Loading

@@ -147,8 +147,10 @@ func (r *round) prune(ctx context.Context) reach {
 				continue
 			}
 			here := reach{Kinds: []string{ledger.KindName(live.GroupVersionKind())}, Namespaces: strings.Fields(live.GetNamespace())}
-			if r.known = r.known.with(here); dataToo && (!hasKind(r.named, kind) || r.isAlsoOthers(reachOf(live))) {
-				logr.FromContextOrDiscard(ctx).Info("Keeping an object that has left the set, as it holds data and Kinds does not name its kind, or another installation has it too", "object", identityOf(live).String())
+			if r.known = r.known.with(here); r.isAlsoOthers(reachOf(live)) {
+				r.attempt(ctx, live, func(ctx context.Context) error { return r.leaveToOthers(ctx, live) })
+			} else if dataToo && !hasKind(r.named, kind) {
+				logr.FromContextOrDiscard(ctx).Info("Keeping an object that has left the set, as it holds data and Kinds does not name its kind", "object", identityOf(live).String())
 				left = left.with(here)
 			} else if mayGo && !failed[kind] && (!mayBeInUse || apply.StageOf(kind) == apply.Stages-1) {
 				r.attempt(ctx, live, func(ctx context.Context) error { return r.remove(ctx, live) })

@@ -154,8 +154,11 @@ func TestTwoInstallationsWithAnObjectInCommonLeaveEachOtherAlone(t *testing.T) {
 		t.Errorf("at rest they wrote %v", r.Writes()[before:])
 	}
 	// One of them drops a ConfigMap of its own, and the CRD that the other still has.
-	if deleted := round(other, r.configMap("c", ""), "a"); !slices.Equal(deleted, []string{other + "/b"}) {
+	if deleted := round(other, &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: other}}, "a"); !slices.Equal(deleted, []string{other + "/b"}) {
 		t.Errorf("deleted %v", deleted)
+	}
+	if deleted := round(r.Namespace, r.configMap("d", ""), "a", "b"); !slices.Equal(deleted, []string{"/" + crd.GetName()}) {
+		t.Errorf("the last to drop the CRD deleted %v", deleted)
 	}
 }
 

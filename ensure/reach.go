@@ -10,6 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/go-logr/logr"
+
 	"github.com/ctrlkit/ctrlkit/internal/apply"
 	"github.com/ctrlkit/ctrlkit/internal/ledger"
 )
@@ -116,12 +118,21 @@ func (r *round) noteKept(live *unstructured.Unstructured) {
 
 // isOfThisInstallation reports whether an object with the set's marks was made by this installation of the program.
 func (r *round) isOfThisInstallation(live *unstructured.Unstructured) bool {
-	if homes := reachOf(live).Homes; len(homes) > 0 && len(r.present.Homes) > 0 && !isSubset(r.present.Homes, homes) {
+	if homes := reachOf(live).Homes; len(homes) > 0 && !slices.Contains(homes, strings.Join(r.present.Homes, "")) {
 		return false
 	}
 	recorded := reachOf(live).Namespaces
 	within := live.GetNamespace() == "" || slices.Contains(r.known.Namespaces, live.GetNamespace())
 	return isSubset(recorded, r.known.Namespaces) || within && len(r.present.Namespaces) > 0 && isSubset(r.present.Namespaces, recorded)
+}
+
+// leaveToOthers takes this installation out of the record on an object that it has dropped. The last to drop it deletes it.
+func (r *round) leaveToOthers(ctx context.Context, live *unstructured.Unstructured) error {
+	recorded := reachOf(live)
+	recorded.Homes = slices.DeleteFunc(recorded.Homes, func(home string) bool { return slices.Contains(r.present.Homes, home) })
+	logr.FromContextOrDiscard(ctx).Info("Leaving an object that has left the set to the other installations", "object", identityOf(live).String(), "in", recorded.Homes)
+	_, err := r.writer.PatchMetadata(ctx, live, map[string]any{"annotations": map[string]any{reachAnnotation: recorded.String()}})
+	return err
 }
 
 // record brings the record on the set's objects up to date.

@@ -105,10 +105,13 @@ func (p Parent) lookAtAnyVersion(ctx context.Context, visit *view.Visit, kind sc
 	return kind, s, err
 }
 
-// Search asks the server for the parent's children of each kind, and records their sets. What may not be listed, it has not made.
-func (p Parent) Search(ctx context.Context, visit *view.Visit, kinds []schema.GroupVersionKind, l *ledger.Ledger) error {
+// Search asks the server for the parent's children of every kind, and returns their kinds by set, also beside an error.
+// What may not be listed, the controller has not made.
+func (p Parent) Search(ctx context.Context, visit *view.Visit) (sets map[string]ledger.Set, err error) {
+	kinds, err := visit.Kinds.Listable(ctx)
+	sets = map[string]ledger.Set{}
 	for _, kind := range kinds {
-		err := view.Everywhere(func() []string { return append([]string{p.Key.Namespace}, visit.Namespaces...) }, func(namespace string) error {
+		listErr := view.Everywhere(func() []string { return append([]string{p.Key.Namespace}, visit.Namespaces...) }, func(namespace string) error {
 			for page, err := range view.MetadataPages(ctx, visit.Server, kind, client.InNamespace(namespace), client.MatchingLabels{UIDLabel: string(p.UID)}) {
 				if err != nil {
 					return err
@@ -117,15 +120,15 @@ func (p Parent) Search(ctx context.Context, visit *view.Visit, kinds []schema.Gr
 					live := apply.Named(kind, client.ObjectKeyFromObject(&item))
 					live.SetAnnotations(item.Annotations)
 					if set, ours := p.SetOf(live); ours {
-						l.PutSet(set, l.Sets[set].With(kind))
+						sets[set] = sets[set].With(kind)
 					}
 				}
 			}
 			return nil
 		})
-		if err != nil && !apierrors.IsForbidden(err) && !discovery.IsMissing(err) {
-			return err
+		if !apierrors.IsForbidden(listErr) && !discovery.IsMissing(listErr) {
+			err = errors.Join(err, listErr)
 		}
 	}
-	return nil
+	return sets, err
 }

@@ -136,12 +136,24 @@ func (c *Client) ServedAt(ctx context.Context, kind schema.GroupKind) ([]string,
 	return served, nil
 }
 
-// Listable returns every kind that can be listed and deleted. Beside an error it has those of the APIs that answer.
-func (c *Client) Listable() (kinds []schema.GroupVersionKind, err error) {
-	lists, err := c.discovery.ServerPreferredResources()
-	for _, list := range discovery.FilteredBy(discovery.SupportsAllVerbs{Verbs: []string{"list", "watch", "delete"}}, lists) {
+// Listable returns every kind that can be watched and deleted. Beside an error it has those of the APIs that answer.
+func (c *Client) Listable(ctx context.Context) (kinds []schema.GroupVersionKind, err error) {
+	ctx, cancel := context.WithTimeout(ctx, Timeout)
+	defer cancel()
+	// The discovery client's own method takes a context only from client-go v0.37.
+	var all metav1.APIGroupList
+	err = c.discovery.RESTClient().Get().AbsPath("/apis").Do(ctx).Into(&all)
+	paths := []string{"/api/v1"}
+	for _, group := range all.Groups {
+		paths = append(paths, "/apis/"+group.PreferredVersion.GroupVersion)
+	}
+	for _, path := range paths {
+		var list metav1.APIResourceList
+		err = errors.Join(err, c.discovery.RESTClient().Get().AbsPath(path).Do(ctx).Into(&list))
 		for _, resource := range list.APIResources {
-			kinds = append(kinds, schema.FromAPIVersionAndKind(list.GroupVersion, resource.Kind))
+			if slices.Contains(resource.Verbs, "watch") && slices.Contains(resource.Verbs, "delete") {
+				kinds = append(kinds, schema.FromAPIVersionAndKind(list.GroupVersion, resource.Kind))
+			}
 		}
 	}
 	return kinds, err

@@ -45,7 +45,7 @@ type Pass interface {
 
 	// RunStep makes the call of the step that ctx names, whose object obj is a copy of before with the status shown.
 	// While the step rests, it returns the failure that asked for the rest instead.
-	RunStep(ctx context.Context, before, obj client.Object, shown status.Tree, call func() (done bool, err error)) error
+	RunStep(ctx context.Context, before, obj client.Object, shown status.Tree, deleting bool, call func() (done bool, err error)) error
 
 	// Tolerates reports whether err is transient, and has not gone on for too long to
 	// leave a condition that is True alone.

@@ -25,7 +25,7 @@ const aliasLimit, nodeSize = 32 << 20, 64
 
 var (
 	// marker also matches a directive, which the reader leaves with the document before the one that it is for.
-	marker  = regexp.MustCompile(`\A---.*|(?m)^%YAML .*`)
+	marker  = regexp.MustCompile(`\A---.*|(?m)^%YAML[ \t]+1\.\d\s*\z`)
 	notJSON = regexp.MustCompile(`(?m)^(---|[ \t]*#).*$`)
 	// onlyInJSON matches escapes and characters that a JSON string may have, and YAML refuses or reads otherwise.
 	onlyInJSON  = regexp.MustCompile(`\\.|[\x7f-\x9f\x{2028}\x{2029}\x{fffe}\x{ffff}]`)
