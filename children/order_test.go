@@ -139,6 +139,24 @@ func TestOrphanDeletionKeepsChildrenWhereverTheyAre(t *testing.T) {
 	}
 }
 
+func TestOrphanDeletionKeepsDataThatWasRetainedUntilThen(t *testing.T) {
+	r := newRig(t)
+	claim := testapi.Claim(r.Namespace, "data")
+	data := named("data", claim)
+	data.Retain = func(p *widget, _ client.Object) bool { return p.Spec.Value == "" }
+	release := r.inOrder(data, named("app", configMap("app")))
+	stop := r.run(release)
+	p := r.ready(r.selected("p", ""))
+	stop()
+	r.setValue(p, "delete the data")
+	r.delete(p, orphan)
+	r.collected(p)
+	r.run(release)
+	if r.Gone(p); r.isDoomed(claim) {
+		t.Error("the claim has gone")
+	}
+}
+
 func TestPodsHaveGoneBeforeAnEarlierStepIsCleanedUp(t *testing.T) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {

@@ -134,7 +134,7 @@ func (r *run) orphans(ctx context.Context) (spared func(childKey) bool, err erro
 	hasUnowned := false
 	for key, live := range in.live {
 		if in.isMadeForSet(key) {
-			evidence, hasUnowned = append(evidence, child.Found{Unstructured: live}), hasUnowned || !in.family.Owns(live) && !child.IsRetained(live)
+			evidence, hasUnowned = append(evidence, child.Found{Unstructured: live}), hasUnowned || !in.family.Owns(live) // Retain may have changed its answer
 		}
 	}
 	orphaned := in.family.MayBeOrphaned(how, evidence)
