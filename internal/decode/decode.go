@@ -1,6 +1,7 @@
 package decode
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -16,6 +17,7 @@ import (
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/apimachinery/pkg/watch"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	kjson "sigs.k8s.io/json"
 
 	"github.com/ctrlkit/ctrlkit/internal/view"
 )
@@ -23,7 +25,8 @@ import (
 // decodeList reads a list one item at a time, and leaves out those that do not
 // decode. client-go would fail the whole list at the first.
 func (s *source) decodeList(body io.Reader) (*metainternal.List, error) {
-	list, decoder := &metainternal.List{}, json.NewDecoder(body)
+	list, decoder := &metainternal.List{}, &listDecoder{}
+	decoder.Decoder = kjson.NewDecoderCaseSensitivePreserveInts(io.TeeReader(body, &decoder.read))
 	if _, err := decoder.Token(); err != nil {
 		return nil, err
 	}
@@ -47,16 +50,29 @@ func (s *source) decodeList(body io.Reader) (*metainternal.List, error) {
 	return list, err
 }
 
-func (s *source) decodeItems(decoder *json.Decoder) (items []runtime.Object, err error) {
+// listDecoder decodes each item straight from the stream, since every further scan of the text adds a tenth to a restart.
+type listDecoder struct {
+	kjson.Decoder
+	// read holds the stream from offset on, for an item that does not decode.
+	read   bytes.Buffer
+	offset int64
+}
+
+// consumed returns the text since the last call.
+func (d *listDecoder) consumed() []byte {
+	from := d.offset
+	d.offset = d.InputOffset()
+	return bytes.TrimLeft(d.read.Next(int(d.offset-from)), ", \t\r\n")
+}
+
+func (s *source) decodeItems(decoder *listDecoder) (items []runtime.Object, err error) {
 	if opening, err := decoder.Token(); err != nil || opening == nil {
 		return nil, err
 	}
-	var data json.RawMessage
-	for decoder.More() {
-		if err := decoder.Decode(&data); err != nil {
-			return nil, err
-		}
-		obj, whole, err := s.decode(data, false)
+	for decoder.consumed(); decoder.More(); {
+		obj := s.kind.New()
+		failure := decoder.Decode(obj)
+		obj, whole, err := s.sort(obj, decoder.consumed(), failure, false)
 		if err != nil {
 			return nil, err
 		}
@@ -68,10 +84,8 @@ func (s *source) decodeItems(decoder *json.Decoder) (items []runtime.Object, err
 	return items, err
 }
 
-// decode returns the object in data, or else a placeholder that has its metadata.
-func (s *source) decode(data []byte, deleted bool) (obj client.Object, whole bool, err error) {
-	obj = s.kind.New()
-	failure := utiljson.Unmarshal(data, obj)
+// sort returns obj, which was decoded from data, or after a failure a placeholder that has its metadata.
+func (s *source) sort(obj client.Object, data []byte, failure error, deleted bool) (_ client.Object, whole bool, err error) {
 	if failure == nil {
 		obj.GetObjectKind().SetGroupVersionKind(schema.GroupVersionKind{}) // as client-go does
 		if deleted {
@@ -124,7 +138,8 @@ func (d *eventDecoder) Decode() (watch.EventType, runtime.Object, error) {
 			status := &metav1.Status{}
 			return watch.Error, status, utiljson.Unmarshal(d.event.Object, status)
 		}
-		obj, whole, err := d.source.decode(d.event.Object, d.event.Type == watch.Deleted || d.event.Type == watch.Bookmark)
+		obj := d.source.kind.New()
+		obj, whole, err := d.source.sort(obj, d.event.Object, utiljson.Unmarshal(d.event.Object, obj), d.event.Type == watch.Deleted || d.event.Type == watch.Bookmark)
 		if err == nil && view.EndsList(watch.Event{Type: d.event.Type, Object: obj}) {
 			d.source.broken.endList()
 		}
