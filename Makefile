@@ -9,7 +9,7 @@ each = for module in $(or $(2),$(MODULES)); do (cd $$module && $(1)) || exit 1; 
 gotest = GOGC=400 go test -vet=off -p 3 -parallel 4 -timeout 30m $(TESTFLAGS)
 
 # The faults of the longest trials, which take seconds each under -race. `make pairs` has them.
-longest = ^TestItSurvivesEveryFault$$/^step
+longest = ^(TestItSurvivesEveryFault$$|TestInTheGuide)/^step
 
 # With no programs to be found, the tests that need a server skip themselves.
 quick:
@@ -23,7 +23,7 @@ test:
 
 # The trials of the examples and of children with two faults in one run, which under -race would take as long as all other tests.
 pairs:
-	$(call each,$(gotest) -run '(SurvivesEveryFault|NoFault|WhateverFails)/^after_|$(longest)' $$(go list ./... | grep -E '/examples/|/children$$'))
+	$(call each,$(gotest) -run '(SurvivesEveryFault|^TestNoFault|WhateverFails)/^after_|$(longest)' $$(go list ./... | grep -E '/examples/|/children$$'))
 
 # The oldest supported server, behind an etcd that cannot stream a list. This and the next repeat tests that
 # `make test` has run under -race, and would take three times as long with it.

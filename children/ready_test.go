@@ -35,7 +35,10 @@ func TestAChildIsNotReadyBeforeItServes(t *testing.T) {
 					return nil
 				}
 				return objects{c.child}
-			}))
+			}), func(cfg *config) {
+				// A child that is a Widget would otherwise get this controller's Ready, which outranks the status under test.
+				cfg.TearDownIf = func(w *widget) bool { return w.Name != "p" }
+			})
 			p := r.parent("p", "")
 			child := live(r, c.child.DeepCopyObject().(client.Object))
 			if c.early != "" {

@@ -69,7 +69,7 @@ func (f *fakeCloud) Delete(ctx context.Context, id string) error {
 	})
 }
 
-func TestNoFaultDoublesOrLeaksAMachine(t *testing.T) {
+func TestInTheGuideNoFaultDoublesOrLeaksAMachine(t *testing.T) {
 	kittest.Explore(t, options(t, false), func() kittest.Trial {
 		cloud := &fakeCloud{}
 		return kittest.Trial{

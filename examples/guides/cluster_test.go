@@ -31,7 +31,7 @@ func agree(ctx context.Context, hub client.Client, spoke *rest.Config) error {
 	return err
 }
 
-func TestNoFaultPartsTheSpokeFromTheHub(t *testing.T) {
+func TestInTheGuideNoFaultPartsTheSpokeFromTheHub(t *testing.T) {
 	steps := []kittest.Step{
 		kittest.Apply(secretWith("europe", "kubeconfig: unread"), appWith(`version: "1", secret: europe`)),
 		kittest.Patch(appWith(`version: "2"`)),

@@ -43,7 +43,7 @@ func TestThePodsFollowTheSecretAndKeepItUntilTheyHaveMoved(t *testing.T) {
 	})
 }
 
-func TestNoFaultLeavesASecretHeld(t *testing.T) {
+func TestInTheGuideNoFaultLeavesASecretHeld(t *testing.T) {
 	kittest.Explore(t, options(t, true), func() kittest.Trial {
 		return kittest.Trial{
 			Operator: kittest.Manager(scheme, SetUpLogins),

@@ -33,7 +33,7 @@ func underTheMarkers(t *testing.T) kittest.Options {
 	return opts
 }
 
-func TestNoFaultKeepsANewAppFromTheOldData(t *testing.T) {
+func TestInTheGuideNoFaultKeepsANewAppFromTheOldData(t *testing.T) {
 	app := appWith(`version: "1"`)
 	kittest.Explore(t, underTheMarkers(t), func() kittest.Trial {
 		return kittest.Trial{

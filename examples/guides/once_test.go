@@ -45,7 +45,7 @@ func TestEachJobRunsOnceAndInOrder(t *testing.T) {
 	})
 }
 
-func TestNoFaultRepeatsAJobOrLeavesTheData(t *testing.T) {
+func TestInTheGuideNoFaultRepeatsAJobOrLeavesTheData(t *testing.T) {
 	kittest.Explore(t, options(t, true), func() kittest.Trial {
 		return kittest.Trial{
 			Operator: kittest.Manager(scheme, SetUpJobs),

@@ -55,7 +55,7 @@ func (f *fakeKeys) Revoke(ctx context.Context, id string) error {
 	return f.Do(ctx, "revoke", func() error { f.orders.Delete(id); return nil })
 }
 
-func TestNoFaultLeavesAKeyButTheOneInUse(t *testing.T) {
+func TestInTheGuideNoFaultLeavesAKeyButTheOneInUse(t *testing.T) {
 	kittest.Explore(t, options(t, true), func() kittest.Trial {
 		api := &fakeKeys{}
 		return kittest.Trial{
