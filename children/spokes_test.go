@@ -89,7 +89,10 @@ func (s *spoke) become(m mood) {
 	ended := make(chan struct{})
 	server := &httptest.Server{Config: &http.Server{Handler: s.handler, ErrorLog: log.New(io.Discard, "", 0)}} //nolint:gosec // it is on loopback
 	if m == silent {
-		server.Config.Handler = http.HandlerFunc(func(http.ResponseWriter, *http.Request) { <-ended })
+		server.Config.Handler = http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
+			<-ended
+			panic(http.ErrAbortHandler) // to return would answer with an empty 200
+		})
 	}
 	expect.Eventually(s.t, "the port is free", func() bool {
 		server.Listener, _ = new(net.ListenConfig).Listen(context.Background(), "tcp", s.address)
