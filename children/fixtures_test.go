@@ -133,7 +133,12 @@ func custom(crd *apiextensionsv1.CustomResourceDefinition, version, name string,
 }
 
 // named returns a set of fixed children, which are always ready. It lists their kinds, and retains none.
-func named(name string, desired ...client.Object) set {
+// It keeps copies, since a test's own requests decode their replies into the originals.
+func named(name string, originals ...client.Object) set {
+	var desired objects
+	for _, obj := range originals {
+		desired = append(desired, obj.DeepCopyObject().(client.Object))
+	}
 	s := setOf(nil, func(*widget) objects { return desired })
 	s.Name, s.Retain = name, func(*widget, client.Object) bool { return false }
 	for _, obj := range desired {

@@ -25,6 +25,7 @@ func (r *rig) graph(steps ...step) reconciler {
 
 // one returns a step whose set has that one child.
 func one(name string, child client.Object, after ...string) step {
+	child = child.DeepCopyObject().(client.Object) // the test may decode replies into its own
 	s := setOf(kinds(child), func(*widget) objects { return objects{child} })
 	if s.Name = name; child.GetObjectKind().GroupVersionKind().Kind == "Gadget" {
 		s.Kinds[0].Ready = alwaysReady // nothing gives it a status
