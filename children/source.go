@@ -123,7 +123,7 @@ func (s serverSource) hasConditions(ctx context.Context, gvk schema.GroupVersion
 func (s serverSource) look(ctx context.Context, gvk schema.GroupVersionKind, fallback string) (found child.Sight, err error) {
 	list := &unstructured.UnstructuredList{}
 	list.SetGroupVersionKind(gvk.GroupVersion().WithKind(gvk.Kind + "List"))
-	err = view.Everywhere(func() []string { return slices.DeleteFunc([]string{fallback}, func(n string) bool { return n == "" }) }, func(namespace string) error {
+	err = view.Everywhere(func() []string { return []string{fallback} }, func(namespace string) error {
 		found.Window.Narrow = namespace != ""
 		return s.reader.List(ctx, list, client.InNamespace(namespace), client.MatchingLabels{child.UIDLabel: string(s.parent.UID)})
 	})

@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit/internal/backoff"
 	"github.com/ctrlkit/ctrlkit/internal/errkit"
@@ -51,7 +52,7 @@ type groupVersion struct {
 	mappings sync.Map
 }
 
-// New returns an Client that asks the server of config.
+// New returns a Client that asks the server of config.
 func New(config *rest.Config, httpClient *http.Client) (*Client, error) {
 	metadataClient, err := metadata.NewForConfigAndClient(config, httpClient)
 	if err != nil {
@@ -136,27 +137,40 @@ func (c *Client) ServedAt(ctx context.Context, kind schema.GroupKind) ([]string,
 	return served, nil
 }
 
-// Listable returns every kind that can be watched and deleted. Beside an error it has those of the APIs that answer.
+// Listable returns every kind that can be watched and deleted, at the best version that has it. Beside an
+// error it has those of the APIs that answer.
 func (c *Client) Listable(ctx context.Context) (kinds []schema.GroupVersionKind, err error) {
 	ctx, cancel := context.WithTimeout(ctx, Timeout)
 	defer cancel()
-	// The discovery client's own method takes a context only from client-go v0.37.
 	var all metav1.APIGroupList
 	err = c.discovery.RESTClient().Get().AbsPath("/apis").Do(ctx).Into(&all)
-	paths := []string{"/api/v1"}
+	versions := []schema.GroupVersion{{Version: "v1"}}
 	for _, group := range all.Groups {
-		paths = append(paths, "/apis/"+group.PreferredVersion.GroupVersion)
+		for _, offered := range group.Versions {
+			versions = append(versions, schema.GroupVersion{Group: group.Name, Version: offered.Version})
+		}
 	}
-	for _, path := range paths {
-		var list metav1.APIResourceList
-		err = errors.Join(err, c.discovery.RESTClient().Get().AbsPath(path).Do(ctx).Into(&list))
-		for _, resource := range list.APIResources {
-			if slices.Contains(resource.Verbs, "watch") && slices.Contains(resource.Verbs, "delete") {
-				kinds = append(kinds, schema.FromAPIVersionAndKind(list.GroupVersion, resource.Kind))
+	seen := map[schema.GroupKind]bool{}
+	for _, version := range versions {
+		served, askErr := c.resourcesAt(ctx, version)
+		err = errors.Join(err, askErr)
+		for _, resource := range served {
+			if kind := version.WithKind(resource.Kind); !seen[kind.GroupKind()] && slices.Contains(resource.Verbs, "watch") && slices.Contains(resource.Verbs, "delete") {
+				seen[kind.GroupKind()], kinds = true, append(kinds, kind)
 			}
 		}
 	}
 	return kinds, err
+}
+
+// resourcesAt returns none for a version that is not served. The discovery client's own method takes a context only from client-go v0.37.
+func (c *Client) resourcesAt(ctx context.Context, version schema.GroupVersion) ([]metav1.APIResource, error) {
+	root, list := "/apis", &metav1.APIResourceList{}
+	if version.Group == "" {
+		root = "/api"
+	}
+	err := c.discovery.RESTClient().Get().AbsPath(root, version.String()).Do(ctx).Into(list)
+	return list.APIResources, client.IgnoreNotFound(err)
 }
 
 // WasUninstalled reports whether ServedAt has found no version of a kind in the last minute. It
@@ -179,15 +193,7 @@ func (c *Client) group(kind schema.GroupVersionKind) *groupVersion {
 
 // discover asks for all the resources of kind's group and version, and remembers them.
 func (c *Client) discover(ctx context.Context, kind schema.GroupVersionKind) (found *meta.RESTMapping, served []metav1.APIResource, err error) {
-	root, list := "/apis", &metav1.APIResourceList{}
-	if kind.Group == "" {
-		root = "/api"
-	}
-	// The discovery client's own method takes a context only from client-go v0.37.
-	err = c.discovery.RESTClient().Get().AbsPath(root, kind.GroupVersion().String()).Do(ctx).Into(list)
-	if err == nil {
-		served = list.APIResources
-	} else if !apierrors.IsNotFound(err) {
+	if served, err = c.resourcesAt(ctx, kind.GroupVersion()); err != nil {
 		return nil, nil, explainMapping(kind, err)
 	}
 	for _, resource := range served {

@@ -5,6 +5,7 @@
 package view
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"sync"
@@ -14,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -180,17 +182,25 @@ func (s *Selection) reach(ctx context.Context, reader types.UID, namespace, name
 	return src, err
 }
 
-// Everywhere is the same fallback for a list: it calls list for all namespaces, and if that is
-// forbidden, for each of those that others returns. With none of those, the refusal stands.
+// Everywhere is the same fallback for a list: it calls list for all namespaces, and if that is forbidden,
+// for each of those that others returns, once. With none of those, the refusal stands. One
+// namespace that is forbidden does not keep the rest from being listed.
 func Everywhere(others func() []string, list func(namespace string) error) error {
 	err := list(metav1.NamespaceAll)
 	if !apierrors.IsForbidden(err) {
 		return err
 	}
-	for _, namespace := range others() {
-		if err = list(namespace); err != nil {
-			break
+	namespaces := sets.List(sets.New(others()...).Delete(metav1.NamespaceAll))
+	if len(namespaces) == 0 {
+		return err
+	}
+	var refusal error
+	for _, namespace := range namespaces {
+		if err := list(namespace); apierrors.IsForbidden(err) {
+			refusal = cmp.Or(refusal, err)
+		} else if err != nil {
+			return err
 		}
 	}
-	return err
+	return refusal
 }
