@@ -19,8 +19,9 @@ import (
 
 // Release takes a finalizer off the objects of a kind without any cleanup, for uninstalling, and counts
 // them. It also takes the holds off what they [Use], unless an object that opts leave out uses that too.
-// Stop the controller first, or it adds the finalizer again. Release reads metadata only, so it also frees
-// objects that do not decode. It goes on past an object that fails, and joins the errors.
+// Stop the controller first, or it adds the finalizer again. To rename a finalizer, use Config.FormerFinalizers
+// instead, which keeps the holds. Release reads metadata only, so it also frees objects that do not decode. It
+// goes on past an object that fails, and joins the errors.
 func Release(ctx context.Context, c client.Client, kind client.Object, finalizer string, opts ...client.ListOption) (released int, err error) {
 	editor, err := releaseEditor(c, kind, finalizer)
 	if err != nil {

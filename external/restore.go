@@ -34,5 +34,5 @@ func (e *entry) checkNotRestored() error {
 	command := object.AnnotateCommand(e.object.GetObjectKind().GroupVersionKind().GroupKind(), client.ObjectKeyFromObject(e.object), forgetAnnotation, string(e.formerUID))
 	return &ctrlkit.Failure{Reason: reasonRestored, Err: fmt.Errorf(
 		"this object was restored from a backup, and the resource that it had under the UID %s is not found; "+
-			"let Find look for external.FormerUID too, or if the resource is gone, go on without it: %s", e.formerUID, command)}
+			"check that Find looks for external.FormerUID too, or if the resource is gone, go on without it: %s", e.formerUID, command)}
 }
