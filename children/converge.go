@@ -53,13 +53,13 @@ type run struct {
 	retry ctrlkit.Action
 	// applied is set once Desired was acted on, and pruned once a child was deleted.
 	applied, pruned bool
-	// hasDataToPrune is set if all is pruned but children that hold data.
+	// hasDataToPrune is set if all is pruned but the children that go last.
 	hasDataToPrune bool
 }
 
 func newRun(in *inventory) *run {
 	return &run{
-		inventory: in, executor: executor{family: in.family, writer: in.server}, waiting: map[childKey]string{},
+		inventory: in, executor: executor{family: &in.family, writer: in.server}, waiting: map[childKey]string{},
 		shared: map[childKey]bool{}, refusedInPlace: map[childKey]bool{}, races: map[childKey]race{}, writes: map[childKey]int{},
 		othersWritten: map[childKey]int{},
 	}
@@ -129,8 +129,8 @@ func (r *run) act(ctx context.Context, wants []want, incomplete bool) (again boo
 		}
 	}
 	return r.remove(ctx, true, func(key childKey) bool {
-		r.hasDataToPrune = r.hasDataToPrune || !r.wanted[key] && apply.HoldsData(key.kind) && !r.retains(ctx, key)
-		return !r.wanted[key] && (!apply.HoldsData(key.kind) || r.retains(ctx, key)) && !r.isLimited(key, nil)
+		r.hasDataToPrune = r.hasDataToPrune || !r.wanted[key] && in.goesLast(key) && !r.retains(ctx, key)
+		return !r.wanted[key] && (!in.goesLast(key) || r.retains(ctx, key)) && !r.isLimited(key, nil)
 	}), nil
 }
 

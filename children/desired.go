@@ -56,7 +56,6 @@ func (r *run) prepare(ctx context.Context, desired []client.Object) (wants []wan
 		return nil, again, err
 	}
 	in.family.hasOperator = in.hasOperator(kinds)
-	r.executor.family = in.family
 	r.wanted, r.retainedWants = make(map[childKey]bool, len(desired)), nil
 	for i := range wants {
 		w := &wants[i]

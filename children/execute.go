@@ -24,7 +24,7 @@ import (
 
 // executor carries out the moves of a plan. It has no state, so that many can run at once.
 type executor struct {
-	family family
+	family *family
 	writer apply.Writer
 }
 

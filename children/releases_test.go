@@ -1,6 +1,8 @@
 package children_test
 
 import (
+	"bytes"
+	"context"
 	"fmt"
 	"net/http"
 	"strings"
@@ -13,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit"
+	"github.com/ctrlkit/ctrlkit/children"
 	"github.com/ctrlkit/ctrlkit/internal/testing/expect"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testapi"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testenv"
@@ -267,4 +270,72 @@ func TestATeardownWithNoLedgerLeavesAnotherControllersChildren(t *testing.T) {
 	r.run(named("addon", configMap("b")), addOn)
 	testenv.Await(r, p, func(w *widget) bool { return len(w.Finalizers) == 1 })
 	r.survives(theirs)
+}
+
+// goesWithNoLedger has a parent lose its ledger, and be deleted, while its controller is down.
+func goesWithNoLedger[T client.Object](r *rig, p T, child client.Object, cfg ctrlkit.Config[T]) {
+	r.T.Helper()
+	cfg.Scheme, cfg.Selector, cfg.Finalizer = testapi.Scheme(), r.selector(), finalizer
+	s := children.Set[T]{Name: "main", Desired: func(context.Context, *ctrlkit.Request[T], children.Observed) (objects, ctrlkit.Action, error) {
+		return objects{child}, ctrlkit.Done(), nil
+	}}
+	stop := start(r, s, cfg)
+	p.SetLabels(r.labels())
+	testenv.Create(r, p)
+	testenv.Get(r, child)
+	stop()
+	r.patch(p, `{"metadata":{"annotations":null}}`)
+	r.delete(p)
+	requests := r.since(false)
+	start(r, s, cfg)
+	if r.Gone(p); len(only("delete", requests())) == 0 || r.exists(child) {
+		r.T.Errorf("the controller has not deleted the child: %q", requests())
+	}
+}
+
+func TestTheSearchForChildrenFindsAKindThatItsGroupsPreferredVersionLacks(t *testing.T) {
+	r := newRig(t)
+	group := r.Namespace + ".example.com"
+	young := testapi.CRD(group, "Gizmo")
+	young.Spec.Versions[0].Name = "v1alpha1"
+	testenv.InstallCRD(t, plainCRD(group))
+	testenv.InstallCRD(t, young)
+	gizmo := custom(young, "v1alpha1", "a", nil)
+	gizmo.SetNamespace(testenv.Namespace(t, r.Cluster))
+	goesWithNoLedger(r, &widget{ObjectMeta: r.Meta("p")}, gizmo, config{})
+}
+
+func TestTheSearchForChildrenOfAClusterScopedParentLooksInItsNamespaces(t *testing.T) {
+	r := newRig(t)
+	r.Server = testenv.User(t, r.Cluster, r.Namespace, childRule)
+	testenv.Grant(t, r.Cluster, r.Server, "", rbacv1.PolicyRule{APIGroups: []string{testapi.GroupVersion.Group}, Resources: []string{"*"}, Verbs: []string{"*"}})
+	goesWithNoLedger(r, &testapi.ClusterWidget{ObjectMeta: metav1.ObjectMeta{Name: r.Namespace}}, &corev1.ConfigMap{ObjectMeta: r.Meta("a")},
+		ctrlkit.Config[*testapi.ClusterWidget]{Namespaces: []string{r.Namespace}})
+}
+
+func TestAGeneratedPasswordMovesToALaterSet(t *testing.T) {
+	password := func(name string) set {
+		s := passwords(func() {})
+		s.Name = name
+		return s
+	}
+	r := newRig(t)
+	stop := r.run(r.inOrder(password("first"), named("second", service("a"))))
+	p := r.ready(r.selected("p", ""))
+	before := live(r, &corev1.Secret{ObjectMeta: r.Meta("password")})
+	keeps := func(later reconciler) {
+		t.Helper()
+		stop()
+		stop = r.run(later)
+		r.touch(p)
+		if r.survives(before); !bytes.Equal(live(r, before).Data["password"], before.Data["password"]) {
+			t.Error("the password has changed")
+		}
+	}
+	keeps(r.inOrder(named("first", configMap("a")), password("second")))
+	keeps(r.graph(step{Name: "second", Run: password("second"), TearDownIf: func(*widget) bool { return true }}, step{Name: "third", Run: password("third")}))
+
+	stop()
+	r.run(r.inOrder(named("third", configMap("a")), named("fourth", service("a"))))
+	r.Gone(before)
 }

@@ -11,6 +11,7 @@ var (
 	CRD       = schema.GroupKind{Group: "apiextensions.k8s.io", Kind: "CustomResourceDefinition"}
 	Namespace = schema.GroupKind{Kind: "Namespace"}
 	Claim     = schema.GroupKind{Kind: "PersistentVolumeClaim"}
+	Secret    = schema.GroupKind{Kind: "Secret"}
 )
 
 // Stages counts the values of [StageOf].
@@ -22,7 +23,7 @@ func StageOf(kind schema.GroupKind) int {
 	switch kind {
 	case CRD, Namespace:
 		return 0
-	case Claim, schema.GroupKind{Kind: "ServiceAccount"}, schema.GroupKind{Kind: "ConfigMap"}, schema.GroupKind{Kind: "Secret"},
+	case Claim, Secret, schema.GroupKind{Kind: "ServiceAccount"}, schema.GroupKind{Kind: "ConfigMap"},
 		schema.GroupKind{Group: rbacv1.GroupName, Kind: "Role"}, schema.GroupKind{Group: rbacv1.GroupName, Kind: "ClusterRole"}:
 		return 1
 	}
