@@ -184,10 +184,13 @@ func TestAUserThatIsSlowToStoreItsClaimDoesNotRunWithoutWhatAnotherShardHasLetGo
 }
 
 func TestAnEdgeThatWouldCloseACycleIsRefused(t *testing.T) {
-	for _, length := range []int{2, 4} {
-		t.Run(fmt.Sprint(length), func(t *testing.T) {
-			r := newRig(t)
-			start(r, funcs{}, using(&widget{}, ""))
+	for _, c := range []struct {
+		length    int
+		condition string
+	}{{2, ""}, {4, ""}, {2, "Ready"}, {4, "Ready"}} {
+		t.Run(fmt.Sprint(c.length, c.condition), func(t *testing.T) {
+			r, length := newRig(t), c.length
+			start(r, funcs{}, using(&widget{}, c.condition))
 			ring := []*widget{r.ready(r.user("w0", ""))}
 			for i := 1; i < length; i++ {
 				ring = append(ring, r.ready(r.user(fmt.Sprint("w", i), ring[i-1].Name)))

@@ -2,6 +2,7 @@ package children_test
 
 import (
 	"context"
+	"crypto/sha256"
 	"fmt"
 	"net/http"
 	"strings"
@@ -275,4 +276,30 @@ func TestACustomResourceGoesBeforeItsOperatorAlsoUnderASharedCRDAndWhenPruned(t 
 			r.Gone(operator)
 		})
 	}
+}
+
+func TestPodsRollWithTheHashOfAConfigMapOnlyOnceThatIsWritten(t *testing.T) {
+	hash := func(value string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(value))) }
+	r := newRig(t)
+	s := named("main", &corev1.ConfigMap{}, &appsv1.Deployment{})
+	s.Desired = setOf(nil, func(w *widget) objects {
+		server := deployment("a", "image")
+		server.Spec.Template.Annotations = map[string]string{"hash": hash(w.Spec.Value)}
+		return objects{server, configMap("a", "key", w.Spec.Value)}
+	}).Desired
+	both := func(value string) {
+		t.Helper()
+		if stamp, stored := r.deployment().Spec.Template.Annotations["hash"], r.configMap("a").Data["key"]; stamp != hash(value) || stored != value {
+			t.Errorf("the ConfigMap has %q and the Pods %s, want %q and its hash", stored, stamp, value)
+		}
+	}
+	r.start(s)
+	p := r.ready(r.parent("p", "1"))
+	outage := r.Inject(kittest.Fault{Match: writeTo("configmaps", "a"), Times: -1, Refuse: http.StatusForbidden})
+	r.setValue(p, "2")
+	r.blocked(p, "update ConfigMap")
+	both("1")
+	outage.Remove()
+	r.touch(p)
+	both("2")
 }
