@@ -354,8 +354,8 @@ func TestALedgersChangeWakesNoFunctionAndEndsNoRest(t *testing.T) {
 
 func TestAUserCostsOneWriteMoreAndARestartNone(t *testing.T) {
 	r := newRig(t)
+	r.secret("s") // before the start, so that the user cannot be seen first
 	c := start(r, funcs{}, usingSecrets())
-	r.secret("s")
 	r.ready(r.user("a", "s"))
 	r.wantWrites("a", 3)
 	r.stop(c)
@@ -497,8 +497,8 @@ func TestAReadyObjectTakesUsersWhateverItsReason(t *testing.T) {
 
 func TestAnObjectThatNeverGotItsHoldGoesWithNoDelete(t *testing.T) {
 	r := newRig(t)
-	start(r, funcs{}, usingSecrets())
 	secret := r.secret("s")
+	start(r, funcs{}, usingSecrets())
 	r.before(func(q kittest.Request) bool { return q.Name == "s" }, func() { r.remove(secret) })
 	w := r.reaches(r.user("a", "s"), "DependencyNotReady")
 	r.wantFinalizers(w, ours)

@@ -7,9 +7,6 @@ import (
 	"testing"
 	"time"
 
-	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/predicate"
-
 	"github.com/ctrlkit/ctrlkit"
 )
 
@@ -71,15 +68,15 @@ func TestAnEditGoesAheadOfTheBacklogOfARestart(t *testing.T) {
 		r.widget(fmt.Sprint("w", i))
 	}
 	edited, seen := make(chan string, 1), make(chan struct{}, 1)
-	// The predicate tells the test that the edit has reached the controller.
-	notice := ctrlkit.Owns(&widget{}, predicate.NewPredicateFuncs(func(client.Object) bool { seen <- struct{}{}; return false }))
+	// WakeIf tells the test that an edit has reached the handler which queues it.
+	notice := func(_, _ *widget) bool { seen <- struct{}{}; return true }
 	start(r, funcs{OnCreateOrUpdate: does(func(ctx context.Context, req *request) error {
 		select {
 		case edited <- req.Object.Name:
 		default:
 		}
 		return g.wait(ctx)
-	})}, config{Workers: 1, Watches: []ctrlkit.Watch{notice}})
+	})}, config{Workers: 1, WakeIf: notice})
 	name := "w7"
 	if receive(r, "the first pass", edited) == name {
 		name = "w8"

@@ -119,6 +119,7 @@ func TestTrackWakesExactlyItsReadersAndReadsOncePerChange(t *testing.T) {
 	r.waitPasses("a", 3)
 	r.setValue(b, "other")
 	r.waitPasses("b", 3)
+	r.settle() // a pass lets go of what it has not read only after its span has ended
 	r.patch(m, `{"data":{"key":"2"}}`)
 	shows(a, "2")
 	r.remove(m)

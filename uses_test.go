@@ -20,6 +20,7 @@ import (
 	"github.com/ctrlkit/ctrlkit"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testapi"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testenv"
+	"github.com/ctrlkit/ctrlkit/internal/testing/wire"
 	"github.com/ctrlkit/ctrlkit/kittest"
 )
 
@@ -221,13 +222,13 @@ func (r *rig) nudge(w *widget) {
 func TestTrackIsNeverOlderThanTheGate(t *testing.T) {
 	r := newRig(t)
 	held := make(chan bool, 10)
+	r.secret("s")
 	start(r, funcs{OnCreateOrUpdate: does(func(ctx context.Context, req *request) error {
 		var secret corev1.Secret
 		err := req.Track(ctx, client.ObjectKey{Namespace: r.Namespace, Name: "s"}, &secret)
 		held <- slices.Contains(secret.Finalizers, hold)
 		return err
 	})}, usingSecrets())
-	r.secret("s")
 	r.ready(r.user("reader", ""))
 	<-held
 	t.Cleanup(r.HoldWatches("secrets"))
@@ -281,7 +282,9 @@ func TestManyUsersCostOneWriteToHoldAndAMarkAndARemoval(t *testing.T) {
 	r.wantWrites("s", 3)
 	t.Logf("the removal of %d users took %d requests", users, len(r.Requests())-from)
 	// There are two rounds. Each has a second list if it meets a widget of another test that has no ledger.
-	if lists := slices.DeleteFunc(r.Requests()[from:], func(q kittest.Request) bool { return q.Verb != "list" }); len(lists) > 4 {
+	// How many pages a list has depends on those tests too.
+	beginsNoList := func(q kittest.Request) bool { return q.Verb != "list" || wire.Behind(q).Query().Has("continue") }
+	if lists := slices.DeleteFunc(r.Requests()[from:], beginsNoList); len(lists) > 4 {
 		t.Errorf("their removal took %d lists", len(lists))
 	}
 }

@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -166,6 +168,7 @@ func (d *deletions) play(t *testing.T, policy metav1.DeletionPropagation, dataPo
 	kittest.WaitFor(t, d.Cluster, tenant, isReady)
 
 	var requests atomic.Int32
+	from := tap.Len()
 	tap.Inject(wire.Fault{Before: kill, Match: func(q wire.Request) bool { return q.Name != "" && int(requests.Add(1)) == killAt }})
 	expect.NoError(t, d.Client().Delete(t.Context(), tenant, client.PropagationPolicy(policy)))
 	kittest.WaitGone(t, d.Cluster, tenant)
@@ -182,9 +185,19 @@ func (d *deletions) play(t *testing.T, policy metav1.DeletionPropagation, dataPo
 		t.Errorf("something that was to stay has gone: %v", errors.Join(data, app))
 	case policy != metav1.DeletePropagationOrphan && app == nil:
 		t.Error("the application is still there")
-	case policy == metav1.DeletePropagationForeground && data == nil && killAt != 1:
+	case policy == metav1.DeletePropagationForeground && data == nil && killAt != 1 && !lostItsRace(tap.Requests(from)):
 		// Killed before it could write down how the Tenant was deleted, the operator may have to keep the data.
 		t.Error("the data is still there")
 	}
 	return int(requests.Load())
+}
+
+// lostItsRace reports whether a write to the Tenant met a newer version, and the kill came before the next try had landed.
+func lostItsRace(requests []wire.Request) bool {
+	answered := func(code int) bool {
+		return slices.ContainsFunc(requests, func(q wire.Request) bool {
+			return q.Verb == "patch" && q.Resource == "tenants" && q.Subresource == "" && q.Code == code
+		})
+	}
+	return answered(http.StatusConflict) && !answered(http.StatusOK)
 }
