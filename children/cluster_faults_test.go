@@ -48,6 +48,7 @@ func TestAClusterWhoseStorageHangsKeepsNoWorker(t *testing.T) {
 	r, sick, well := newRig(t), spokeInMemory(t), spokeInMemory(t)
 	var hangs atomic.Bool
 	serve := sick.handler
+	sick.become(refusing)
 	sick.handler = http.HandlerFunc(func(w http.ResponseWriter, q *http.Request) {
 		if !hangs.Load() || !strings.Contains(q.URL.Path, "configmaps") {
 			serve.ServeHTTP(w, q)

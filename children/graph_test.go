@@ -96,7 +96,10 @@ func TestConcurrentSetsOfOneKindKeepToTheirOwnAndGoInReverse(t *testing.T) {
 	r.Gone(right)
 	r.untouched(left)
 
+	r.touch(p)
+	passes := len(r.history())
 	r.patch(left, `{"metadata":{"finalizers":[%q]}}`, hold)
+	r.Eventually("a pass has seen the finalizer", func() bool { return len(r.history()) > passes })
 	r.delete(p)
 	r.blocked(p, hold)
 	r.untouched(base)

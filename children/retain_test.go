@@ -2,6 +2,7 @@ package children_test
 
 import (
 	"context"
+	"sync/atomic"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -164,6 +165,15 @@ func TestParentsThatRetainACRDShareItAndTheFirstKeepsItUpToDate(t *testing.T) {
 		labelled.Labels = map[string]string{"by": w.Spec.Value}
 		return objects{labelled, custom(crd, "v1", w.Name, nil)}
 	}).Desired
+	// Each write to the CRD wakes the second parent, which takes it over as soon as the first has gone.
+	var secondWaits atomic.Bool
+	desired := s.Desired
+	s.Desired = func(ctx context.Context, req *request, have children.Observed) (objects, ctrlkit.Action, error) {
+		if req.Object.Name == "second" && secondWaits.Load() {
+			return nil, ctrlkit.Pending("held back", 0), nil
+		}
+		return desired(ctx, req, have)
+	}
 	keptBy := func(want string) {
 		t.Helper()
 		if got := testenv.Get(r, crd); got.Labels["by"] != want || got.DeletionTimestamp != nil {
@@ -182,10 +192,12 @@ func TestParentsThatRetainACRDShareItAndTheFirstKeepsItUpToDate(t *testing.T) {
 	keptBy("3")
 
 	// It would take the second's resource along.
+	secondWaits.Store(true)
 	r.patch(first, `{"spec":{"size":1}}`)
 	r.delete(r.ready(first))
 	r.Gone(first)
 	keptBy("3")
+	secondWaits.Store(false)
 	r.touch(second)
 	keptBy("2")
 }

@@ -44,8 +44,10 @@ type spoke struct {
 	// requests counts all, and open those that have not ended, such as watches.
 	requests, open atomic.Int32
 
-	mu   sync.Mutex
-	stop func()
+	isSilent atomic.Bool
+
+	mu        sync.Mutex
+	listening *httptest.Server
 }
 
 func newSpoke(t testing.TB, cluster *kittest.Cluster) *spoke {
@@ -57,6 +59,11 @@ func newSpoke(t testing.TB, cluster *kittest.Cluster) *spoke {
 	expect.NoError(t, err)
 	proxy.FlushInterval, proxy.ErrorLog = -1, log.New(io.Discard, "", 0)
 	s.handler = http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		if s.isSilent.Load() {
+			_, _ = io.Copy(io.Discard, req.Body) // only then does the server notice that a connection has ended
+			<-req.Context().Done()
+			panic(http.ErrAbortHandler) // to return would answer with an empty 200
+		}
 		s.requests.Add(1)
 		s.open.Add(1)
 		defer s.open.Add(-1)
@@ -76,34 +83,27 @@ func spokeInMemory(t testing.TB) *spoke {
 	return newSpoke(t, kittest.InMemory(t, kittest.Options{Scheme: testapi.Scheme()}))
 }
 
-// become breaks every connection, and treats new ones in another way.
+// become breaks every connection, and treats new ones in another way. Unless that is to refuse them, the port stays bound.
 func (s *spoke) become(m mood) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.stop != nil {
-		s.stop()
-	}
-	if s.stop = nil; m == refusing {
-		return
-	}
-	ended := make(chan struct{})
-	server := &httptest.Server{Config: &http.Server{Handler: s.handler, ErrorLog: log.New(io.Discard, "", 0)}} //nolint:gosec // it is on loopback
-	if m == silent {
-		server.Config.Handler = http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
-			<-ended
-			panic(http.ErrAbortHandler) // to return would answer with an empty 200
+	s.isSilent.Store(m == silent)
+	switch {
+	case s.listening != nil && m == refusing:
+		_ = s.listening.Listener.Close() // first, so that no watch comes back
+		s.listening.CloseClientConnections()
+		s.listening.Close()
+		s.listening = nil
+	case s.listening != nil:
+		s.listening.CloseClientConnections()
+	case m != refusing:
+		server := &httptest.Server{Config: &http.Server{Handler: s.handler, ErrorLog: log.New(io.Discard, "", 0)}} //nolint:gosec // it is on loopback
+		expect.Eventually(s.t, "the port is free", func() bool {
+			server.Listener, _ = new(net.ListenConfig).Listen(context.Background(), "tcp", s.address)
+			return server.Listener != nil
 		})
-	}
-	expect.Eventually(s.t, "the port is free", func() bool {
-		server.Listener, _ = new(net.ListenConfig).Listen(context.Background(), "tcp", s.address)
-		return server.Listener != nil
-	})
-	server.Start()
-	s.address, s.stop = server.Listener.Addr().String(), func() {
-		_ = server.Listener.Close() // first, so that no watch comes back
-		close(ended)
-		server.CloseClientConnections()
-		server.Close()
+		server.Start()
+		s.address, s.listening = server.Listener.Addr().String(), server
 	}
 }
 
