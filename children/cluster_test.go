@@ -14,6 +14,7 @@ import (
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
@@ -242,7 +243,9 @@ func TestParentsShareAConnectionThatFollowsTheirCredentialsAndEndsWithTheLast(t 
 	for i := 1; i < 10; i++ {
 		parents = append(parents, r.ready(r.parentOn(far, fmt.Sprint("p", i), fmt.Sprint("default/p", i))))
 	}
-	if sent := slices.DeleteFunc(far.Requests(), func(q kittest.Request) bool { return q.Resource == "" }); len(sent) != 10+4 {
+	// A request that is slow to be answered is followed by a probe.
+	isNoWork := func(q kittest.Request) bool { return q.Resource == "" || wire.Behind(q).Query().Get("limit") == "1" }
+	if sent := slices.DeleteFunc(far.Requests(), isNoWork); len(sent) != 10+4 {
 		t.Errorf("%d requests for the first parent, and in all: %v", before, sent)
 	}
 
@@ -336,4 +339,63 @@ func TestATwoClusterOperatorSurvivesEveryFault(t *testing.T) {
 			Check:    func(ctx context.Context, hub client.Client) error { return agree(ctx, hub, spoke.Config()) },
 		}
 	})
+}
+
+func TestATeardownTakesDataInAnotherClusterWhileItHasAccessUnlessThatIsToStay(t *testing.T) {
+	for _, fate := range []string{"deleted", "retained", "taken over"} {
+		t.Run(fate, func(t *testing.T) {
+			r, far := newRig(t), spokeInMemory(t)
+			var hasAccess atomic.Bool
+			access := ctrlkit.Funcs[*widget]{
+				OnCreateOrUpdate: func(context.Context, *request) (ctrlkit.Action, error) {
+					hasAccess.Store(true)
+					return ctrlkit.Done(), nil
+				},
+				OnDelete: func(context.Context, *request) (ctrlkit.Action, error) {
+					hasAccess.Store(false)
+					return ctrlkit.Done(), nil
+				},
+			}
+			isOff := func(w *widget) bool { return w.Spec.Value == "off" }
+			addons, heir := named("addons", namespace("addons")), named("heir")
+			addons.Retain = func(*widget, client.Object) bool { return fate == "retained" }
+			heir.Desired = setOf(nil, func(w *widget) objects {
+				if isOff(w) {
+					return objects{namespace("addons")}
+				}
+				return nil
+			}).Desired
+			heir.Cluster = func(context.Context, *request) (*rest.Config, error) {
+				return &rest.Config{Host: far.server(), BearerToken: "hunter"}, nil
+			}
+			addons.Cluster = func(ctx context.Context, req *request) (*rest.Config, error) {
+				if !hasAccess.Load() {
+					return nil, errors.New("the credentials are revoked")
+				}
+				return heir.Cluster(ctx, req)
+			}
+			last := named("local", configMap("a"))
+			if fate == "taken over" {
+				last = heir
+			}
+			r.run(r.graph(step{Name: "main", Run: r.graph(
+				step{Name: "access", Run: access, TearDownIf: isOff},
+				step{Name: "addons", Run: addons, After: []string{"access"}},
+			)}, step{Name: "last", Run: last, After: []string{"main"}}))
+			p := r.ready(r.selected("p", ""))
+			r.setValue(p, "off")
+			r.Eventually("the access has gone", func() bool { return !hasAccess.Load() })
+			if fate != "deleted" {
+				r.patch(p, `{"spec":{"size":1}}`)
+				r.giveUp(p, "revoked") // the set cannot see any more that nothing else is left
+			}
+			r.touch(p)
+			err := far.Client().Get(t.Context(), client.ObjectKey{Name: "addons"}, namespace(""))
+			if apierrors.IsNotFound(err) != (fate == "deleted") {
+				t.Errorf("a get of the Namespace gives %v", err)
+			}
+			r.delete(p)
+			r.Gone(p)
+		})
+	}
 }

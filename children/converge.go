@@ -53,7 +53,7 @@ type run struct {
 	retry ctrlkit.Action
 	// applied is set once Desired was acted on, and pruned once a child was deleted.
 	applied, pruned bool
-	// hasDataToPrune is set if all is pruned but the children that go last.
+	// hasDataToPrune is set if all is pruned but the children that come last.
 	hasDataToPrune bool
 }
 
@@ -129,8 +129,8 @@ func (r *run) act(ctx context.Context, wants []want, incomplete bool) (again boo
 		}
 	}
 	return r.remove(ctx, true, func(key childKey) bool {
-		r.hasDataToPrune = r.hasDataToPrune || !r.wanted[key] && in.goesLast(key) && !r.retains(ctx, key)
-		return !r.wanted[key] && (!in.goesLast(key) || r.retains(ctx, key)) && !r.isLimited(key, nil)
+		r.hasDataToPrune = r.hasDataToPrune || !r.wanted[key] && in.isPrunedLast(key) && !r.retains(ctx, key)
+		return !r.wanted[key] && (!in.isPrunedLast(key) || r.retains(ctx, key)) && !r.isLimited(key, nil)
 	}), nil
 }
 

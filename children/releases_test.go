@@ -323,19 +323,14 @@ func TestAGeneratedPasswordMovesToALaterSet(t *testing.T) {
 	stop := r.run(r.inOrder(password("first"), named("second", service("a"))))
 	p := r.ready(r.selected("p", ""))
 	before := live(r, &corev1.Secret{ObjectMeta: r.Meta("password")})
-	keeps := func(later reconciler) {
-		t.Helper()
-		stop()
-		stop = r.run(later)
-		r.touch(p)
-		if r.survives(before); !bytes.Equal(live(r, before).Data["password"], before.Data["password"]) {
-			t.Error("the password has changed")
-		}
+	stop()
+	stop = r.run(r.inOrder(named("first", configMap("a")), password("second")))
+	r.touch(p)
+	if r.survives(before); !bytes.Equal(live(r, before).Data["password"], before.Data["password"]) {
+		t.Error("the password has changed")
 	}
-	keeps(r.inOrder(named("first", configMap("a")), password("second")))
-	keeps(r.graph(step{Name: "second", Run: password("second"), TearDownIf: func(*widget) bool { return true }}, step{Name: "third", Run: password("third")}))
 
 	stop()
-	r.run(r.inOrder(named("third", configMap("a")), named("fourth", service("a"))))
+	r.run(r.inOrder(named("first", configMap("a")), named("second", service("a"))))
 	r.Gone(before)
 }

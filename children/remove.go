@@ -26,11 +26,12 @@ func (r *run) removeAll(ctx context.Context) (ctrlkit.Action, error) {
 	if err != nil {
 		return ctrlkit.Done(), err
 	}
+	mayHaveHeir := in.pass != nil && !in.pass.IsLeaving() && !in.family.Last && !in.isAloneElsewhere()
 	for _, inWave := range []func(childKey) bool{
 		in.goesFirst,
-		func(key childKey) bool { return !in.goesLast(key) },
+		func(key childKey) bool { return !apply.HoldsData(key.kind) },
 		func(key childKey) bool {
-			isLeft := in.mayHandOver() && in.goesLast(key) && in.live[key].GetDeletionTimestamp() == nil && !r.retains(ctx, key)
+			isLeft := mayHaveHeir && apply.HoldsData(key.kind) && in.live[key].GetDeletionTimestamp() == nil && !r.retains(ctx, key)
 			r.hasDataToPrune = r.hasDataToPrune || isLeft
 			return !isLeft
 		},
@@ -53,20 +54,26 @@ func (r *run) removeAll(ctx context.Context) (ctrlkit.Action, error) {
 	return ctrlkit.Done(), nil
 }
 
+// isAloneElsewhere reports whether the set is in another cluster, where no other set is known to be or could go. Its
+// data must then not wait for the end of the pass, by when an earlier step may have closed the way there.
+func (in *inventory) isAloneElsewhere() bool {
+	for name, kinds := range in.setting.Sets {
+		if name != in.family.set && len(kinds) == 0 { // as with a Cluster
+			return false
+		}
+	}
+	return in.family.Server != "" && in.setting.Sets[in.family.set] != nil && len(in.ledger.SetsAt(in.family.Server)) == 1
+}
+
 // goesFirst reports whether a child may need an operator among the others in order to go.
 func (in *inventory) goesFirst(key childKey) bool {
 	return in.kinds[apply.CRD] != nil && isCustom(key.kind)
 }
 
-// goesLast reports whether a child has what cannot be made again. A Secret may have a generated password, which
+// isPrunedLast reports whether a child has what cannot be made again. A Secret may have a generated password, which
 // a later set must get the chance to take over.
-func (in *inventory) goesLast(key childKey) bool {
-	return apply.HoldsData(key.kind) || key.kind == apply.Secret && in.mayHandOver() && max(len(in.setting.Sets), len(in.ledger.Sets)) > 1
-}
-
-// mayHandOver reports whether the parent lives, so that another set may yet desire a child that this one has dropped.
-func (in *inventory) mayHandOver() bool {
-	return in.pass != nil && !in.pass.IsLeaving() && !in.family.Last
+func (in *inventory) isPrunedLast(key childKey) bool {
+	return apply.HoldsData(key.kind) || key.kind == apply.Secret && in.pass != nil && max(len(in.setting.Sets), len(in.ledger.Sets)) > 1
 }
 
 // hasOperator reports whether the set has CRDs, and desires a custom resource or still has one.
@@ -183,12 +190,12 @@ func (r *run) reportDoubtful(ctx context.Context, spared func(childKey) bool) {
 	}
 }
 
-// pruneData deletes the children that go last and are not wanted.
+// pruneData deletes the children that are pruned last and are not wanted.
 func (r *run) pruneData(ctx context.Context) error {
 	r.removeUntilSettled(ctx, true, func(key childKey) bool {
 		// A Namespace or a CRD would take along what is still desired.
 		needed := holdsOthers(key) && r.isNeededInThisPass(key)
-		return r.inventory.goesLast(key) && !r.wanted[key] && !needed && !r.isLimited(key, nil)
+		return r.inventory.isPrunedLast(key) && !r.wanted[key] && !needed && !r.isLimited(key, nil)
 	})
 	return r.inventory.failures()
 }
