@@ -375,6 +375,7 @@ func TestATeardownTakesDataInAnotherClusterWhileItHasAccessUnlessThatIsToStay(t 
 				return heir.Cluster(ctx, req)
 			}
 			last := named("local", configMap("a"))
+			last.Kinds = nil // as in a bundle
 			if fate == "taken over" {
 				last = heir
 			}
@@ -397,5 +398,36 @@ func TestATeardownTakesDataInAnotherClusterWhileItHasAccessUnlessThatIsToStay(t 
 			r.delete(p)
 			r.Gone(p)
 		})
+	}
+}
+
+func TestAHiddenSetTakesOverTheDataOfOneThatIsTornDownInAnotherCluster(t *testing.T) {
+	r, far := newRig(t), spokeInMemory(t)
+	old, heir := named("old", namespace("addons")), named("heir", namespace("addons"))
+	old.Cluster = func(context.Context, *request) (*rest.Config, error) {
+		return &rest.Config{Host: far.server(), BearerToken: "hunter"}, nil
+	}
+	heir.Cluster = old.Cluster
+	stop := r.run(r.graph(step{Name: "old", Run: old}))
+	p := r.ready(r.selected("p", ""))
+	before, after := namespace("addons"), namespace("addons")
+	expect.NoError(t, far.Client().Get(t.Context(), client.ObjectKeyFromObject(before), before))
+	stop()
+
+	var hasWaited atomic.Bool
+	hidden := ctrlkit.Funcs[*widget]{
+		OnCreateOrUpdate: func(ctx context.Context, req *request) (ctrlkit.Action, error) {
+			if !hasWaited.Swap(true) {
+				return ctrlkit.Pending("the old set goes first", time.Millisecond), nil
+			}
+			return heir.CreateOrUpdate(ctx, req)
+		},
+		OnDelete: heir.Delete,
+	}
+	r.run(r.graph(step{Name: "old", Run: old, TearDownIf: func(*widget) bool { return true }}, step{Name: "heir", Run: hidden}))
+	r.touch(p)
+	expect.NoError(t, far.Client().Get(t.Context(), client.ObjectKeyFromObject(after), after))
+	if after.UID != before.UID || after.DeletionTimestamp != nil {
+		t.Errorf("the Namespace was deleted: %+v", after.ObjectMeta)
 	}
 }

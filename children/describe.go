@@ -27,7 +27,7 @@ var errNoRetain = errors.New("holds data, and the set has no Retain: set one tha
 
 // describe names no cleanup, since the garbage collector takes the children of a parent that has no finalizer.
 func (s Set[T]) describe(in *link.Setting, at link.Step) link.Description {
-	part := link.Part{Step: at.Path, Set: s.Name}
+	part := link.Part{Step: at.Path, Set: s.Name, IsRemote: s.Cluster != nil}
 	wrong := func(format string, args ...any) {
 		part.Problems = append(part.Problems, fmt.Errorf("children.Set %q: %w", s.Name, fmt.Errorf(format, args...)))
 	}

@@ -26,7 +26,7 @@ func (r *run) removeAll(ctx context.Context) (ctrlkit.Action, error) {
 	if err != nil {
 		return ctrlkit.Done(), err
 	}
-	mayHaveHeir := in.pass != nil && !in.pass.IsLeaving() && !in.family.Last && !in.isAloneElsewhere()
+	mayHaveHeir := in.pass != nil && !in.pass.IsLeaving() && !in.family.Last && !in.isLastChanceElsewhere()
 	for _, inWave := range []func(childKey) bool{
 		in.goesFirst,
 		func(key childKey) bool { return !apply.HoldsData(key.kind) },
@@ -54,15 +54,11 @@ func (r *run) removeAll(ctx context.Context) (ctrlkit.Action, error) {
 	return ctrlkit.Done(), nil
 }
 
-// isAloneElsewhere reports whether the set is in another cluster, where no other set is known to be or could go. Its
-// data must then not wait for the end of the pass, by when an earlier step may have closed the way there.
-func (in *inventory) isAloneElsewhere() bool {
-	for name, kinds := range in.setting.Sets {
-		if name != in.family.set && len(kinds) == 0 { // as with a Cluster
-			return false
-		}
-	}
-	return in.family.Server != "" && in.setting.Sets[in.family.set] != nil && len(in.ledger.SetsAt(in.family.Server)) == 1
+// isLastChanceElsewhere reports whether the set's data must not wait for the end of the pass: it is in another cluster, an
+// earlier step's teardown may close the way there, and no other set is known that could take it over.
+func (in *inventory) isLastChanceElsewhere() bool {
+	isAlone := slices.Equal(in.setting.Remote, []string{in.family.set}) && len(in.ledger.SetsAt(in.family.Server)) == 1
+	return in.family.Server != "" && in.family.EarlierGoes && isAlone
 }
 
 // goesFirst reports whether a child may need an operator among the others in order to go.

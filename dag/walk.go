@@ -2,6 +2,7 @@ package dag
 
 import (
 	"context"
+	"slices"
 	"sync/atomic"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -161,6 +162,7 @@ func (w *walk[T]) start(ctx context.Context, step int, saw view) {
 	w.running++
 	c := &call[T]{walk: w, step: step, turn: w.turnOf(step), tornDown: w.states[step].tornDown, saw: saw}
 	c.unsure.Store(w.states[step].unsure)
+	c.earlierGoes = slices.ContainsFunc(w.nodes[step].dependencies, func(i int) bool { return w.states[i].tornDown })
 	go c.run(ctx)
 }
 

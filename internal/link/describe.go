@@ -34,6 +34,8 @@ type Part struct {
 	// Set is the name of a set of children, and Kinds are the kinds that it lists.
 	Set   string
 	Kinds []schema.GroupVersionKind
+	// IsRemote is set for a set with a Cluster.
+	IsRemote bool
 	// Creates is set for an external resource.
 	Creates bool
 	// Claims are the names that no other part may use.
@@ -76,6 +78,8 @@ type Setting struct {
 	Creates []string
 	// Sets has the kinds that each set lists which was known at start.
 	Sets map[string][]schema.GroupVersionKind
+	// Remote has the names of those with a Cluster.
+	Remote []string
 
 	// literal is set outside a controller, where the caller answers for Delete.
 	literal bool
@@ -126,6 +130,9 @@ func (in *Setting) Adopt(d Description) (problems []error) {
 		}
 		if part.Set != "" {
 			in.Sets = object.With(in.Sets, part.Set, append([]schema.GroupVersionKind{}, part.Kinds...))
+		}
+		if part.IsRemote {
+			in.Remote = append(in.Remote, part.Set)
 		}
 		if part.Creates {
 			in.Creates = append(in.Creates, part.Step)

@@ -99,6 +99,8 @@ type Order struct {
 	// Precedes is set if one comes after it, whose cleanup may need what it has made. Follows is set if one
 	// comes before it, whose cleanup must wait until what it has made is gone.
 	Precedes, Follows bool
+	// EarlierGoes is set if any step before it is being torn down too.
+	EarlierGoes bool
 	// Last is set within a BeforeDelete.
 	Last bool
 }
