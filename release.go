@@ -136,7 +136,7 @@ func (r *uninstall) findWhatStays(ctx context.Context) error {
 		selected.Insert(obj.GetUID())
 		namespaces.Insert(obj.GetNamespace())
 	}
-	err := view.Everywhere(func() []string { return sets.List(namespaces) }, func(namespace string) error {
+	err := view.Everywhere(namespaces.UnsortedList, func(namespace string) error {
 		for obj, err := range r.objects(ctx, client.InNamespace(namespace)) {
 			if err != nil {
 				return err

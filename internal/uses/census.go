@@ -120,7 +120,7 @@ func (k *Keeper) visibleNamespaces(r *round) []string {
 	for ref := range r.users {
 		namespaces.Insert(ref.Namespace)
 	}
-	return sets.List(namespaces)
+	return namespaces.UnsortedList()
 }
 
 // listUsers adds the users that the server has in a namespace. Their metadata tells, unless one has no ledger.

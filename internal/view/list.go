@@ -115,9 +115,9 @@ func VersionsOf(ctx context.Context, reader client.Reader, gvk schema.GroupVersi
 		}
 		return true, nil
 	}
-	inUse := sets.List(sets.KeySet(perNamespace).Delete(metav1.NamespaceAll))
+	inUse := sets.KeySet(perNamespace).Delete(metav1.NamespaceAll)
 	perNamespace[metav1.NamespaceAll] = len(cached)
-	err := Everywhere(func() []string { return inUse }, func(namespace string) error {
+	err := Everywhere(inUse.UnsortedList, func(namespace string) error {
 		complete, err := list(namespace, perNamespace[namespace])
 		if namespace == metav1.NamespaceAll && err == nil && !complete && len(inUse) > 0 {
 			return errTooMany
