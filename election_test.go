@@ -222,6 +222,9 @@ func TestProbesAndMetricsAnswerOnAStandby(t *testing.T) {
 	start(r, funcs{}, elected(r, time.Hour))
 	r.ready(r.widget("a"))
 	cfg, probes, metrics := elected(r, time.Hour), freeAddress(t), freeAddress(t)
+	for metrics == probes {
+		metrics = freeAddress(t)
+	}
 	elect := cfg.Manager
 	cfg.Manager = func(o *manager.Options) {
 		elect(o)

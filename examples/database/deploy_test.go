@@ -139,12 +139,16 @@ func (r *rig) startReplica(manifest *appsv1.Deployment, kubeconfig, collector st
 	container := pod.Containers[0]
 	local := []string{"-in-cluster", "-kubeconfig=" + kubeconfig, "$(POD_NAMESPACE)", manifest.Namespace}
 	urls := map[string]string{}
+	var reserved []net.Listener // all at once, so that the ports differ
 	for _, port := range container.Ports {
 		free, err := net.Listen("tcp", "127.0.0.1:0")
 		must(r.t, err)
-		must(r.t, free.Close())
+		reserved = append(reserved, free)
 		local = append(local, fmt.Sprint(":", port.ContainerPort), free.Addr().String())
 		urls[port.Name] = "http://" + free.Addr().String()
+	}
+	for _, free := range reserved {
+		must(r.t, free.Close())
 	}
 	args := strings.Split(strings.NewReplacer(local...).Replace(strings.Join(container.Args, "\n")), "\n")
 
