@@ -3,6 +3,7 @@ package ctrlkit
 import (
 	"cmp"
 	"context"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -80,10 +81,14 @@ func (p *pass[T]) createOrUpdate(ctx context.Context) (Action, error) {
 	if err = p.endCall(ctx, action, err); err != nil || action.pending {
 		return action, err
 	}
-	for _, finish := range p.whenDone {
-		again, finishErr := finish(ctx)
-		if err = errkit.Join(err, finishErr); again {
+	// As in a deletion, a later step goes first: it may need what an earlier one is about to prune.
+	for _, finish := range slices.Backward(p.whenDone) {
+		var again bool
+		if again, err = finish(ctx); again {
 			action = Merge(action, RequeueAfter(0))
+		}
+		if again || err != nil {
+			break
 		}
 	}
 	return action, errkit.Join(err, p.forgetEmptySets(ctx))

@@ -342,7 +342,7 @@ func TestATwoClusterOperatorSurvivesEveryFault(t *testing.T) {
 }
 
 func TestATeardownTakesDataInAnotherClusterWhileItHasAccessUnlessThatIsToStay(t *testing.T) {
-	for _, fate := range []string{"deleted", "retained", "taken over"} {
+	for _, fate := range []string{"deleted", "deleted though hidden", "retained", "taken over"} {
 		t.Run(fate, func(t *testing.T) {
 			r, far := newRig(t), spokeInMemory(t)
 			var hasAccess atomic.Bool
@@ -379,20 +379,24 @@ func TestATeardownTakesDataInAnotherClusterWhileItHasAccessUnlessThatIsToStay(t 
 			if fate == "taken over" {
 				last = heir
 			}
+			run, isDeleted := reconciler(addons), strings.HasPrefix(fate, "deleted")
+			if fate == "deleted though hidden" {
+				run = ctrlkit.Funcs[*widget]{OnCreateOrUpdate: addons.CreateOrUpdate, OnDelete: addons.Delete}
+			}
 			r.run(r.graph(step{Name: "main", Run: r.graph(
 				step{Name: "access", Run: access, TearDownIf: isOff},
-				step{Name: "addons", Run: addons, After: []string{"access"}},
+				step{Name: "addons", Run: run, After: []string{"access"}},
 			)}, step{Name: "last", Run: last, After: []string{"main"}}))
 			p := r.ready(r.selected("p", ""))
 			r.setValue(p, "off")
 			r.Eventually("the access has gone", func() bool { return !hasAccess.Load() })
-			if fate != "deleted" {
+			if !isDeleted {
 				r.patch(p, `{"spec":{"size":1}}`)
 				r.giveUp(p, "revoked") // the set cannot see any more that nothing else is left
 			}
 			r.touch(p)
 			err := far.Client().Get(t.Context(), client.ObjectKey{Name: "addons"}, namespace(""))
-			if apierrors.IsNotFound(err) != (fate == "deleted") {
+			if apierrors.IsNotFound(err) != isDeleted {
 				t.Errorf("a get of the Namespace gives %v", err)
 			}
 			r.delete(p)
@@ -430,4 +434,28 @@ func TestAHiddenSetTakesOverTheDataOfOneThatIsTornDownInAnotherCluster(t *testin
 	if after.UID != before.UID || after.DeletionTimestamp != nil {
 		t.Errorf("the Namespace was deleted: %+v", after.ObjectMeta)
 	}
+}
+
+func TestDataInAnotherClusterIsPrunedBeforeTheSecretOfAnEarlierSetThatLeadsThere(t *testing.T) {
+	r, far := newRig(t), spokeInMemory(t)
+	isOff := func(w *widget) bool { return w.Spec.Value == "off" }
+	access := setOf(kinds(&corev1.Secret{}), func(w *widget) objects {
+		if isOff(w) {
+			return nil
+		}
+		return objects{&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "kubeconfig"}}}
+	})
+	secret, addons := &corev1.Secret{ObjectMeta: r.Meta("kubeconfig")}, named("addons", namespace("addons"))
+	addons.Cluster = func(ctx context.Context, req *request) (*rest.Config, error) {
+		return &rest.Config{Host: far.server(), BearerToken: "hunter"}, req.Track(ctx, client.ObjectKeyFromObject(secret), &corev1.Secret{})
+	}
+	r.run(r.graph(step{Name: "access", Run: access}, step{Name: "addons", Run: addons, After: []string{"access"}, TearDownIf: isOff}))
+	p := r.ready(r.selected("p", ""))
+	r.setValue(p, "off")
+	r.Gone(secret)
+	if err := far.Client().Get(t.Context(), client.ObjectKey{Name: "addons"}, namespace("")); !apierrors.IsNotFound(err) {
+		t.Fatalf("a get of the Namespace gives %v", err)
+	}
+	r.delete(r.ready(p))
+	r.Gone(p)
 }

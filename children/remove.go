@@ -57,8 +57,8 @@ func (r *run) removeAll(ctx context.Context) (ctrlkit.Action, error) {
 // isLastChanceElsewhere reports whether the set's data must not wait for the end of the pass: it is in another cluster, an
 // earlier step's teardown may close the way there, and no other set is known that could take it over.
 func (in *inventory) isLastChanceElsewhere() bool {
-	isAlone := slices.Equal(in.setting.Remote, []string{in.family.set}) && len(in.ledger.SetsAt(in.family.Server)) == 1
-	return in.family.Server != "" && in.family.EarlierGoes && isAlone
+	hasRival := slices.ContainsFunc(in.setting.Remote, func(set string) bool { return set != in.family.set })
+	return in.family.Server != "" && in.family.EarlierGoes && !hasRival && len(in.ledger.SetsAt(in.family.Server)) == 1
 }
 
 // goesFirst reports whether a child may need an operator among the others in order to go.

@@ -56,6 +56,7 @@ type Pass interface {
 	AfterCall(edit func(client.Object) error)
 
 	// WhenDone has finish called after CreateOrUpdate, provided that every step of it is done. finish may ask for another pass.
+	// The last is called first, and one that fails or asks for a pass leaves the rest to that pass.
 	WhenDone(finish func(context.Context) (again bool, err error))
 
 	// WaitsOn names objects that hold the pass up, for the page.
