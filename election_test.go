@@ -175,6 +175,27 @@ func TestALostLeaseFreesAFunctionFromASaveThatHangs(t *testing.T) {
 	})
 }
 
+func TestALostLeaseFreesAFunctionFromALedgerWriteThatHangs(t *testing.T) {
+	onFakeClock(t, func(r *rig) {
+		const lease = 8 * time.Second
+		var creates atomic.Int32
+		struck := r.hangOnce(func(req *http.Request) bool {
+			return creates.Load() > 0 && req.Method == http.MethodPatch && !strings.HasSuffix(req.URL.Path, "/status")
+		})
+		resource, held := counted(&creates), make(chan time.Duration, 1)
+		c := start(r, funcs{OnDelete: resource.Delete, OnCreateOrUpdate: func(ctx context.Context, req *request) (ctrlkit.Action, error) {
+			r.Inject(kittest.Fault{Match: func(q kittest.Request) bool { return q.Resource == "leases" }, Refuse: 500, Times: -1})
+			defer func(began time.Time) { held <- time.Since(began) }(time.Now())
+			return resource.CreateOrUpdate(ctx, req)
+		}}, elected(r, lease))
+		r.widget("a")
+		if took := receive(r, "the function", held); took >= lease || !struck.Load() {
+			r.T.Errorf("the function ran for %s, and a standby may lead after %s; a write has hung: %t", took, lease, struck.Load())
+		}
+		receive(r, "Done", c.Done())
+	})
+}
+
 func TestANewLeaderWithALaggingCacheSeesTheOldLeadersWrites(t *testing.T) {
 	r, g := newRig(t), newGate()
 	leader := start(r, slowCreate(g), elected(r, time.Hour))

@@ -155,8 +155,12 @@ func (p *pass[T]) Ledger() ledger.Ledger {
 // IsLeaving implements link.Pass.
 func (p *pass[T]) IsLeaving() bool { return p.leaving }
 
-// EditLedger implements link.Pass.
+// EditLedger implements link.Pass. Like a save in a call it gives up once the lease is lost, also under a context that
+// outlasts the pass's, so that the function does not run on beside the next leader's.
 func (p *pass[T]) EditLedger(ctx context.Context, obj client.Object, edit func(l *ledger.Ledger, undisturbed bool) error) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(p.engine.deposed, cancel)()
 	return p.editLedger(ctx, obj, func(l *ledger.Ledger, newest client.Object) error { return edit(l, p.isAsItBegan(newest)) })
 }
 
