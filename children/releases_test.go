@@ -334,3 +334,17 @@ func TestAGeneratedPasswordMovesToALaterSet(t *testing.T) {
 	r.run(r.inOrder(named("first", configMap("a")), named("second", service("a"))))
 	r.Gone(before)
 }
+
+func TestALoneSetDropsAPasswordThoughItsPodsAreNotReady(t *testing.T) {
+	r := newRig(t)
+	r.run(setOf(kinds(&corev1.Secret{}, &appsv1.Deployment{}), func(w *widget) objects {
+		if w.Spec.Value == "reset" {
+			return objects{deployment("app", "v1")}
+		}
+		return objects{deployment("app", "v1"), &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "password"}}}
+	}))
+	p := r.blocked(r.selected("p", ""), "Deployment")
+	password := live(r, &corev1.Secret{ObjectMeta: r.Meta("password")})
+	r.setValue(p, "reset")
+	r.Gone(password)
+}

@@ -67,7 +67,8 @@ func (in *inventory) goesFirst(key childKey) bool {
 }
 
 // isPrunedLast reports whether a child has what cannot be made again. A Secret may have a generated password, which
-// a later set must get the chance to take over.
+// a later set must get the chance to take over. A lone set does not wait, or it could never drop a wrong
+// password that keeps its Pods from being ready.
 func (in *inventory) isPrunedLast(key childKey) bool {
 	return apply.HoldsData(key.kind) || key.kind == apply.Secret && in.pass != nil && max(len(in.setting.Sets), len(in.ledger.Sets)) > 1
 }
