@@ -3,7 +3,6 @@ package ctrlkit
 import (
 	"cmp"
 	"context"
-	"slices"
 
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -77,21 +76,7 @@ func (p *pass[T]) createOrUpdate(ctx context.Context) (Action, error) {
 		return p.waitAtGate(verdict)
 	}
 	p.inCall = l
-	action, err := p.call(ctx, "CreateOrUpdate", p.engine.reconciler.CreateOrUpdate)
-	if err = p.endCall(ctx, action, err); err != nil || action.pending {
-		return action, err
-	}
-	// As in a deletion, a later step goes first: it may need what an earlier one is about to prune.
-	for _, finish := range slices.Backward(p.whenDone) {
-		var again bool
-		if again, err = finish(ctx); again {
-			action = Merge(action, RequeueAfter(0))
-		}
-		if again || err != nil {
-			break
-		}
-	}
-	return action, errkit.Join(err, p.forgetEmptySets(ctx))
+	return p.callAndPrune(ctx)
 }
 
 // delete is step 9 of "Holds" in hack/models/README.md. A terminating object can get no new hold, and nor can

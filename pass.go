@@ -18,6 +18,7 @@ import (
 
 	"github.com/ctrlkit/ctrlkit/internal/errkit"
 	"github.com/ctrlkit/ctrlkit/internal/ledger"
+	"github.com/ctrlkit/ctrlkit/internal/link"
 	"github.com/ctrlkit/ctrlkit/internal/object"
 	"github.com/ctrlkit/ctrlkit/internal/queue"
 	"github.com/ctrlkit/ctrlkit/internal/status"
@@ -79,7 +80,7 @@ type pass[T client.Object] struct {
 	inCall    ledger.Ledger
 	waitsOn   []ledger.Ref
 	afterCall []func(client.Object) error
-	whenDone  []func(context.Context) (again bool, err error)
+	prunings  []link.Pruning
 }
 
 // history is what one pass leaves for the next. It is zero for an object that is at rest.

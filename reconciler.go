@@ -58,10 +58,11 @@ type describer interface {
 func init() { link.Describes(describer.describe) }
 
 func (f Funcs[T]) describe(_ *link.Setting, at link.Step) link.Description {
-	if f.OnDelete == nil {
-		return link.Description{{Step: at.Path}}
+	part := link.Part{Step: at.Path, MayHideSets: f.OnCreateOrUpdate != nil}
+	if f.OnDelete != nil {
+		part.Cleanup, part.IfNoCleanup = "Funcs.OnDelete", "remove OnDelete"
 	}
-	return link.Description{{Step: at.Path, Cleanup: "Funcs.OnDelete", IfNoCleanup: "remove OnDelete"}}
+	return link.Description{part}
 }
 
 // Request is one pass over one object, and is good only until that pass ends.

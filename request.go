@@ -165,12 +165,6 @@ func (p *pass[T]) Clusters() *remote.Pool  { return p.engine.clusters }
 func (p *pass[T]) Book() ledger.Book       { return p.engine.book }
 func (p *pass[T]) Client() client.Client   { return passClient[T]{Client: &p.client, pass: p} }
 
-func (p *pass[T]) WhenDone(finish func(context.Context) (again bool, err error)) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.whenDone = append(p.whenDone, finish)
-}
-
 func (p *pass[T]) AfterCall(edit func(client.Object) error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()

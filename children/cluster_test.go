@@ -356,7 +356,6 @@ func TestATeardownTakesDataInAnotherClusterWhileItHasAccessUnlessThatIsToStay(t 
 					return ctrlkit.Done(), nil
 				},
 			}
-			isOff := func(w *widget) bool { return w.Spec.Value == "off" }
 			addons, heir := named("addons", namespace("addons")), named("heir")
 			addons.Retain = func(*widget, client.Object) bool { return fate == "retained" }
 			heir.Desired = setOf(nil, func(w *widget) objects {
@@ -390,7 +389,7 @@ func TestATeardownTakesDataInAnotherClusterWhileItHasAccessUnlessThatIsToStay(t 
 			p := r.ready(r.selected("p", ""))
 			r.setValue(p, "off")
 			r.Eventually("the access has gone", func() bool { return !hasAccess.Load() })
-			if !isDeleted {
+			if fate == "retained" {
 				r.patch(p, `{"spec":{"size":1}}`)
 				r.giveUp(p, "revoked") // the set cannot see any more that nothing else is left
 			}
@@ -438,7 +437,6 @@ func TestAHiddenSetTakesOverTheDataOfOneThatIsTornDownInAnotherCluster(t *testin
 
 func TestDataInAnotherClusterIsPrunedBeforeTheSecretOfAnEarlierSetThatLeadsThere(t *testing.T) {
 	r, far := newRig(t), spokeInMemory(t)
-	isOff := func(w *widget) bool { return w.Spec.Value == "off" }
 	access := setOf(kinds(&corev1.Secret{}), func(w *widget) objects {
 		if isOff(w) {
 			return nil

@@ -70,6 +70,7 @@ func newRun(in *inventory) *run {
 // it overwrites anything. It also asks again after each stage that wrote.
 func (r *run) converge(ctx context.Context, desired func(Observed) ([]client.Object, ctrlkit.Action, error)) (ctrlkit.Action, error) {
 	in := r.inventory
+	in.memory.spared = nil
 	for range maxRounds {
 		have, err := r.observed()
 		if err != nil {

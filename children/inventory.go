@@ -48,6 +48,8 @@ type inventory struct {
 	kinds map[schema.GroupKind]*kind
 	// absent holds the listed and the recorded kinds that cannot be looked at.
 	absent map[schema.GroupKind]*kind
+	// forbidden holds the kinds that are only recorded, and that the role may not list.
+	forbidden []*kind
 	// live may hold others' objects, and is never modified.
 	live map[childKey]*unstructured.Unstructured
 	// claimed holds the names that are about to be taken over.
@@ -72,6 +74,8 @@ type memory struct {
 	nameShared bool
 	// ranOutOfTime is set if the last call did, and wasThrottled if that was the client's rate limit.
 	ranOutOfTime, wasThrottled bool
+	// spared holds the children that a teardown has found to contain what others need. It does not linger for those.
+	spared map[childKey]bool
 	// confirmed is set once the server has listed the children.
 	confirmed bool
 }

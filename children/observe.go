@@ -28,7 +28,9 @@ func (in *inventory) observe(ctx context.Context, listed []Kind, deleting bool) 
 		case k.isUninstalled, !deleting && errors.Is(k.lookErr, errOtherVersion): // a CRD among the children may be about to add it
 		// Elsewhere the cause is likelier to be new credentials, and a person can give that cluster up.
 		case !k.listed && apierrors.IsForbidden(k.lookErr) && (!deleting || in.family.Server == ""):
-			in.warn(ctx, "ChildrenUnknown", "may have left children of a kind that it once had: %v", k.lookErr)
+			if in.forbidden = append(in.forbidden, k); !deleting {
+				in.warnOfForbidden(ctx, k)
+			}
 		default:
 			errs = append(errs, k.lookErr)
 		}

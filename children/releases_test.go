@@ -100,8 +100,7 @@ func TestAKindThatTheRoleNoLongerCoversIsAWarning(t *testing.T) {
 			stop := r.start(named("main", configMap("a"), service("a")))
 			p := r.ready(r.parent("p", ""))
 			stop()
-			r.Server = testenv.User(t, r.Cluster, r.Namespace, append(parentRules, childRule,
-				rbacv1.PolicyRule{APIGroups: []string{"events.k8s.io"}, Resources: []string{"events"}, Verbs: []string{"create", "patch"}})...)
+			r.Server = testenv.User(t, r.Cluster, r.Namespace, append(parentRules, childRule, eventRule)...)
 			r.start(later)
 			r.touch(p)
 			r.delete(p)
@@ -314,17 +313,12 @@ func TestTheSearchForChildrenOfAClusterScopedParentLooksInItsNamespaces(t *testi
 }
 
 func TestAGeneratedPasswordMovesToALaterSet(t *testing.T) {
-	password := func(name string) set {
-		s := passwords(func() {})
-		s.Name = name
-		return s
-	}
 	r := newRig(t)
-	stop := r.run(r.inOrder(password("first"), named("second", service("a"))))
+	stop := r.run(r.inOrder(passwordIn("first"), named("second", service("a"))))
 	p := r.ready(r.selected("p", ""))
 	before := live(r, &corev1.Secret{ObjectMeta: r.Meta("password")})
 	stop()
-	stop = r.run(r.inOrder(named("first", configMap("a")), password("second")))
+	stop = r.run(r.inOrder(named("first", configMap("a")), passwordIn("second")))
 	r.touch(p)
 	if r.survives(before); !bytes.Equal(live(r, before).Data["password"], before.Data["password"]) {
 		t.Error("the password has changed")

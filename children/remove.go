@@ -19,19 +19,18 @@ import (
 // This file prunes children, and removes them all when their set is deleted.
 
 // removeAll goes in three waves: the custom resources of a set with CRDs, whose operator may be among the children; the
-// rest; and what holds data. While the parent stays, that last is pruned instead, since another step may yet take it over.
+// rest; and what holds data. While the parent stays, what cannot be made again is pruned last instead.
 func (r *run) removeAll(ctx context.Context) (ctrlkit.Action, error) {
 	in := r.inventory
 	spared, err := r.orphans(ctx)
 	if err != nil {
 		return ctrlkit.Done(), err
 	}
-	mayHaveHeir := in.pass != nil && !in.pass.IsLeaving() && !in.family.Last && !in.isLastChanceElsewhere()
 	for _, inWave := range []func(childKey) bool{
 		in.goesFirst,
-		func(key childKey) bool { return !apply.HoldsData(key.kind) },
+		func(key childKey) bool { return !apply.HoldsData(key.kind) && !r.isLeftForHeir(ctx, key) },
 		func(key childKey) bool {
-			isLeft := mayHaveHeir && apply.HoldsData(key.kind) && in.live[key].GetDeletionTimestamp() == nil && !r.retains(ctx, key)
+			isLeft := r.isLeftForHeir(ctx, key)
 			r.hasDataToPrune = r.hasDataToPrune || isLeft
 			return !isLeft
 		},
@@ -54,23 +53,9 @@ func (r *run) removeAll(ctx context.Context) (ctrlkit.Action, error) {
 	return ctrlkit.Done(), nil
 }
 
-// isLastChanceElsewhere reports whether the set's data must not wait for the end of the pass: it is in another cluster, an
-// earlier step's teardown may close the way there, and no other set is known that could take it over.
-func (in *inventory) isLastChanceElsewhere() bool {
-	hasRival := slices.ContainsFunc(in.setting.Remote, func(set string) bool { return set != in.family.set })
-	return in.family.Server != "" && in.family.EarlierGoes && !hasRival && len(in.ledger.SetsAt(in.family.Server)) == 1
-}
-
 // goesFirst reports whether a child may need an operator among the others in order to go.
 func (in *inventory) goesFirst(key childKey) bool {
 	return in.kinds[apply.CRD] != nil && isCustom(key.kind)
-}
-
-// isPrunedLast reports whether a child has what cannot be made again. A Secret may have a generated password, which
-// a later set must get the chance to take over. A lone set does not wait, or it could never drop a wrong
-// password that keeps its Pods from being ready.
-func (in *inventory) isPrunedLast(key childKey) bool {
-	return apply.HoldsData(key.kind) || key.kind == apply.Secret && in.pass != nil && max(len(in.setting.Sets), len(in.ledger.Sets)) > 1
 }
 
 // hasOperator reports whether the set has CRDs, and desires a custom resource or still has one.
@@ -185,32 +170,6 @@ func (r *run) reportDoubtful(ctx context.Context, spared func(childKey) bool) {
 	if len(names) > 0 && in.deletion() != metav1.DeletePropagationOrphan {
 		in.warn(ctx, "ChildrenKept", "keeps these, since an owner reference has gone as under orphan deletion: %s", child.Few(names))
 	}
-}
-
-// pruneData deletes the children that are pruned last and are not wanted.
-func (r *run) pruneData(ctx context.Context) error {
-	r.removeUntilSettled(ctx, true, func(key childKey) bool {
-		// A Namespace or a CRD would take along what is still desired.
-		needed := holdsOthers(key) && r.isNeededInThisPass(key)
-		return r.inventory.isPrunedLast(key) && !r.wanted[key] && !needed && !r.isLimited(key, nil)
-	})
-	return r.inventory.failures()
-}
-
-// isNeededInThisPass reports whether any set has desired something inside a Namespace or a CRD.
-func (r *run) isNeededInThisPass(outer childKey) bool {
-	all := desires{r.inventory.family.place(): r.wanted}
-	if pass := r.inventory.pass; pass != nil {
-		all = object.Recall[desires](pass.Scratch())
-	}
-	for set, wanted := range all {
-		for key := range wanted {
-			if set.server == r.inventory.family.Server && isInside(key, outer, r.inventory.live[outer]) {
-				return true
-			}
-		}
-	}
-	return false
 }
 
 func (r *run) removeUntilSettled(ctx context.Context, pruning bool, doomed func(childKey) bool) (settled bool) {

@@ -45,6 +45,7 @@ type Set[T client.Object] struct {
 	// [FromApply]. An empty namespace means the parent's. While its action is
 	// pending, what it returns is applied and nothing is pruned. It is called again
 	// within a pass after each stage that wrote, and if have turns out to be out of date.
+	// Delete calls it only to learn whether it still has a kind that the role may not list.
 	Desired func(ctx context.Context, req *ctrlkit.Request[T], have Observed) ([]client.Object, ctrlkit.Action, error)
 	// Status, if set, is called after applying, also when some child was refused.
 	Status func(req *ctrlkit.Request[T], have Observed)
@@ -108,7 +109,7 @@ func (s Set[T]) CreateOrUpdate(ctx context.Context, req *ctrlkit.Request[T]) (ct
 			return s.Desired(ctx, req, have)
 		})
 		if _, pending := action.Pending(); err == nil && !pending && r.hasDataToPrune {
-			err = s.pruneData(ctx, req, r)
+			err = s.pruneLast(ctx, req, r, link.Pruning{})
 		}
 		if s.Status != nil && r.applied {
 			have, decodeErr := r.observed()
@@ -124,33 +125,19 @@ func (s Set[T]) CreateOrUpdate(ctx context.Context, req *ctrlkit.Request[T]) (ct
 	})
 }
 
-// pruneData waits for the end of a pass that is otherwise done, since a later step may take such a child over.
-func (s Set[T]) pruneData(ctx context.Context, req *ctrlkit.Request[T], asked *run) error {
-	pass, step := link.PassOf(req), link.StepOf(ctx)
-	if pass == nil || pass.IsLeaving() {
-		return asked.pruneData(ctx)
-	}
-	pass.WhenDone(func(ctx context.Context) (again bool, err error) {
-		ctx = link.WithStep(ctx, step)
-		_, err = s.call(ctx, req, false, func(ctx context.Context, r *run) (ctrlkit.Action, error) {
-			r.wanted, r.retainedWants = asked.wanted, asked.retainedWants
-			err := r.pruneData(ctx)
-			again = r.pruned // for Status, and to forget its kind
-			return ctrlkit.Done(), err
-		})
-		return again, err
-	})
-	return nil
-}
-
 // Delete removes the children that are not retained, and is done when they are gone.
 func (s Set[T]) Delete(ctx context.Context, req *ctrlkit.Request[T]) (ctrlkit.Action, error) {
 	return s.call(ctx, req, true, func(ctx context.Context, r *run) (ctrlkit.Action, error) {
 		action, err := r.removeAll(ctx)
-		if _, pending := action.Pending(); err == nil && !pending && r.hasDataToPrune {
-			err = s.pruneData(ctx, req, r)
+		if _, pending := action.Pending(); err != nil || pending || !r.hasDataToPrune {
+			return action, err
 		}
-		return action, err
+		pruning := link.Pruning{OfTeardown: true, Lingering: r.lingering(ctx)}
+		if pruning.Lingering != "" {
+			link.StepOf(ctx).Lingers.Store(true)
+			action = ctrlkit.Pending(pruning.Lingering, 0)
+		}
+		return action, s.pruneLast(ctx, req, r, pruning)
 	})
 }
 
@@ -192,6 +179,11 @@ func (s Set[T]) callAt(ctx context.Context, req *ctrlkit.Request[T], f family, a
 	}
 	if s.Retain != nil {
 		r.retain = func(obj client.Object) bool { return s.Retain(req.Object, obj) }
+	}
+	if deleting {
+		if err := s.checkForbidden(ctx, req, r); err != nil {
+			return ctrlkit.Done(), err
+		}
 	}
 	return do(ctx, r)
 }

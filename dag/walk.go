@@ -61,8 +61,9 @@ type result struct {
 	clashed bool
 	// unstarted marks an outcome that came before the step's own code could run.
 	unstarted bool
-	unsure    bool
-	after     view
+	// These three are what the step has said through its link.Step.
+	unsure, lingers, settled bool
+	after                    view
 }
 
 func (r *result) finished() bool {
@@ -100,12 +101,33 @@ func (g *Graph[T]) walk(ctx context.Context, req *ctrlkit.Request[T], deleting b
 			w.collect(ctx, <-w.ended)
 		}
 	}
+	w.tellCaller()
 	repeatErr := w.repeatCalledOff(ctx)
 	action, err := w.report(ctx)
 	if repeatErr != nil {
 		err = errkit.Join(err, repeatErr)
 	}
 	return action, err
+}
+
+// tellCaller says, through the graph's own link.Step, whether its teardown only lingers and whether all that stays is done.
+func (w *walk[T]) tellCaller() {
+	lingers, isBusy, isSettled := false, false, true
+	for _, s := range w.states {
+		switch r := s.result; {
+		case r.finished():
+		case !s.tornDown:
+			isSettled = isSettled && r != nil && r.settled
+		case r != nil:
+			lingers, isBusy = lingers || r.lingers, isBusy || !r.lingers
+		}
+	}
+	if w.deleting && lingers && !isBusy {
+		w.place.Lingers.Store(true) // or else no step would have been able to linger
+	}
+	if isSettled && w.place.Settled != nil {
+		w.place.Settled.Store(true)
+	}
 }
 
 // decide settles what happens to a step whose dependencies have had their turn.

@@ -36,6 +36,8 @@ type Part struct {
 	Kinds []schema.GroupVersionKind
 	// IsRemote is set for a set with a Cluster.
 	IsRemote bool
+	// MayHideSets is set for the author's own code, in which any set may be called.
+	MayHideSets bool
 	// Creates is set for an external resource.
 	Creates bool
 	// Claims are the names that no other part may use.
@@ -80,6 +82,8 @@ type Setting struct {
 	Sets map[string][]schema.GroupVersionKind
 	// Remote has the names of those with a Cluster.
 	Remote []string
+	// MayHideSets is set if there may be further sets, and IsGraph if the controller's own reconciler is one.
+	MayHideSets, IsGraph bool
 
 	// literal is set outside a controller, where the caller answers for Delete.
 	literal bool
@@ -117,7 +121,7 @@ func Describe(r any, in *Setting, at Step) Description {
 		}
 	}
 	return Description{{
-		Step: at.Path, Cleanup: fmt.Sprintf("the Delete of %T", r),
+		Step: at.Path, Cleanup: fmt.Sprintf("the Delete of %T", r), MayHideSets: true,
 		IfNoCleanup: "pass ctrlkit.Funcs[T]{OnCreateOrUpdate: r.CreateOrUpdate} in place of that reconciler r",
 	}}
 }
@@ -125,6 +129,7 @@ func Describe(r any, in *Setting, at Step) Description {
 // Adopt makes d the description of the controller's own reconciler, and returns all that is wrong with it.
 func (in *Setting) Adopt(d Description) (problems []error) {
 	for _, part := range d {
+		in.MayHideSets, in.IsGraph = in.MayHideSets || part.MayHideSets, part.Step != ""
 		if part.Cleanup != "" {
 			in.cleanups = append(in.cleanups, part.Step)
 		}

@@ -55,9 +55,8 @@ type Pass interface {
 	// a condition that several steps share, over which they would otherwise clash.
 	AfterCall(edit func(client.Object) error)
 
-	// WhenDone has finish called after CreateOrUpdate, provided that every step of it is done. finish may ask for another pass.
-	// The last is called first, and one that fails or asks for a pass leaves the rest to that pass.
-	WhenDone(finish func(context.Context) (again bool, err error))
+	// PruneLast leaves a pruning to the end of CreateOrUpdate, once no step can take those children over any more.
+	PruneLast(Pruning)
 
 	// WaitsOn names objects that hold the pass up, for the page.
 	WaitsOn(refs ...ledger.Ref)
@@ -83,6 +82,16 @@ type Pass interface {
 	Status() *status.Writer
 }
 
+// Pruning deletes children of a set that cannot be made again.
+type Pruning struct {
+	// OfTeardown is set if the set has had Delete. That waits only for the steps that stay, and any other for all steps.
+	OfTeardown bool
+	// Lingering, unless it is empty, says why that Delete is pending until then.
+	Lingering string
+	// Run may ask for another pass. If it does, or fails, it leaves the other prunings to that pass.
+	Run func(context.Context) (again bool, err error)
+}
+
 // Step is the place in a graph at which a reconciler runs. Outside of one it is zero.
 type Step struct {
 	// Path has the names of the step and of those around it.
@@ -92,6 +101,12 @@ type Step struct {
 	// Unsure is set once this step, or one before it, has gone on with values that it could
 	// not confirm. No later step is torn down on the strength of those.
 	Unsure *atomic.Bool
+	// Lingers is nil but within a step that is torn down while its graph stays. It is set if the step is pending only for
+	// its [Pruning]. That holds back the teardown of the steps before it, but no step that stays, or each would await the other.
+	Lingers *atomic.Bool
+	// Settled is nil but for a graph that the kit calls itself, and so knows to be all that runs there. It is set once every
+	// step that stays is done, whatever has become of those that are torn down.
+	Settled *atomic.Bool
 	Order
 }
 
