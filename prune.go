@@ -3,10 +3,10 @@ package ctrlkit
 import (
 	"context"
 	"slices"
-	"sync/atomic"
 
 	"github.com/ctrlkit/ctrlkit/internal/errkit"
 	"github.com/ctrlkit/ctrlkit/internal/link"
+	"github.com/ctrlkit/ctrlkit/internal/object"
 )
 
 // This file decides when sets may prune what cannot be made again: only once every set has had the chance to take it over.
@@ -20,30 +20,31 @@ func (p *pass[T]) PruneLast(pruning link.Pruning) {
 
 // callAndPrune calls CreateOrUpdate, and then runs the prunings that its outcome allows.
 func (p *pass[T]) callAndPrune(ctx context.Context) (Action, error) {
-	callCtx, settled := ctx, (*atomic.Bool)(nil)
+	callCtx, unfinished := ctx, (*link.Unfinished)(nil)
 	if p.engine.setting.IsGraph {
-		settled = &atomic.Bool{}
-		callCtx = link.WithStep(ctx, link.Step{Settled: settled})
+		unfinished = &link.Unfinished{}
+		callCtx = link.WithStep(ctx, link.Step{Unfinished: unfinished})
 	}
 	action, err := p.call(callCtx, "CreateOrUpdate", p.engine.reconciler.CreateOrUpdate)
 	err = p.endCall(ctx, action, err)
-	isSettled := err == nil && !action.pending || settled != nil && settled.Load()
-
-	// As in a deletion, a later step goes first: it may need what an earlier one is about to prune. Teardowns have come in that order.
-	var due, ofStaying []link.Pruning
-	for _, pruning := range p.prunings {
-		if pruning.Lingering != "" {
-			action = Merge(action, Pending(pruning.Lingering, 0))
-		}
-		if !pruning.OfTeardown {
-			ofStaying = append(ofStaying, pruning)
-		} else if isSettled {
-			due = append(due, pruning)
-		}
+	onlyLingers := err == nil && !action.pending
+	if lingering := object.Recall[link.Lingering[Action]](&p.scratch); len(lingering) > 0 {
+		action = Merge(append(lingering, action)...)
 	}
 	isDone := err == nil && !action.pending
-	if slices.Reverse(ofStaying); isDone {
-		due = append(due, ofStaying...)
+
+	// As in a deletion, a later step goes first: it may need what an earlier one is about to prune.
+	var due []link.Pruning
+	for _, pruning := range slices.Backward(p.prunings) {
+		isAwaited := pruning.Kept != "" && unfinished != nil && unfinished.ComeBefore != nil && unfinished.ComeBefore(pruning.Step)
+		switch {
+		case isDone && pruning.Kept == "", onlyLingers && pruning.Lingers:
+			due = append(due, pruning)
+		case isDone, isAwaited:
+			due = slices.Insert(due, 0, pruning) // teardowns have been called backwards already
+		case pruning.Kept != "" && !pruning.Lingers && action.pending:
+			action = Merge(action, Pending(pruning.Kept, 0))
+		}
 	}
 	for _, pruning := range due {
 		again, pruneErr := pruning.Run(ctx)

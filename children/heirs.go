@@ -2,6 +2,7 @@ package children
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/ctrlkit/ctrlkit"
@@ -31,23 +32,19 @@ func (r *run) isLeftForHeir(ctx context.Context, key childKey) bool {
 	return (in.family.Server == "" || !in.family.EarlierGoes || mayHaveHeir) && in.live[key].GetDeletionTimestamp() == nil && !r.retains(ctx, key)
 }
 
-// lingering says why Delete is not done while it has left children in another cluster: what is cleaned up next may close the way there.
-func (r *run) lingering(ctx context.Context) string {
+// describeLeft says what Delete has left. For children in another cluster it lingers: what is cleaned up next may close the way there.
+func (r *run) describeLeft(ctx context.Context) (pruning link.Pruning) {
 	in := r.inventory
-	if in.family.Server == "" || link.StepOf(ctx).Lingers == nil {
-		return ""
-	}
+	mayLinger := in.family.Server != "" && link.StepOf(ctx).Lingers != nil && !child.HasGivenUp(in.parent, in.family.Server)
 	var names []string
 	for _, key := range sortedKeys(in.live) {
-		if in.owns(key) && !in.memory.spared[key] && r.isLeftForHeir(ctx, key) {
-			names = append(names, key.String())
+		if in.owns(key) && r.isLeftForHeir(ctx, key) {
+			names, pruning.Lingers = append(names, key.String()), pruning.Lingers || mayLinger && !in.memory.spared[key]
 		}
 	}
-	if len(names) == 0 {
-		return ""
-	}
-	return "the teardown keeps these until every step that stays is done, since one may take them over; if such a step waits for this teardown, " +
+	pruning.Kept = "the teardown keeps these until the other steps are done, since one may take them over; if one waits for this teardown, " +
 		"delete them by hand: " + child.Few(names)
+	return pruning
 }
 
 // pruneLast leaves the pruning of such children to the end of the pass, unless no set comes after this call.
@@ -56,15 +53,16 @@ func (s Set[T]) pruneLast(ctx context.Context, req *ctrlkit.Request[T], asked *r
 	if pass == nil || pass.IsLeaving() {
 		return asked.pruneData(ctx)
 	}
-	pruning.Run = func(ctx context.Context) (again bool, err error) {
-		_, err = s.call(link.WithStep(ctx, step), req, pruning.OfTeardown, func(ctx context.Context, r *run) (ctrlkit.Action, error) {
+	isTeardown := pruning.Kept != ""
+	pruning.Step, pruning.Run = step.Path, func(ctx context.Context) (again bool, err error) {
+		_, err = s.call(link.WithStep(ctx, step), req, isTeardown, func(ctx context.Context, r *run) (ctrlkit.Action, error) {
 			r.wanted, r.retainedWants = asked.wanted, asked.retainedWants
 			err := r.pruneData(ctx)
-			if pruning.OfTeardown {
+			if isTeardown {
 				r.noteSpared()
 			}
 			// The next pass calls Status, forgets a kind, or goes on with a teardown that has lingered.
-			again = r.pruned || pruning.Lingering != "" && len(r.waiting) == 0
+			again = err == nil && (r.pruned || pruning.Lingers && len(r.waiting) == 0)
 			return ctrlkit.Done(), err
 		})
 		return again, err
@@ -75,9 +73,11 @@ func (s Set[T]) pruneLast(ctx context.Context, req *ctrlkit.Request[T], asked *r
 
 // pruneData deletes the children that are pruned last and are not wanted.
 func (r *run) pruneData(ctx context.Context) error {
-	r.removeUntilSettled(ctx, true, func(key childKey) bool {
+	if !r.removeUntilSettled(ctx, true, func(key childKey) bool {
 		return r.inventory.isPrunedLast(key) && !r.wanted[key] && !r.isNeededInThisPass(key) && !r.isLimited(key, nil)
-	})
+	}) {
+		return errors.Join(errors.New("a child that is to be pruned keeps being changed by others"), r.inventory.failures())
+	}
 	return r.inventory.failures()
 }
 

@@ -3,6 +3,7 @@ package children_test
 import (
 	"context"
 	"errors"
+	"net/http"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -16,6 +17,7 @@ import (
 	"github.com/ctrlkit/ctrlkit/internal/testing/expect"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testapi"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testenv"
+	"github.com/ctrlkit/ctrlkit/kittest"
 )
 
 // These tests move what cannot be made again from one set to another, and see it go where no set takes it.
@@ -237,7 +239,7 @@ func TestATeardownInAnotherClusterWaitsForAnHeirAndKeepsItsAccessMeanwhile(t *te
 
 			r.setValue(p, "off")
 			r.run(release(behind(way.beside(named("heir", moves...)))))
-			r.blocked(p, "the gate is shut", "every step that stays", "Namespace moves", "Secret default/moves")
+			r.blocked(p, "the gate is shut", "until the other steps are done", "Namespace moves", "Secret default/moves")
 			r.openGate(p)
 			r.ready(p)
 			same(t, way.uids(moves), before)
@@ -314,4 +316,69 @@ func TestALingeringTeardownKeepsWhatASetThatStaysHasDroppedForAnEarlierBackup(t 
 	r.setValue(p, "off")
 	r.Gone(secret)
 	same(t, sawSecret.Load(), true)
+}
+
+func TestATeardownKeepsItsDataWhileTheBackupOfAnotherRuns(t *testing.T) {
+	for _, shape := range []string{"the claim is in an earlier graph", "its Namespace is a sibling's", "the backup is held back by a set that lingers"} {
+		t.Run(shape, func(t *testing.T) {
+			r := newRig(t)
+			ns := namespace(r.Namespace + "-x")
+			claim := testapi.Claim(ns.Name, "data")
+			db := step{Name: "db", Run: named("db", claim), TearDownIf: isOff}
+			steps := []step{{Name: "space", Run: named("space", ns), TearDownIf: isOff}, db,
+				{Name: "backup", BeforeDelete: behind(ctrlkit.Funcs[*widget]{}), After: []string{"db"}, TearDownIf: isOff}}
+			if shape != "its Namespace is a sibling's" {
+				steps[0].TearDownIf, steps[1] = nil, step{Name: "db", Run: r.graph(db)}
+			}
+			if shape == "the backup is held back by a set that lingers" {
+				way := &access{far: spokeInMemory(t)}
+				steps = append(steps, step{Name: "addons", Run: way.beside(named("addons", namespace("addons"))), After: []string{"backup"}})
+			}
+			r.run(r.graph(steps...))
+			p := r.ready(r.selected("p", ""))
+			r.setValue(p, "off")
+			r.blocked(p, "the gate is shut", "the teardown keeps these")
+			same(t, r.isDoomed(claim) || r.isDoomed(ns), false)
+			r.openGate(p)
+			r.Eventually("the claim is deleted", func() bool { return r.isDoomed(claim) })
+		})
+	}
+}
+
+func TestALingeringStepKeepsItsOwnTimer(t *testing.T) {
+	r, way := newRig(t), &access{far: spokeInMemory(t)}
+	addons := way.beside(named("addons", namespace("addons")))
+	var calls atomic.Int32
+	draining := ctrlkit.Funcs[*widget]{OnCreateOrUpdate: addons.CreateOrUpdate, OnDelete: func(ctx context.Context, req *request) (ctrlkit.Action, error) {
+		calls.Add(1)
+		action, err := addons.Delete(ctx, req)
+		return ctrlkit.Merge(action, ctrlkit.Pending("draining", time.Millisecond)), err
+	}}
+	r.run(r.graph(step{Name: "addons", Run: draining, TearDownIf: isOff}, step{Name: "gate", Run: behind(ctrlkit.Funcs[*widget]{})}))
+	p := r.blocked(r.selected("p", ""), "the gate is shut")
+	r.setValue(p, "off")
+	r.blocked(p, "draining")
+	r.Eventually("the timer has fired", func() bool { return calls.Load() > 10 })
+}
+
+func isDelete(q kittest.Request) bool { return q.Verb == "delete" }
+
+func TestALingeringTeardownWhoseDeletesAreForbiddenCanBeGivenUp(t *testing.T) {
+	r, way := newRig(t), &access{far: spokeInMemory(t)}
+	r.run(r.graph(way.step(), step{Name: "addons", Run: way.beside(named("addons", namespace("addons"))), After: []string{"access"}}))
+	p := r.ready(r.selected("p", ""))
+	way.far.Inject(kittest.Fault{Match: isDelete, Times: -1, Refuse: http.StatusForbidden})
+	r.setValue(p, "off")
+	r.giveUp(p, "Namespace addons")
+	r.ready(p)
+	same(t, way.isOpen.Load(), false)
+}
+
+func TestAPruningThatKeepsLosingRacesFailsThePass(t *testing.T) {
+	r := newRig(t)
+	r.run(r.graph(step{Name: "login", Run: hide(passwordIn("login")), TearDownIf: isOff}))
+	p := r.ready(r.selected("p", ""))
+	r.Inject(kittest.Fault{Match: isDelete, Times: -1, Refuse: http.StatusConflict})
+	r.setValue(p, "off")
+	r.blocked(p, "keeps being changed by others")
 }

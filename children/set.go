@@ -132,10 +132,10 @@ func (s Set[T]) Delete(ctx context.Context, req *ctrlkit.Request[T]) (ctrlkit.Ac
 		if _, pending := action.Pending(); err != nil || pending || !r.hasDataToPrune {
 			return action, err
 		}
-		pruning := link.Pruning{OfTeardown: true, Lingering: r.lingering(ctx)}
-		if pruning.Lingering != "" {
+		pruning := r.describeLeft(ctx)
+		if pruning.Lingers {
 			link.StepOf(ctx).Lingers.Store(true)
-			action = ctrlkit.Pending(pruning.Lingering, 0)
+			action = ctrlkit.Pending(pruning.Kept, 0)
 		}
 		return action, s.pruneLast(ctx, req, r, pruning)
 	})

@@ -32,8 +32,9 @@ type call[T client.Object] struct {
 	unsure   atomic.Bool
 	// earlierGoes is set if a step that this one comes after is torn down.
 	earlierGoes bool
-	// lingers and settled stand behind the fields of link.Step.
-	lingers, settled atomic.Bool
+	// These stand behind the fields of link.Step.
+	lingers    atomic.Bool
+	unfinished link.Unfinished
 }
 
 func (c *call[T]) run(ctx context.Context) {
@@ -50,7 +51,7 @@ func (c *call[T]) run(ctx context.Context) {
 	place.Precedes, place.Follows = place.Precedes || c.walk.orders[c.step].Precedes, place.Follows || c.walk.orders[c.step].Follows
 	place.EarlierGoes = place.EarlierGoes || c.earlierGoes
 	if _, isGraph := n.Run.(*Graph[T]); isGraph {
-		place.Settled = &c.settled
+		place.Unfinished = &c.unfinished
 	}
 	if c.tornDown && (!c.walk.deleting || c.walk.place.Lingers != nil) {
 		place.Lingers = &c.lingers
@@ -69,7 +70,7 @@ func (c *call[T]) run(ctx context.Context) {
 		telemetry.DescribeOutcome(span, status.ReasonOr(context.Background(), reasonOf(&r), status.Reason(c.tornDown, pending, r.err)), message)
 		span.SetAttributes(telemetry.Outcome.String(telemetry.OutcomeOf(pending, r.err)))
 		telemetry.End(span, r.err)
-		r.unsure, r.lingers, r.settled = c.unsure.Load(), pending && r.err == nil && c.lingers.Load(), c.settled.Load()
+		r.unsure, r.lingers, r.inner = c.unsure.Load(), pending && r.err == nil && c.lingers.Load(), c.unfinished
 		c.walk.ended <- r
 	}()
 

@@ -39,7 +39,7 @@ func (w *walk[T]) report(ctx context.Context) (ctrlkit.Action, error) {
 				actions = append(actions, named(s.result.action, n.Name))
 			}
 		case s.result.lingers && !w.deleting:
-			// The pass itself stays pending for it, and the steps after this graph must have their turn.
+			w.handToPass(named(s.result.action, n.Name))
 		case !isDone(s.result.action):
 			if s.result.unstarted {
 				w.setCondition(ctx, tree, false, generation, s.result)

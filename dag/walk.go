@@ -62,8 +62,9 @@ type result struct {
 	// unstarted marks an outcome that came before the step's own code could run.
 	unstarted bool
 	// These three are what the step has said through its link.Step.
-	unsure, lingers, settled bool
-	after                    view
+	unsure, lingers bool
+	inner           link.Unfinished
+	after           view
 }
 
 func (r *result) finished() bool {
@@ -108,26 +109,6 @@ func (g *Graph[T]) walk(ctx context.Context, req *ctrlkit.Request[T], deleting b
 		err = errkit.Join(err, repeatErr)
 	}
 	return action, err
-}
-
-// tellCaller says, through the graph's own link.Step, whether its teardown only lingers and whether all that stays is done.
-func (w *walk[T]) tellCaller() {
-	lingers, isBusy, isSettled := false, false, true
-	for _, s := range w.states {
-		switch r := s.result; {
-		case r.finished():
-		case !s.tornDown:
-			isSettled = isSettled && r != nil && r.settled
-		case r != nil:
-			lingers, isBusy = lingers || r.lingers, isBusy || !r.lingers
-		}
-	}
-	if w.deleting && lingers && !isBusy {
-		w.place.Lingers.Store(true) // or else no step would have been able to linger
-	}
-	if isSettled && w.place.Settled != nil {
-		w.place.Settled.Store(true)
-	}
 }
 
 // decide settles what happens to a step whose dependencies have had their turn.
