@@ -20,46 +20,53 @@ func (p *pass[T]) PruneLast(pruning link.Pruning) {
 
 // callAndPrune calls CreateOrUpdate, and then runs the prunings that its outcome allows.
 func (p *pass[T]) callAndPrune(ctx context.Context) (Action, error) {
-	callCtx, unfinished := ctx, (*link.Unfinished)(nil)
-	if p.engine.setting.IsGraph {
-		unfinished = &link.Unfinished{}
-		callCtx = link.WithStep(ctx, link.Step{Unfinished: unfinished})
-	}
-	action, err := p.call(callCtx, "CreateOrUpdate", p.engine.reconciler.CreateOrUpdate)
+	action, err := p.call(ctx, "CreateOrUpdate", p.engine.reconciler.CreateOrUpdate)
 	err = p.endCall(ctx, action, err)
-	onlyLingers := err == nil && !action.pending
-	if lingering := object.Recall[link.Lingering[Action]](&p.scratch); len(lingering) > 0 {
+	othersAreDone := err == nil && !action.pending
+	lingering := object.Recall[link.Lingering[Action]](&p.scratch)
+	if len(lingering) > 0 {
 		action = Merge(append(lingering, action)...)
 	}
-	isDone := err == nil && !action.pending
-
-	// As in a deletion, a later step goes first: it may need what an earlier one is about to prune.
-	var due []link.Pruning
-	for _, pruning := range slices.Backward(p.prunings) {
-		isAwaited := pruning.Kept != "" && unfinished != nil && unfinished.ComeBefore != nil && unfinished.ComeBefore(pruning.Step)
-		switch {
-		case isDone && pruning.Kept == "", onlyLingers && pruning.Lingers:
-			due = append(due, pruning)
-		case isDone, isAwaited:
-			due = slices.Insert(due, 0, pruning) // teardowns have been called backwards already
-		case pruning.Kept != "" && !pruning.Lingers && action.pending:
-			action = Merge(action, Pending(pruning.Kept, 0))
+	if !othersAreDone {
+		for _, pruning := range p.prunings {
+			if action.pending && pruning.Kept != "" && !pruning.Lingers {
+				action = Merge(action, Pending(pruning.Kept, 0))
+			}
 		}
+		return action, err
 	}
-	for _, pruning := range due {
-		again, pruneErr := pruning.Run(ctx)
-		if again {
+	for _, pruning := range duePrunings(p.prunings) {
+		var again bool
+		if again, err = pruning.Run(ctx); again {
 			action = Merge(action, RequeueAfter(0))
 		}
-		if pruneErr != nil {
-			err = errkit.Join(err, pruneErr)
-		}
-		if again || pruneErr != nil {
+		if again || err != nil {
 			break
 		}
 	}
-	if !isDone {
+	if len(lingering) > 0 {
 		return action, err
 	}
 	return action, errkit.Join(err, p.forgetEmptySets(ctx))
+}
+
+// duePrunings orders prunings as a deletion would: a later step goes first, since it may need what an earlier one is about
+// to prune. While the teardown of a step is held back, only those are due that hold it back: it may be a backup of the rest.
+func duePrunings(all []link.Pruning) []link.Pruning {
+	var holding, ofTeardowns, others []link.Pruning
+	for _, pruning := range slices.Backward(all) {
+		switch {
+		case pruning.HoldsBack:
+			holding = append(holding, pruning)
+		case pruning.Kept != "":
+			ofTeardowns = append(ofTeardowns, pruning)
+		default:
+			others = append(others, pruning)
+		}
+	}
+	if len(holding) > 0 {
+		return holding
+	}
+	slices.Reverse(ofTeardowns) // which have been called backwards already
+	return append(ofTeardowns, others...)
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/ctrlkit/ctrlkit"
 	"github.com/ctrlkit/ctrlkit/internal/apply"
 	"github.com/ctrlkit/ctrlkit/internal/errkit"
+	"github.com/ctrlkit/ctrlkit/internal/link"
 )
 
 const (
@@ -70,7 +71,9 @@ func newRun(in *inventory) *run {
 // it overwrites anything. It also asks again after each stage that wrote.
 func (r *run) converge(ctx context.Context, desired func(Observed) ([]client.Object, ctrlkit.Action, error)) (ctrlkit.Action, error) {
 	in := r.inventory
-	in.memory.spared = nil
+	if link.StepOf(ctx).Lingers == nil {
+		in.memory.spared = nil
+	}
 	for range maxRounds {
 		have, err := r.observed()
 		if err != nil {

@@ -16,7 +16,6 @@ import (
 	"github.com/ctrlkit/ctrlkit"
 	"github.com/ctrlkit/ctrlkit/internal/testing/expect"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testapi"
-	"github.com/ctrlkit/ctrlkit/internal/testing/testenv"
 	"github.com/ctrlkit/ctrlkit/kittest"
 )
 
@@ -64,11 +63,7 @@ func TestAGeneratedPasswordWaitsForASetThatRunsMuchLater(t *testing.T) {
 		"both are hidden": func(r *rig) reconciler {
 			return hide(r.graph(step{Name: "old", Run: emptied}, heir))
 		},
-		"its set is torn down": func(r *rig) reconciler { return r.graph(retired("old"), heir) },
-		"its set is torn down after a step with cleanup": func(r *rig) reconciler {
-			account := step{Name: "account", Run: hide(ctrlkit.Funcs[*widget]{}), TearDownIf: retired("").TearDownIf}
-			return r.graph(account, step{Name: "old", Run: emptied, After: []string{"account"}}, heir)
-		},
+		"its set is torn down":          func(r *rig) reconciler { return r.graph(retired("old"), heir) },
 		"the heir is in a nested graph": func(r *rig) reconciler { return r.graph(retired("old"), step{Name: "inner", Run: r.graph(heir)}) },
 		"the heir comes after a graph in a function": func(r *rig) reconciler {
 			g := r.graph(retired("old"))
@@ -97,43 +92,49 @@ func TestAGeneratedPasswordWaitsForASetThatRunsMuchLater(t *testing.T) {
 	}
 }
 
-func TestAnEarlierStepMayWaitForWhatATeardownHasLeftForAnHeir(t *testing.T) {
-	for _, nesting := range []string{"flat", "nested"} {
-		t.Run(nesting, func(t *testing.T) {
-			r := newRig(t)
-			left := objects{&corev1.Secret{ObjectMeta: r.Meta("password")}, testapi.Claim(r.Namespace, "data")}
-			account := ctrlkit.Funcs[*widget]{OnDelete: func(ctx context.Context, req *request) (ctrlkit.Action, error) {
-				for _, obj := range left {
-					if req.Reader.Get(ctx, client.ObjectKeyFromObject(obj), obj.DeepCopyObject().(client.Object)) == nil {
-						return ctrlkit.Pending(obj.GetName()+" still refers to the account", time.Hour), nil
-					}
-				}
-				return ctrlkit.Done(), nil
-			}}
-			g := r.graph(step{Name: "account", Run: account, TearDownIf: isOff}, step{Name: "login", Run: named("login", left...), After: []string{"account"}})
-			steps := []step{{Name: "main", Run: g}, one("other", configMap("a"))}
-			if nesting == "flat" {
-				steps = []step{{Name: "account", Run: account, TearDownIf: isOff}, {Name: "login", Run: named("login", left...), After: []string{"account"}}, steps[1]}
-			}
-			r.run(r.graph(steps...))
-			p := r.ready(r.selected("p", ""))
-			r.unprotect(testapi.Claim(r.Namespace, "data"))
-			r.setValue(p, "off")
-			if r.ready(p); r.exists(left[0]) || r.exists(left[1]) {
-				t.Error("a child is left")
-			}
-		})
-	}
+func TestASecretHasGoneBeforeAnEarlierStepIsTornDown(t *testing.T) {
+	r := newRig(t)
+	secret := &corev1.Secret{ObjectMeta: r.Meta("password")}
+	account := ctrlkit.Funcs[*widget]{OnDelete: func(ctx context.Context, req *request) (ctrlkit.Action, error) {
+		if req.Reader.Get(ctx, client.ObjectKeyFromObject(secret), &corev1.Secret{}) == nil {
+			t.Error("the Secret is still there")
+		}
+		return ctrlkit.Done(), nil
+	}}
+	r.run(hide(r.graph(step{Name: "account", Run: account, TearDownIf: isOff}, step{Name: "login", Run: passwordIn("login"), After: []string{"account"}})))
+	p := r.ready(r.selected("p", ""))
+	r.setValue(p, "off")
+	r.ready(p)
+}
+
+func TestADeleteIsNotDoneWhileItKeepsASecretForAnHeir(t *testing.T) {
+	r, login := newRig(t), passwordIn("login")
+	var isDeleted atomic.Bool
+	once := ctrlkit.Funcs[*widget]{OnCreateOrUpdate: login.CreateOrUpdate, OnDelete: func(ctx context.Context, req *request) (action ctrlkit.Action, err error) {
+		if !isDeleted.Load() {
+			action, err = login.Delete(ctx, req)
+			isDeleted.Store(err == nil && action == ctrlkit.Done())
+		}
+		return action, err
+	}}
+	r.run(r.graph(step{Name: "login", Run: once, TearDownIf: isOff}, step{Name: "gate", Run: behind(ctrlkit.Funcs[*widget]{})}))
+	p := r.blocked(r.selected("p", ""), "the gate is shut")
+	r.setValue(p, "off")
+	r.blocked(p, "Secret "+r.Namespace+"/password")
+	r.openGate(p)
+	r.ready(p)
+	same(t, r.exists(&corev1.Secret{ObjectMeta: r.Meta("password")}), false)
 }
 
 func TestAStepThatStaysMayWaitForATeardownAtHome(t *testing.T) {
 	r, old := newRig(t), &access{}
-	r.run(r.graph(old.step(), step{Name: "login", Run: passwordIn("login"), After: []string{"access"}}, step{Name: "new", Run: old.successor()}))
+	left := objects{&corev1.Secret{ObjectMeta: r.Meta("password")}, testapi.Claim(r.Namespace, "data")}
+	r.run(r.graph(old.step(), step{Name: "login", Run: named("login", left...), After: []string{"access"}}, step{Name: "new", Run: old.successor()}))
 	p := r.ready(r.selected("p", ""))
+	r.unprotect(testapi.Claim(r.Namespace, "data"))
 	r.setValue(p, "off")
-	if r.ready(p); r.exists(&corev1.Secret{ObjectMeta: r.Meta("password")}) {
-		t.Error("the Secret is left")
-	}
+	r.ready(p)
+	same(t, r.exists(left[0]) || r.exists(left[1]), false)
 }
 
 func TestASecretIsGoneWhenADeleteThatTheAuthorCallsIsDone(t *testing.T) {
@@ -213,7 +214,7 @@ func TestATeardownInAnotherClusterWaitsForAnHeirAndKeepsItsAccessMeanwhile(t *te
 	for _, nesting := range []string{"flat", "torn down as a graph", "before the heir, in a graph", "all in a function"} {
 		t.Run(nesting, func(t *testing.T) {
 			r, way := newRig(t), &access{far: spokeInMemory(t)}
-			moves, goes := precious("moves"), precious("goes")
+			moves, goes := precious("moves")[:1], precious("goes")
 			teardown := []step{
 				way.step(),
 				{Name: "first", Run: way.through(named("first", goes...)), After: []string{"access"}},
@@ -239,7 +240,7 @@ func TestATeardownInAnotherClusterWaitsForAnHeirAndKeepsItsAccessMeanwhile(t *te
 
 			r.setValue(p, "off")
 			r.run(release(behind(way.beside(named("heir", moves...)))))
-			r.blocked(p, "the gate is shut", "until the other steps are done", "Namespace moves", "Secret default/moves")
+			r.blocked(p, "the gate is shut", "until the other steps are done", "Namespace moves")
 			r.openGate(p)
 			r.ready(p)
 			same(t, way.uids(moves), before)
@@ -280,8 +281,14 @@ func TestATeardownInAnotherClusterWaitsForNoStepWhereNoSetCouldBeItsHeir(t *test
 func TestATeardownInAnotherClusterDoesNotLingerForANamespaceThatIsStillNeeded(t *testing.T) {
 	r, way := newRig(t), &access{far: spokeInMemory(t)}
 	inside := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "addons", Name: "a"}}
-	r.run(r.graph(way.step(), step{Name: "addons", Run: way.beside(named("addons", namespace("addons"))), After: []string{"access"}},
-		step{Name: "other", Run: way.beside(named("other", inside))}))
+	addons := way.beside(named("addons", namespace("addons")))
+	drainsFirst := ctrlkit.Funcs[*widget]{OnCreateOrUpdate: addons.CreateOrUpdate, OnDelete: func(ctx context.Context, req *request) (ctrlkit.Action, error) {
+		if _, err := addons.CreateOrUpdate(ctx, req); err != nil {
+			return ctrlkit.Done(), err
+		}
+		return addons.Delete(ctx, req)
+	}}
+	r.run(r.graph(way.step(), step{Name: "addons", Run: drainsFirst, After: []string{"access"}}, step{Name: "other", Run: way.beside(named("other", inside))}))
 	p := r.ready(r.selected("p", ""))
 	before := way.uids(objects{namespace("addons"), inside})
 	r.setValue(p, "off")
@@ -290,36 +297,61 @@ func TestATeardownInAnotherClusterDoesNotLingerForANamespaceThatIsStillNeeded(t 
 	same(t, way.uids(objects{namespace("addons"), inside}), before)
 }
 
-func TestALingeringTeardownKeepsWhatASetThatStaysHasDroppedForAnEarlierBackup(t *testing.T) {
-	r, way := newRig(t), &access{far: spokeInMemory(t)}
-	secret := &corev1.Secret{ObjectMeta: r.Meta("password")}
-	var sawSecret atomic.Bool
-	backup := ctrlkit.Funcs[*widget]{OnCreateOrUpdate: func(ctx context.Context, req *request) (ctrlkit.Action, error) {
-		sawSecret.Store(req.Reader.Get(ctx, client.ObjectKeyFromObject(secret), &corev1.Secret{}) == nil)
-		return ctrlkit.Done(), nil
-	}}
-	login := setOf(kinds(secret), func(w *widget) objects {
-		if isOff(w) {
-			return nil
-		}
-		return objects{&corev1.Secret{ObjectMeta: r.Meta("password")}}
-	})
-	heir := way.beside(named("heir", namespace("addons")))
-	r.run(r.graph(
-		step{Name: "login", Run: login},
-		step{Name: "backup", BeforeDelete: backup, After: []string{"login"}, TearDownIf: isOff},
-		step{Name: "addons", Run: way.beside(named("addons", namespace("addons"), namespace("more"))), After: []string{"backup"}},
-		step{Name: "heir", Run: heir, TearDownIf: func(w *widget) bool { return !isOff(w) }},
-	))
-	p := r.ready(r.selected("p", ""))
-	testenv.Get(r, secret)
-	r.setValue(p, "off")
-	r.Gone(secret)
-	same(t, sawSecret.Load(), true)
+func TestWhileABackupIsHeldBackOnlyWhatHoldsItBackIsPruned(t *testing.T) {
+	for _, data := range []string{"dropped by a set that stays", "torn down in an earlier graph", "in the Namespace of a sibling"} {
+		t.Run(data, func(t *testing.T) {
+			r, way := newRig(t), &access{far: spokeInMemory(t)}
+			kept := objects{namespace("data")}
+			db := step{Name: "db", Run: r.graph(step{Name: "db", Run: way.beside(named("db", kept...)), TearDownIf: isOff})}
+			var siblings []step
+			addonsDeleted := make(chan struct{}, 1)
+			switch data {
+			case "dropped by a set that stays":
+				dropping := named("db", kept...)
+				dropping.Desired = setOf(nil, func(w *widget) objects {
+					if isOff(w) {
+						return nil
+					}
+					return objects{namespace("data")}
+				}).Desired
+				db.Run = way.beside(dropping)
+			case "in the Namespace of a sibling":
+				db.Run, db.After = way.beside(named("db", testapi.Claim("data", "a"))), []string{"access"}
+				// The sibling is the last to be torn down, and so would be the first to be pruned.
+				late := ctrlkit.Funcs[*widget]{OnDelete: func(ctx context.Context, _ *request) (ctrlkit.Action, error) {
+					select {
+					case <-addonsDeleted:
+					case <-ctx.Done():
+					}
+					return ctrlkit.Done(), nil
+				}}
+				siblings = []step{way.step(), {Name: "space", Run: way.beside(named("space", kept...)), After: []string{"access"}}, {Name: "late", Run: late, After: []string{"space"}}}
+			}
+			far := way.beside(named("addons", namespace("addons")))
+			addons := ctrlkit.Funcs[*widget]{OnCreateOrUpdate: far.CreateOrUpdate, OnDelete: func(ctx context.Context, req *request) (ctrlkit.Action, error) {
+				action, err := far.Delete(ctx, req)
+				if len(addonsDeleted) == 0 {
+					addonsDeleted <- struct{}{}
+				}
+				return action, err
+			}}
+			r.run(r.graph(append(siblings, db,
+				step{Name: "backup", BeforeDelete: behind(ctrlkit.Funcs[*widget]{}), After: []string{"db"}, TearDownIf: isOff},
+				step{Name: "addons", Run: addons, After: []string{"backup"}})...))
+			p := r.ready(r.selected("p", ""))
+			before := way.uids(kept)
+			r.setValue(p, "off")
+			r.blocked(p, "the gate is shut")
+			same(t, way.uids(kept), before)
+			r.openGate(p)
+			r.ready(p)
+			same(t, way.uids(kept), "")
+		})
+	}
 }
 
 func TestATeardownKeepsItsDataWhileTheBackupOfAnotherRuns(t *testing.T) {
-	for _, shape := range []string{"the claim is in an earlier graph", "its Namespace is a sibling's", "the backup is held back by a set that lingers"} {
+	for _, shape := range []string{"the claim is in an earlier graph", "its Namespace is a sibling's"} {
 		t.Run(shape, func(t *testing.T) {
 			r := newRig(t)
 			ns := namespace(r.Namespace + "-x")
@@ -329,10 +361,6 @@ func TestATeardownKeepsItsDataWhileTheBackupOfAnotherRuns(t *testing.T) {
 				{Name: "backup", BeforeDelete: behind(ctrlkit.Funcs[*widget]{}), After: []string{"db"}, TearDownIf: isOff}}
 			if shape != "its Namespace is a sibling's" {
 				steps[0].TearDownIf, steps[1] = nil, step{Name: "db", Run: r.graph(db)}
-			}
-			if shape == "the backup is held back by a set that lingers" {
-				way := &access{far: spokeInMemory(t)}
-				steps = append(steps, step{Name: "addons", Run: way.beside(named("addons", namespace("addons"))), After: []string{"backup"}})
 			}
 			r.run(r.graph(steps...))
 			p := r.ready(r.selected("p", ""))
@@ -379,6 +407,24 @@ func TestAPruningThatKeepsLosingRacesFailsThePass(t *testing.T) {
 	r.run(r.graph(step{Name: "login", Run: hide(passwordIn("login")), TearDownIf: isOff}))
 	p := r.ready(r.selected("p", ""))
 	r.Inject(kittest.Fault{Match: isDelete, Times: -1, Refuse: http.StatusConflict})
+	r.setValue(p, "off")
+	r.blocked(p, "keeps being changed by others")
+}
+
+func TestATeardownWhoseSecretKeepsComingBackIsLimited(t *testing.T) {
+	r, login := newRig(t), passwordIn("login")
+	var saved atomic.Pointer[corev1.Secret]
+	restored := ctrlkit.Funcs[*widget]{OnCreateOrUpdate: login.CreateOrUpdate, OnDelete: func(ctx context.Context, req *request) (ctrlkit.Action, error) {
+		secret := saved.Load().DeepCopy()
+		secret.UID, secret.ResourceVersion = "", ""
+		if err := client.IgnoreAlreadyExists(r.Client().Create(ctx, secret)); err != nil {
+			return ctrlkit.Done(), err
+		}
+		return login.Delete(ctx, req)
+	}}
+	r.run(r.graph(step{Name: "login", Run: restored, TearDownIf: isOff}))
+	p := r.ready(r.selected("p", ""))
+	saved.Store(live(r, &corev1.Secret{ObjectMeta: r.Meta("password")}))
 	r.setValue(p, "off")
 	r.blocked(p, "keeps being changed by others")
 }

@@ -32,9 +32,8 @@ type call[T client.Object] struct {
 	unsure   atomic.Bool
 	// earlierGoes is set if a step that this one comes after is torn down.
 	earlierGoes bool
-	// These stand behind the fields of link.Step.
-	lingers    atomic.Bool
-	unfinished link.Unfinished
+	// lingers stands behind link.Step.Lingers.
+	lingers atomic.Bool
 }
 
 func (c *call[T]) run(ctx context.Context) {
@@ -50,9 +49,6 @@ func (c *call[T]) run(ctx context.Context) {
 	place.Unsure = &c.unsure
 	place.Precedes, place.Follows = place.Precedes || c.walk.orders[c.step].Precedes, place.Follows || c.walk.orders[c.step].Follows
 	place.EarlierGoes = place.EarlierGoes || c.earlierGoes
-	if _, isGraph := n.Run.(*Graph[T]); isGraph {
-		place.Unfinished = &c.unfinished
-	}
 	if c.tornDown && (!c.walk.deleting || c.walk.place.Lingers != nil) {
 		place.Lingers = &c.lingers
 	}
@@ -70,7 +66,7 @@ func (c *call[T]) run(ctx context.Context) {
 		telemetry.DescribeOutcome(span, status.ReasonOr(context.Background(), reasonOf(&r), status.Reason(c.tornDown, pending, r.err)), message)
 		span.SetAttributes(telemetry.Outcome.String(telemetry.OutcomeOf(pending, r.err)))
 		telemetry.End(span, r.err)
-		r.unsure, r.lingers, r.inner = c.unsure.Load(), pending && r.err == nil && c.lingers.Load(), c.unfinished
+		r.unsure, r.lingers = c.unsure.Load(), pending && r.err == nil && c.lingers.Load()
 		c.walk.ended <- r
 	}()
 

@@ -1,9 +1,6 @@
 package dag
 
 import (
-	"slices"
-	"strings"
-
 	"github.com/ctrlkit/ctrlkit"
 	"github.com/ctrlkit/ctrlkit/internal/link"
 	"github.com/ctrlkit/ctrlkit/internal/object"
@@ -17,11 +14,8 @@ func (w *walk[T]) handToPass(action ctrlkit.Action) {
 	object.Remember(link.PassOf(w.req).Scratch(), func(all *link.Lingering[ctrlkit.Action]) { *all = append(*all, action) })
 }
 
-// tellCaller says, through the graph's own link.Step, what keeps it from being done.
-func (w *walk[T]) tellCaller() {
-	if w.place.Unfinished != nil {
-		w.place.Unfinished.ComeBefore = w.unfinishedComeBefore
-	}
+// passOnLingering makes a graph that is torn down as a whole linger, if that is all that keeps it from being done.
+func (w *walk[T]) passOnLingering() {
 	lingers, isBusy := false, false
 	for _, s := range w.states {
 		if r := s.result; r != nil && !r.finished() {
@@ -31,21 +25,4 @@ func (w *walk[T]) tellCaller() {
 	if w.deleting && lingers && !isBusy {
 		w.place.Lingers.Store(true) // without it, no step could have lingered
 	}
-}
-
-// unfinishedComeBefore is link.Unfinished.ComeBefore.
-func (w *walk[T]) unfinishedComeBefore(path string) bool {
-	isBefore, leadsThere := make([]bool, len(w.nodes)), make([]bool, len(w.nodes))
-	for i, n := range slices.Backward(w.nodes) {
-		isBefore[i] = slices.ContainsFunc(n.dependents, func(after int) bool { return leadsThere[after] })
-		leadsThere[i] = isBefore[i] || strings.HasPrefix(path+"/", w.place.Below(n.Name).Path+"/")
-	}
-	for i, s := range w.states {
-		switch r := s.result; {
-		case r.finished() && r.inner.ComeBefore == nil, s.tornDown && isBefore[i]:
-		case r == nil || r.inner.ComeBefore == nil || !r.inner.ComeBefore(path):
-			return false
-		}
-	}
-	return true
 }

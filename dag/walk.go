@@ -61,9 +61,8 @@ type result struct {
 	clashed bool
 	// unstarted marks an outcome that came before the step's own code could run.
 	unstarted bool
-	// These three are what the step has said through its link.Step.
+	// These two are what the step has said through its link.Step.
 	unsure, lingers bool
-	inner           link.Unfinished
 	after           view
 }
 
@@ -102,7 +101,7 @@ func (g *Graph[T]) walk(ctx context.Context, req *ctrlkit.Request[T], deleting b
 			w.collect(ctx, <-w.ended)
 		}
 	}
-	w.tellCaller()
+	w.passOnLingering()
 	repeatErr := w.repeatCalledOff(ctx)
 	action, err := w.report(ctx)
 	if repeatErr != nil {

@@ -82,8 +82,8 @@ type Setting struct {
 	Sets map[string][]schema.GroupVersionKind
 	// Remote has the names of those with a Cluster.
 	Remote []string
-	// MayHideSets is set if there may be further sets, and IsGraph if the controller's own reconciler is one.
-	MayHideSets, IsGraph bool
+	// MayHideSets is set if there may be further sets.
+	MayHideSets bool
 
 	// literal is set outside a controller, where the caller answers for Delete.
 	literal bool
@@ -129,7 +129,7 @@ func Describe(r any, in *Setting, at Step) Description {
 // Adopt makes d the description of the controller's own reconciler, and returns all that is wrong with it.
 func (in *Setting) Adopt(d Description) (problems []error) {
 	for _, part := range d {
-		in.MayHideSets, in.IsGraph = in.MayHideSets || part.MayHideSets, part.Step != ""
+		in.MayHideSets = in.MayHideSets || part.MayHideSets
 		if part.Cleanup != "" {
 			in.cleanups = append(in.cleanups, part.Step)
 		}

@@ -84,12 +84,10 @@ type Pass interface {
 
 // Pruning deletes children of a set that cannot be made again.
 type Pruning struct {
-	// Step is the path of the set's step.
-	Step string
 	// Kept is set if the set has had Delete, and says what that has left.
 	Kept string
-	// Lingers is set if that Delete is pending until then.
-	Lingers bool
+	// Lingers is set if that Delete is pending until then, and HoldsBack if the teardown of an earlier step waits for it.
+	Lingers, HoldsBack bool
 	// Run may ask for another pass. If it does, or fails, it leaves the other prunings to that pass.
 	Run func(context.Context) (again bool, err error)
 }
@@ -97,13 +95,6 @@ type Pruning struct {
 // Lingering is remembered for one pass: the actions of the steps that linger. Their graph does not return those, but the
 // pass ends with them. A is ctrlkit.Action, which this package cannot import.
 type Lingering[A any] []A
-
-// Unfinished is how a graph that is not done tells its caller what it waits for.
-type Unfinished struct {
-	// ComeBefore reports whether all of that is the teardown of steps before the one at a path. Those can neither take over nor
-	// need what that step has left, and may be waiting for it to go. It is nil if the graph has not run.
-	ComeBefore func(path string) bool
-}
 
 // Step is the place in a graph at which a reconciler runs. Outside of one it is zero.
 type Step struct {
@@ -117,8 +108,6 @@ type Step struct {
 	// Lingers is nil but within a step that is torn down while its graph stays. It is set if the step is pending only for
 	// its [Pruning]. That holds back the teardown of the steps before it, but no step that stays, or each would await the other.
 	Lingers *atomic.Bool
-	// Unfinished is nil but for a graph that the kit calls itself, and so knows to be all that runs there.
-	Unfinished *Unfinished
 	Order
 }
 
