@@ -4,9 +4,9 @@ import (
 	"context"
 	"slices"
 
+	"github.com/ctrlkit/ctrlkit/internal/child"
 	"github.com/ctrlkit/ctrlkit/internal/errkit"
 	"github.com/ctrlkit/ctrlkit/internal/link"
-	"github.com/ctrlkit/ctrlkit/internal/object"
 )
 
 // This file decides when sets may prune what cannot be made again: only once every set has had the chance to take it over.
@@ -18,24 +18,14 @@ func (p *pass[T]) PruneLast(pruning link.Pruning) {
 	p.prunings = append(p.prunings, pruning)
 }
 
-// callAndPrune calls CreateOrUpdate, and then runs the prunings that its outcome allows.
+// callAndPrune calls CreateOrUpdate, and runs the prunings if that is done.
 func (p *pass[T]) callAndPrune(ctx context.Context) (Action, error) {
 	action, err := p.call(ctx, "CreateOrUpdate", p.engine.reconciler.CreateOrUpdate)
-	err = p.endCall(ctx, action, err)
-	othersAreDone := err == nil && !action.pending
-	lingering := object.Recall[link.Lingering[Action]](&p.scratch)
-	if len(lingering) > 0 {
-		action = Merge(append(lingering, action)...)
-	}
-	if !othersAreDone {
-		for _, pruning := range p.prunings {
-			if action.pending && pruning.Kept != "" && !pruning.Lingers {
-				action = Merge(action, Pending(pruning.Kept, 0))
-			}
-		}
+	if err = p.endCall(ctx, action, err); err != nil || action.pending {
+		p.tellWhatIsKept(ctx)
 		return action, err
 	}
-	for _, pruning := range duePrunings(p.prunings) {
+	for _, pruning := range laterStepsFirst(p.prunings) {
 		var again bool
 		if again, err = pruning.Run(ctx); again {
 			action = Merge(action, RequeueAfter(0))
@@ -44,29 +34,31 @@ func (p *pass[T]) callAndPrune(ctx context.Context) (Action, error) {
 			break
 		}
 	}
-	if len(lingering) > 0 {
-		return action, err
-	}
 	return action, errkit.Join(err, p.forgetEmptySets(ctx))
 }
 
-// duePrunings orders prunings as a deletion would: a later step goes first, since it may need what an earlier one is about
-// to prune. While the teardown of a step is held back, only those are due that hold it back: it may be a backup of the rest.
-func duePrunings(all []link.Pruning) []link.Pruning {
-	var holding, ofTeardowns, others []link.Pruning
-	for _, pruning := range slices.Backward(all) {
-		switch {
-		case pruning.HoldsBack:
-			holding = append(holding, pruning)
-		case pruning.Kept != "":
-			ofTeardowns = append(ofTeardowns, pruning)
-		default:
-			others = append(others, pruning)
+// laterStepsFirst is the order of a deletion, since a later step may need what an earlier one is about to prune.
+// Steps that are torn down come after those that stay, and have been called backwards already.
+func laterStepsFirst(prunings []link.Pruning) []link.Pruning {
+	var tornDown, staying []link.Pruning
+	for _, pruning := range prunings {
+		if len(pruning.Kept) > 0 {
+			tornDown = append(tornDown, pruning)
+		} else {
+			staying = append(staying, pruning)
 		}
 	}
-	if len(holding) > 0 {
-		return holding
+	slices.Reverse(staying)
+	return append(tornDown, staying...)
+}
+
+// tellWhatIsKept names what teardowns have left, since their steps count as done and no condition shows it.
+func (p *pass[T]) tellWhatIsKept(ctx context.Context) {
+	var kept []string
+	for _, pruning := range p.prunings {
+		kept = append(kept, pruning.Kept...)
 	}
-	slices.Reverse(ofTeardowns) // which have been called backwards already
-	return append(ofTeardowns, others...)
+	if slices.Sort(kept); len(kept) > 0 {
+		p.Warn(ctx, "ChildrenWait", "A teardown keeps these until every step is done, since another set may take them over: "+child.Few(kept))
+	}
 }

@@ -389,7 +389,7 @@ func TestATeardownTakesDataInAnotherClusterWhileItHasAccessUnlessThatIsToStay(t 
 			p := r.ready(r.selected("p", ""))
 			r.setValue(p, "off")
 			r.Eventually("the access has gone", func() bool { return !hasAccess.Load() })
-			if fate == "retained" {
+			if !isDeleted {
 				r.patch(p, `{"spec":{"size":1}}`)
 				r.giveUp(p, "revoked") // the set cannot see any more that nothing else is left
 			}

@@ -12,7 +12,6 @@ import (
 	"github.com/ctrlkit/ctrlkit"
 	"github.com/ctrlkit/ctrlkit/internal/apply"
 	"github.com/ctrlkit/ctrlkit/internal/errkit"
-	"github.com/ctrlkit/ctrlkit/internal/link"
 )
 
 const (
@@ -56,13 +55,15 @@ type run struct {
 	applied, pruned bool
 	// hasDataToPrune is set if all is pruned but the children that come last.
 	hasDataToPrune bool
+	// kept holds those that Delete has left to be pruned.
+	kept map[childKey]bool
 }
 
 func newRun(in *inventory) *run {
 	return &run{
 		inventory: in, executor: executor{family: &in.family, writer: in.server}, waiting: map[childKey]string{},
 		shared: map[childKey]bool{}, refusedInPlace: map[childKey]bool{}, races: map[childKey]race{}, writes: map[childKey]int{},
-		othersWritten: map[childKey]int{},
+		othersWritten: map[childKey]int{}, kept: map[childKey]bool{},
 	}
 }
 
@@ -71,9 +72,6 @@ func newRun(in *inventory) *run {
 // it overwrites anything. It also asks again after each stage that wrote.
 func (r *run) converge(ctx context.Context, desired func(Observed) ([]client.Object, ctrlkit.Action, error)) (ctrlkit.Action, error) {
 	in := r.inventory
-	if link.StepOf(ctx).Lingers == nil {
-		in.memory.spared = nil
-	}
 	for range maxRounds {
 		have, err := r.observed()
 		if err != nil {

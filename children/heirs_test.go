@@ -65,15 +65,6 @@ func TestAGeneratedPasswordWaitsForASetThatRunsMuchLater(t *testing.T) {
 		},
 		"its set is torn down":          func(r *rig) reconciler { return r.graph(retired("old"), heir) },
 		"the heir is in a nested graph": func(r *rig) reconciler { return r.graph(retired("old"), step{Name: "inner", Run: r.graph(heir)}) },
-		"the heir comes after a graph in a function": func(r *rig) reconciler {
-			g := r.graph(retired("old"))
-			return r.graph(step{Name: "all", Run: ctrlkit.Funcs[*widget]{OnDelete: heir.Run.Delete, OnCreateOrUpdate: func(ctx context.Context, req *request) (ctrlkit.Action, error) {
-				if action, err := g.CreateOrUpdate(ctx, req); err != nil || action != ctrlkit.Done() {
-					return action, err
-				}
-				return heir.Run.CreateOrUpdate(ctx, req)
-			}}})
-		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)
@@ -105,25 +96,6 @@ func TestASecretHasGoneBeforeAnEarlierStepIsTornDown(t *testing.T) {
 	p := r.ready(r.selected("p", ""))
 	r.setValue(p, "off")
 	r.ready(p)
-}
-
-func TestADeleteIsNotDoneWhileItKeepsASecretForAnHeir(t *testing.T) {
-	r, login := newRig(t), passwordIn("login")
-	var isDeleted atomic.Bool
-	once := ctrlkit.Funcs[*widget]{OnCreateOrUpdate: login.CreateOrUpdate, OnDelete: func(ctx context.Context, req *request) (action ctrlkit.Action, err error) {
-		if !isDeleted.Load() {
-			action, err = login.Delete(ctx, req)
-			isDeleted.Store(err == nil && action == ctrlkit.Done())
-		}
-		return action, err
-	}}
-	r.run(r.graph(step{Name: "login", Run: once, TearDownIf: isOff}, step{Name: "gate", Run: behind(ctrlkit.Funcs[*widget]{})}))
-	p := r.blocked(r.selected("p", ""), "the gate is shut")
-	r.setValue(p, "off")
-	r.blocked(p, "Secret "+r.Namespace+"/password")
-	r.openGate(p)
-	r.ready(p)
-	same(t, r.exists(&corev1.Secret{ObjectMeta: r.Meta("password")}), false)
 }
 
 func TestAStepThatStaysMayWaitForATeardownAtHome(t *testing.T) {
@@ -210,142 +182,30 @@ func precious(name string) objects {
 	return objects{namespace(name), &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: name}}}
 }
 
-func TestATeardownInAnotherClusterWaitsForAnHeirAndKeepsItsAccessMeanwhile(t *testing.T) {
-	for _, nesting := range []string{"flat", "torn down as a graph", "before the heir, in a graph", "all in a function"} {
-		t.Run(nesting, func(t *testing.T) {
+func TestSetsInAnotherClusterThatAreTornDownTogetherGoBeforeTheirAccess(t *testing.T) {
+	for _, second := range []string{"after the first", "beside it", "in a graph", "a last backup", "stays in a third cluster"} {
+		t.Run(second, func(t *testing.T) {
 			r, way := newRig(t), &access{far: spokeInMemory(t)}
-			moves, goes := precious("moves")[:1], precious("goes")
-			teardown := []step{
-				way.step(),
-				{Name: "first", Run: way.through(named("first", goes...)), After: []string{"access"}},
-				{Name: "second", Run: hide(way.through(named("second", moves...))), After: []string{"first"}},
+			other := step{Name: "second", Run: way.through(named("second", precious("b")...)), After: []string{"access"}}
+			switch second {
+			case "after the first":
+				other.After = []string{"first"}
+			case "a last backup":
+				other.After, other.Run, other.BeforeDelete = []string{"first"}, nil, other.Run
+			case "in a graph":
+				other.Run = r.graph(step{Name: "inner", Run: other.Run})
+			case "stays in a third cluster":
+				third := &access{far: spokeInMemory(t)}
+				other = step{Name: "second", Run: third.beside(named("second", precious("b")...))}
 			}
-			release := func(heir reconciler) reconciler {
-				last := step{Name: "heir", Run: heir}
-				switch nesting {
-				case "flat":
-					return r.graph(append(teardown[:3:3], last)...)
-				case "torn down as a graph":
-					return r.graph(step{Name: "main", Run: r.graph(teardown...), TearDownIf: isOff}, last)
-				case "all in a function":
-					return hide(r.graph(append(teardown[:3:3], last)...))
-				}
-				last.After = []string{"main"}
-				return r.graph(step{Name: "main", Run: r.graph(teardown...)}, last)
-			}
-			stop := r.run(release(ctrlkit.Funcs[*widget]{}))
+			r.run(r.graph(way.step(), step{Name: "first", Run: way.through(named("first", precious("a")...)), After: []string{"access"}}, other))
 			p := r.ready(r.selected("p", ""))
-			before := way.uids(moves)
-			stop()
-
 			r.setValue(p, "off")
-			r.run(release(behind(way.beside(named("heir", moves...)))))
-			r.blocked(p, "the gate is shut", "until the other steps are done", "Namespace moves")
-			r.openGate(p)
 			r.ready(p)
-			same(t, way.uids(moves), before)
-			same(t, way.uids(goes), "")
 			same(t, way.isOpen.Load(), false)
+			same(t, way.uids(append(precious("a"), precious("b")...)), "")
 			r.delete(p)
 			r.Gone(p)
-		})
-	}
-}
-
-func TestATeardownInAnotherClusterGoesOnOnceWhatItKeepsIsDeletedByHand(t *testing.T) {
-	r, way := newRig(t), &access{far: spokeInMemory(t)}
-	r.run(r.graph(way.step(), step{Name: "addons", Run: way.through(named("addons", namespace("addons"))), After: []string{"access"}}, step{Name: "new", Run: way.successor()}))
-	p := r.ready(r.selected("p", ""))
-	r.setValue(p, "off")
-	r.blocked(p, "delete them by hand: Namespace addons")
-	r.Must(way.far.Client().Delete(t.Context(), namespace("addons")))
-	r.ready(p)
-}
-
-func TestATeardownInAnotherClusterWaitsForNoStepWhereNoSetCouldBeItsHeir(t *testing.T) {
-	r, way := newRig(t), &access{far: spokeInMemory(t)}
-	kept := precious("addons")
-	unready := setOf(kinds(deployment("", "")), func(*widget) objects { return objects{deployment("app", "v1")} })
-	r.run(r.graph(
-		step{Name: "access", Run: named("access", configMap("a")), TearDownIf: isOff},
-		step{Name: "addons", Run: way.beside(named("addons", kept...)), After: []string{"access"}},
-		step{Name: "app", Run: unready},
-	))
-	p := r.selected("p", "")
-	r.Eventually("the children are there", func() bool { return way.uids(kept[1:]) != "" })
-	r.setValue(p, "off")
-	r.Gone(&corev1.ConfigMap{ObjectMeta: r.Meta("a")})
-	same(t, way.uids(kept), "")
-}
-
-func TestATeardownInAnotherClusterDoesNotLingerForANamespaceThatIsStillNeeded(t *testing.T) {
-	r, way := newRig(t), &access{far: spokeInMemory(t)}
-	inside := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "addons", Name: "a"}}
-	addons := way.beside(named("addons", namespace("addons")))
-	drainsFirst := ctrlkit.Funcs[*widget]{OnCreateOrUpdate: addons.CreateOrUpdate, OnDelete: func(ctx context.Context, req *request) (ctrlkit.Action, error) {
-		if _, err := addons.CreateOrUpdate(ctx, req); err != nil {
-			return ctrlkit.Done(), err
-		}
-		return addons.Delete(ctx, req)
-	}}
-	r.run(r.graph(way.step(), step{Name: "addons", Run: drainsFirst, After: []string{"access"}}, step{Name: "other", Run: way.beside(named("other", inside))}))
-	p := r.ready(r.selected("p", ""))
-	before := way.uids(objects{namespace("addons"), inside})
-	r.setValue(p, "off")
-	r.ready(p)
-	same(t, way.isOpen.Load(), false)
-	same(t, way.uids(objects{namespace("addons"), inside}), before)
-}
-
-func TestWhileABackupIsHeldBackOnlyWhatHoldsItBackIsPruned(t *testing.T) {
-	for _, data := range []string{"dropped by a set that stays", "torn down in an earlier graph", "in the Namespace of a sibling"} {
-		t.Run(data, func(t *testing.T) {
-			r, way := newRig(t), &access{far: spokeInMemory(t)}
-			kept := objects{namespace("data")}
-			db := step{Name: "db", Run: r.graph(step{Name: "db", Run: way.beside(named("db", kept...)), TearDownIf: isOff})}
-			var siblings []step
-			addonsDeleted := make(chan struct{}, 1)
-			switch data {
-			case "dropped by a set that stays":
-				dropping := named("db", kept...)
-				dropping.Desired = setOf(nil, func(w *widget) objects {
-					if isOff(w) {
-						return nil
-					}
-					return objects{namespace("data")}
-				}).Desired
-				db.Run = way.beside(dropping)
-			case "in the Namespace of a sibling":
-				db.Run, db.After = way.beside(named("db", testapi.Claim("data", "a"))), []string{"access"}
-				// The sibling is the last to be torn down, and so would be the first to be pruned.
-				late := ctrlkit.Funcs[*widget]{OnDelete: func(ctx context.Context, _ *request) (ctrlkit.Action, error) {
-					select {
-					case <-addonsDeleted:
-					case <-ctx.Done():
-					}
-					return ctrlkit.Done(), nil
-				}}
-				siblings = []step{way.step(), {Name: "space", Run: way.beside(named("space", kept...)), After: []string{"access"}}, {Name: "late", Run: late, After: []string{"space"}}}
-			}
-			far := way.beside(named("addons", namespace("addons")))
-			addons := ctrlkit.Funcs[*widget]{OnCreateOrUpdate: far.CreateOrUpdate, OnDelete: func(ctx context.Context, req *request) (ctrlkit.Action, error) {
-				action, err := far.Delete(ctx, req)
-				if len(addonsDeleted) == 0 {
-					addonsDeleted <- struct{}{}
-				}
-				return action, err
-			}}
-			r.run(r.graph(append(siblings, db,
-				step{Name: "backup", BeforeDelete: behind(ctrlkit.Funcs[*widget]{}), After: []string{"db"}, TearDownIf: isOff},
-				step{Name: "addons", Run: addons, After: []string{"backup"}})...))
-			p := r.ready(r.selected("p", ""))
-			before := way.uids(kept)
-			r.setValue(p, "off")
-			r.blocked(p, "the gate is shut")
-			same(t, way.uids(kept), before)
-			r.openGate(p)
-			r.ready(p)
-			same(t, way.uids(kept), "")
 		})
 	}
 }
@@ -365,7 +225,8 @@ func TestATeardownKeepsItsDataWhileTheBackupOfAnotherRuns(t *testing.T) {
 			r.run(r.graph(steps...))
 			p := r.ready(r.selected("p", ""))
 			r.setValue(p, "off")
-			r.blocked(p, "the gate is shut", "the teardown keeps these")
+			r.blocked(p, "the gate is shut")
+			r.AwaitEvent(r.Namespace, "p", "ChildrenWait")
 			same(t, r.isDoomed(claim) || r.isDoomed(ns), false)
 			r.openGate(p)
 			r.Eventually("the claim is deleted", func() bool { return r.isDoomed(claim) })
@@ -373,58 +234,71 @@ func TestATeardownKeepsItsDataWhileTheBackupOfAnotherRuns(t *testing.T) {
 	}
 }
 
-func TestALingeringStepKeepsItsOwnTimer(t *testing.T) {
+func TestATeardownKeepsANamespaceInAnotherClusterWhileTheBackupOfASiblingRuns(t *testing.T) {
 	r, way := newRig(t), &access{far: spokeInMemory(t)}
-	addons := way.beside(named("addons", namespace("addons")))
-	var calls atomic.Int32
-	draining := ctrlkit.Funcs[*widget]{OnCreateOrUpdate: addons.CreateOrUpdate, OnDelete: func(ctx context.Context, req *request) (ctrlkit.Action, error) {
-		calls.Add(1)
-		action, err := addons.Delete(ctx, req)
-		return ctrlkit.Merge(action, ctrlkit.Pending("draining", time.Millisecond)), err
-	}}
-	r.run(r.graph(step{Name: "addons", Run: draining, TearDownIf: isOff}, step{Name: "gate", Run: behind(ctrlkit.Funcs[*widget]{})}))
-	p := r.blocked(r.selected("p", ""), "the gate is shut")
+	r.run(r.graph(way.step(),
+		step{Name: "space", Run: way.beside(named("space", namespace("data"))), After: []string{"access"}},
+		step{Name: "db", Run: way.beside(named("db", testapi.Claim("data", "a"))), After: []string{"access"}},
+		step{Name: "backup", BeforeDelete: behind(ctrlkit.Funcs[*widget]{}), After: []string{"db"}}))
+	p := r.ready(r.selected("p", ""))
+	before := way.uids(objects{namespace("data")})
 	r.setValue(p, "off")
-	r.blocked(p, "draining")
-	r.Eventually("the timer has fired", func() bool { return calls.Load() > 10 })
+	r.blocked(p, "the gate is shut")
+	expect.Contains(t, r.AwaitEvent(r.Namespace, "p", "ChildrenWait").Note, "Namespace data")
+	same(t, way.uids(objects{namespace("data")}), before)
+	r.openGate(p)
+	r.Eventually("the Namespace has gone", func() bool { return way.uids(objects{namespace("data")}) == "" })
+}
+
+func TestDataInAnotherClusterGoesBeforeTheKubeconfigThatIsTornDownWithIt(t *testing.T) {
+	r, way := newRig(t), &access{far: spokeInMemory(t)}
+	kubeconfig, addons := &corev1.Secret{ObjectMeta: r.Meta("kubeconfig")}, named("addons", namespace("addons"))
+	addons.Cluster = func(ctx context.Context, req *request) (*rest.Config, error) {
+		return &rest.Config{Host: way.far.server(), BearerToken: "hunter"}, req.Reader.Get(ctx, client.ObjectKeyFromObject(kubeconfig), &corev1.Secret{})
+	}
+	r.run(r.graph(step{Name: "access", Run: named("access", kubeconfig), TearDownIf: isOff}, step{Name: "addons", Run: addons, After: []string{"access"}},
+		step{Name: "rival", Run: way.beside(named("rival", there("a")))}))
+	p := r.ready(r.selected("p", ""))
+	r.setValue(p, "off")
+	r.Gone(kubeconfig)
+	same(t, way.uids(objects{namespace("addons")}), "")
+	r.delete(r.ready(p))
+	r.Gone(p)
 }
 
 func isDelete(q kittest.Request) bool { return q.Verb == "delete" }
 
-func TestALingeringTeardownWhoseDeletesAreForbiddenCanBeGivenUp(t *testing.T) {
-	r, way := newRig(t), &access{far: spokeInMemory(t)}
-	r.run(r.graph(way.step(), step{Name: "addons", Run: way.beside(named("addons", namespace("addons"))), After: []string{"access"}}))
-	p := r.ready(r.selected("p", ""))
-	way.far.Inject(kittest.Fault{Match: isDelete, Times: -1, Refuse: http.StatusForbidden})
-	r.setValue(p, "off")
-	r.giveUp(p, "Namespace addons")
-	r.ready(p)
-	same(t, way.isOpen.Load(), false)
-}
-
 func TestAPruningThatKeepsLosingRacesFailsThePass(t *testing.T) {
 	r := newRig(t)
-	r.run(r.graph(step{Name: "login", Run: hide(passwordIn("login")), TearDownIf: isOff}))
+	r.run(r.graph(step{Name: "login", Run: passwordIn("login"), TearDownIf: isOff}, one("other", configMap("a"))))
 	p := r.ready(r.selected("p", ""))
 	r.Inject(kittest.Fault{Match: isDelete, Times: -1, Refuse: http.StatusConflict})
 	r.setValue(p, "off")
 	r.blocked(p, "keeps being changed by others")
 }
 
-func TestATeardownWhoseSecretKeepsComingBackIsLimited(t *testing.T) {
-	r, login := newRig(t), passwordIn("login")
-	var saved atomic.Pointer[corev1.Secret]
-	restored := ctrlkit.Funcs[*widget]{OnCreateOrUpdate: login.CreateOrUpdate, OnDelete: func(ctx context.Context, req *request) (ctrlkit.Action, error) {
-		secret := saved.Load().DeepCopy()
-		secret.UID, secret.ResourceVersion = "", ""
-		if err := client.IgnoreAlreadyExists(r.Client().Create(ctx, secret)); err != nil {
+func TestThePruningOfASecretThatKeepsComingBackIsLimited(t *testing.T) {
+	onFakeClock(t, func(r *rig) {
+		var saved atomic.Pointer[corev1.Secret]
+		restore := ctrlkit.Funcs[*widget]{OnCreateOrUpdate: func(ctx context.Context, req *request) (ctrlkit.Action, error) {
+			if !isOff(req.Object) {
+				return ctrlkit.Done(), nil
+			}
+			secret := saved.Load().DeepCopy()
+			secret.UID, secret.ResourceVersion = "", ""
+			err := client.IgnoreAlreadyExists(r.Client().Create(ctx, secret))
+			time.Sleep(time.Millisecond) // on this clock, that lets the set's watch catch up
 			return ctrlkit.Done(), err
+		}}
+		r.run(r.graph(step{Name: "restore", Run: restore}, step{Name: "login", Run: passwordIn("login"), After: []string{"restore"}, TearDownIf: isOff}))
+		p := r.ready(r.selected("p", ""))
+		saved.Store(live(r, &corev1.Secret{ObjectMeta: r.Meta("password")}))
+		requests := r.since(false)
+		r.setValue(p, "off")
+		time.Sleep(time.Second)
+		if deletes := len(only("delete", requests())); deletes > 12 {
+			t.Fatalf("it was deleted %d times in a second", deletes)
 		}
-		return login.Delete(ctx, req)
-	}}
-	r.run(r.graph(step{Name: "login", Run: restored, TearDownIf: isOff}))
-	p := r.ready(r.selected("p", ""))
-	saved.Store(live(r, &corev1.Secret{ObjectMeta: r.Meta("password")}))
-	r.setValue(p, "off")
-	r.blocked(p, "keeps being changed by others")
+		r.blocked(p, "keeps being changed by others")
+	})
 }

@@ -74,8 +74,6 @@ type memory struct {
 	nameShared bool
 	// ranOutOfTime is set if the last call did, and wasThrottled if that was the client's rate limit.
 	ranOutOfTime, wasThrottled bool
-	// spared holds the children that a teardown has found to contain what others need. It does not linger for those.
-	spared map[childKey]bool
 	// confirmed is set once the server has listed the children.
 	confirmed bool
 }

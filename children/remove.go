@@ -30,9 +30,10 @@ func (r *run) removeAll(ctx context.Context) (ctrlkit.Action, error) {
 		in.goesFirst,
 		func(key childKey) bool { return !apply.HoldsData(key.kind) && !r.isLeftForHeir(ctx, key) },
 		func(key childKey) bool {
-			isLeft := r.isLeftForHeir(ctx, key)
-			r.hasDataToPrune = r.hasDataToPrune || isLeft
-			return !isLeft
+			if in.owns(key) && r.isLeftForHeir(ctx, key) {
+				r.kept[key] = true
+			}
+			return !r.kept[key]
 		},
 	} {
 		doomed := func(key childKey) bool { return inWave(key) && !spared(key) }

@@ -109,7 +109,7 @@ func (s Set[T]) CreateOrUpdate(ctx context.Context, req *ctrlkit.Request[T]) (ct
 			return s.Desired(ctx, req, have)
 		})
 		if _, pending := action.Pending(); err == nil && !pending && r.hasDataToPrune {
-			err = s.pruneLast(ctx, req, r, link.Pruning{})
+			err = s.pruneLast(ctx, req, r)
 		}
 		if s.Status != nil && r.applied {
 			have, decodeErr := r.observed()
@@ -129,15 +129,14 @@ func (s Set[T]) CreateOrUpdate(ctx context.Context, req *ctrlkit.Request[T]) (ct
 func (s Set[T]) Delete(ctx context.Context, req *ctrlkit.Request[T]) (ctrlkit.Action, error) {
 	return s.call(ctx, req, true, func(ctx context.Context, r *run) (ctrlkit.Action, error) {
 		action, err := r.removeAll(ctx)
-		if _, pending := action.Pending(); err != nil || pending || !r.hasDataToPrune {
-			return action, err
+		switch _, pending := action.Pending(); {
+		case err != nil || pending:
+		case len(r.kept) > 0:
+			err = s.pruneLast(ctx, req, r)
+		case r.inventory.pass != nil && s.Cluster != nil:
+			link.NoteTornDown(r.inventory.pass, s.Name)
 		}
-		pruning := r.describeLeft(ctx)
-		if pruning.Lingers {
-			link.StepOf(ctx).Lingers.Store(true)
-			action = ctrlkit.Pending(pruning.Kept, 0)
-		}
-		return action, s.pruneLast(ctx, req, r, pruning)
+		return action, err
 	})
 }
 

@@ -32,8 +32,6 @@ type call[T client.Object] struct {
 	unsure   atomic.Bool
 	// earlierGoes is set if a step that this one comes after is torn down.
 	earlierGoes bool
-	// lingers stands behind link.Step.Lingers.
-	lingers atomic.Bool
 }
 
 func (c *call[T]) run(ctx context.Context) {
@@ -49,9 +47,6 @@ func (c *call[T]) run(ctx context.Context) {
 	place.Unsure = &c.unsure
 	place.Precedes, place.Follows = place.Precedes || c.walk.orders[c.step].Precedes, place.Follows || c.walk.orders[c.step].Follows
 	place.EarlierGoes = place.EarlierGoes || c.earlierGoes
-	if c.tornDown && (!c.walk.deleting || c.walk.place.Lingers != nil) {
-		place.Lingers = &c.lingers
-	}
 	ctx = link.WithStep(ctx, place)
 	req := *c.walk.req
 	link.SetSaver(&req, c.save)
@@ -66,7 +61,7 @@ func (c *call[T]) run(ctx context.Context) {
 		telemetry.DescribeOutcome(span, status.ReasonOr(context.Background(), reasonOf(&r), status.Reason(c.tornDown, pending, r.err)), message)
 		span.SetAttributes(telemetry.Outcome.String(telemetry.OutcomeOf(pending, r.err)))
 		telemetry.End(span, r.err)
-		r.unsure, r.lingers = c.unsure.Load(), pending && r.err == nil && c.lingers.Load()
+		r.unsure = c.unsure.Load()
 		c.walk.ended <- r
 	}()
 

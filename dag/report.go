@@ -38,8 +38,6 @@ func (w *walk[T]) report(ctx context.Context) (ctrlkit.Action, error) {
 			if errors.As(err, &errkit.Partial{}) {
 				actions = append(actions, named(s.result.action, n.Name))
 			}
-		case s.result.lingers && !w.deleting:
-			w.handToPass(named(s.result.action, n.Name))
 		case !isDone(s.result.action):
 			if s.result.unstarted {
 				w.setCondition(ctx, tree, false, generation, s.result)

@@ -61,9 +61,8 @@ type result struct {
 	clashed bool
 	// unstarted marks an outcome that came before the step's own code could run.
 	unstarted bool
-	// These two are what the step has said through its link.Step.
-	unsure, lingers bool
-	after           view
+	unsure    bool
+	after     view
 }
 
 func (r *result) finished() bool {
@@ -101,7 +100,6 @@ func (g *Graph[T]) walk(ctx context.Context, req *ctrlkit.Request[T], deleting b
 			w.collect(ctx, <-w.ended)
 		}
 	}
-	w.passOnLingering()
 	repeatErr := w.repeatCalledOff(ctx)
 	action, err := w.report(ctx)
 	if repeatErr != nil {
@@ -131,8 +129,9 @@ func (w *walk[T]) decide(ctx context.Context, step int) {
 			s.result = &result{step: step, err: err, unstarted: true}
 		case tearDown && s.unsure:
 			s.result = &result{step: step, action: ctrlkit.Pending("not torn down while an observer before it fails", 0), unstarted: true}
-		default:
-			s.tornDown = tearDown
+		case tearDown:
+			s.tornDown = true
+			w.noteTornDown(step)
 		}
 	}
 	switch {
@@ -150,6 +149,31 @@ func (w *walk[T]) askTearDown(ctx context.Context, step int) (tearDown bool, err
 	defer errkit.Recover(ctx, &err)
 	obj, err := w.objectWith(w.states[step].forward.tree)
 	return err == nil && w.nodes[step].TearDownIf(obj), err
+}
+
+// noteTornDown names the sets of a step and of all after it, before any of them has Delete. It names
+// none if a later part has cleanup of its own: that may be a backup, which needs the data of any of them.
+func (w *walk[T]) noteTornDown(first int) {
+	pass := link.PassOf(w.req)
+	if pass == nil || len(pass.Setting().Remote) < 2 {
+		return
+	}
+	var parts link.Description
+	goes := make([]bool, len(w.nodes))
+	for i, n := range w.nodes {
+		if goes[i] = i == first || slices.ContainsFunc(n.dependencies, func(before int) bool { return goes[before] }); goes[i] {
+			parts = append(parts, link.Describe(n.Run, pass.Setting(), link.Step{})...)
+		}
+	}
+	var sets []string
+	for i, part := range parts {
+		if part.Set != "" {
+			sets = append(sets, part.Set)
+		} else if part.Cleanup != "" && i > 0 {
+			return
+		}
+	}
+	link.NoteTornDown(pass, sets...)
 }
 
 func (w *walk[T]) moveOn(step int) {

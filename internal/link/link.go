@@ -84,17 +84,23 @@ type Pass interface {
 
 // Pruning deletes children of a set that cannot be made again.
 type Pruning struct {
-	// Kept is set if the set has had Delete, and says what that has left.
-	Kept string
-	// Lingers is set if that Delete is pending until then, and HoldsBack if the teardown of an earlier step waits for it.
-	Lingers, HoldsBack bool
+	// Kept names them if the set has had Delete.
+	Kept []string
 	// Run may ask for another pass. If it does, or fails, it leaves the other prunings to that pass.
 	Run func(context.Context) (again bool, err error)
 }
 
-// Lingering is remembered for one pass: the actions of the steps that linger. Their graph does not return those, but the
-// pass ends with them. A is ctrlkit.Action, which this package cannot import.
-type Lingering[A any] []A
+// TornDown is remembered for one pass: the names of sets that are torn down, and so neither take over nor need another's data.
+type TornDown map[string]bool
+
+// NoteTornDown adds to that.
+func NoteTornDown(pass Pass, sets ...string) {
+	object.Remember(pass.Scratch(), func(all *TornDown) {
+		for _, set := range sets {
+			*all = object.With(*all, set, true)
+		}
+	})
+}
 
 // Step is the place in a graph at which a reconciler runs. Outside of one it is zero.
 type Step struct {
@@ -105,9 +111,6 @@ type Step struct {
 	// Unsure is set once this step, or one before it, has gone on with values that it could
 	// not confirm. No later step is torn down on the strength of those.
 	Unsure *atomic.Bool
-	// Lingers is nil but within a step that is torn down while its graph stays. It is set if the step is pending only for
-	// its [Pruning]. That holds back the teardown of the steps before it, but no step that stays, or each would await the other.
-	Lingers *atomic.Bool
 	Order
 }
 
