@@ -92,7 +92,7 @@ func TestASecretHasGoneBeforeAnEarlierStepIsTornDown(t *testing.T) {
 		}
 		return ctrlkit.Done(), nil
 	}}
-	r.run(hide(r.graph(step{Name: "account", Run: account, TearDownIf: isOff}, step{Name: "login", Run: passwordIn("login"), After: []string{"account"}})))
+	r.run(r.graph(step{Name: "account", Run: account, TearDownIf: isOff}, step{Name: "login", Run: passwordIn("login"), After: []string{"account"}}, one("other", configMap("a"))))
 	p := r.ready(r.selected("p", ""))
 	r.setValue(p, "off")
 	r.ready(p)
