@@ -234,20 +234,27 @@ func TestATeardownKeepsItsDataWhileTheBackupOfAnotherRuns(t *testing.T) {
 	}
 }
 
-func TestATeardownKeepsANamespaceInAnotherClusterWhileTheBackupOfASiblingRuns(t *testing.T) {
-	r, way := newRig(t), &access{far: spokeInMemory(t)}
-	r.run(r.graph(way.step(),
-		step{Name: "space", Run: way.beside(named("space", namespace("data"))), After: []string{"access"}},
-		step{Name: "db", Run: way.beside(named("db", testapi.Claim("data", "a"))), After: []string{"access"}},
-		step{Name: "backup", BeforeDelete: behind(ctrlkit.Funcs[*widget]{}), After: []string{"db"}}))
-	p := r.ready(r.selected("p", ""))
-	before := way.uids(objects{namespace("data")})
-	r.setValue(p, "off")
-	r.blocked(p, "the gate is shut")
-	expect.Contains(t, r.AwaitEvent(r.Namespace, "p", "ChildrenWait").Note, "Namespace data")
-	same(t, way.uids(objects{namespace("data")}), before)
-	r.openGate(p)
-	r.Eventually("the Namespace has gone", func() bool { return way.uids(objects{namespace("data")}) == "" })
+func TestATeardownKeepsANamespaceInAnotherClusterWhileABackupMayNeedIt(t *testing.T) {
+	for _, after := range []string{"db", "graph"} {
+		t.Run("the backup comes after the "+after, func(t *testing.T) {
+			r, way := newRig(t), &access{far: spokeInMemory(t)}
+			steps := []step{way.step(),
+				{Name: "space", Run: way.beside(named("space", namespace("data"))), After: []string{"access"}},
+				{Name: "db", Run: way.beside(named("db", testapi.Claim("data", "a"))), After: []string{"access"}}}
+			if after == "graph" {
+				steps = []step{{Name: "graph", Run: r.graph(steps...)}}
+			}
+			r.run(r.graph(append(steps, step{Name: "backup", BeforeDelete: behind(ctrlkit.Funcs[*widget]{}), After: []string{after}, TearDownIf: isOff})...))
+			p := r.ready(r.selected("p", ""))
+			before := way.uids(objects{namespace("data")})
+			r.setValue(p, "off")
+			r.blocked(p, "the gate is shut")
+			same(t, way.uids(objects{namespace("data")}), before)
+			expect.Contains(t, r.AwaitEvent(r.Namespace, "p", "ChildrenWait").Note, "Namespace data")
+			r.openGate(p)
+			r.Eventually("the Namespace has gone", func() bool { return way.uids(objects{namespace("data")}) == "" })
+		})
+	}
 }
 
 func TestDataInAnotherClusterGoesBeforeTheKubeconfigThatIsTornDownWithIt(t *testing.T) {

@@ -31,7 +31,8 @@
 //
 // # Retiring a step
 //
-// Take it out of every other step's After, ship one release in which its TearDownIf is always true, and then remove it.
-// A set of children can simply be removed. If a teardown is called off, what a BeforeDelete had made is deleted, and
+// Take it out of every other step's After, and ship one release in which its TearDownIf is always true. Remove it once
+// every object has been done under that release, since its data and Secrets wait for that. A set of children in the
+// object's own cluster can simply be removed. If a teardown is called off, what a BeforeDelete had made is deleted, and
 // the next teardown runs it again.
 package dag

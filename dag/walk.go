@@ -152,10 +152,10 @@ func (w *walk[T]) askTearDown(ctx context.Context, step int) (tearDown bool, err
 }
 
 // noteTornDown names the sets of a step and of all after it, before any of them has Delete. It names
-// none if a later part has cleanup of its own: that may be a backup, which needs the data of any of them.
+// none if a later part, or a step after this graph, has cleanup of its own: that may be a backup, which needs the data of any of them.
 func (w *walk[T]) noteTornDown(first int) {
 	pass := link.PassOf(w.req)
-	if pass == nil || len(pass.Setting().Remote) < 2 {
+	if pass == nil || len(pass.Setting().Remote) < 2 || w.place.Precedes {
 		return
 	}
 	var parts link.Description
