@@ -160,5 +160,6 @@ func TestAStepsStatusUpdateKeepsWhatAnotherStepHasSaved(t *testing.T) {
 			})}},
 		), usual())
 		r.ready(r.widget("a"))
+		time.Sleep(time.Minute) // on this clock, until the pass that the update causes has ended too
 	})
 }
