@@ -42,7 +42,7 @@ func (p *pass[T]) callAndPrune(ctx context.Context) (Action, error) {
 func laterStepsFirst(prunings []link.Pruning) []link.Pruning {
 	var tornDown, staying []link.Pruning
 	for _, pruning := range prunings {
-		if len(pruning.Kept) > 0 {
+		if pruning.IsTeardown {
 			tornDown = append(tornDown, pruning)
 		} else {
 			staying = append(staying, pruning)
@@ -56,7 +56,9 @@ func laterStepsFirst(prunings []link.Pruning) []link.Pruning {
 func (p *pass[T]) tellWhatIsKept(ctx context.Context) {
 	var kept []string
 	for _, pruning := range p.prunings {
-		kept = append(kept, pruning.Kept...)
+		if pruning.IsTeardown {
+			kept = append(kept, pruning.Names...)
+		}
 	}
 	if slices.Sort(kept); len(kept) > 0 {
 		p.Warn(ctx, "ChildrenWait", "A teardown keeps these until every step is done, since another set may take them over: "+child.Few(kept))

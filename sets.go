@@ -90,7 +90,7 @@ func serversOf(l ledger.Ledger) (servers []string) {
 	return slices.Compact(servers)
 }
 
-var errNoConnection = errors.New("no set of this release connects to it")
+var errNoConnection = errors.New("no set of this release connects to it: bring the set back until its teardown is done")
 
 // withChildren calls use with the children of some sets in one cluster. A ledger is no ground for connecting to one, so
 // that takes a connection which a set in the code has made for this object.

@@ -344,19 +344,8 @@ func TestATwoClusterOperatorSurvivesEveryFault(t *testing.T) {
 func TestATeardownTakesDataInAnotherClusterWhileItHasAccessUnlessThatIsToStay(t *testing.T) {
 	for _, fate := range []string{"deleted", "deleted though hidden", "retained", "taken over"} {
 		t.Run(fate, func(t *testing.T) {
-			r, far := newRig(t), spokeInMemory(t)
-			var hasAccess atomic.Bool
-			access := ctrlkit.Funcs[*widget]{
-				OnCreateOrUpdate: func(context.Context, *request) (ctrlkit.Action, error) {
-					hasAccess.Store(true)
-					return ctrlkit.Done(), nil
-				},
-				OnDelete: func(context.Context, *request) (ctrlkit.Action, error) {
-					hasAccess.Store(false)
-					return ctrlkit.Done(), nil
-				},
-			}
-			addons, heir := named("addons", namespace("addons")), named("heir")
+			r, way := newRig(t), &access{far: spokeInMemory(t)}
+			addons, heir := way.through(named("addons", namespace("addons"))), way.beside(named("heir"))
 			addons.Retain = func(*widget, client.Object) bool { return fate == "retained" }
 			heir.Desired = setOf(nil, func(w *widget) objects {
 				if isOff(w) {
@@ -364,15 +353,6 @@ func TestATeardownTakesDataInAnotherClusterWhileItHasAccessUnlessThatIsToStay(t 
 				}
 				return nil
 			}).Desired
-			heir.Cluster = func(context.Context, *request) (*rest.Config, error) {
-				return &rest.Config{Host: far.server(), BearerToken: "hunter"}, nil
-			}
-			addons.Cluster = func(ctx context.Context, req *request) (*rest.Config, error) {
-				if !hasAccess.Load() {
-					return nil, errors.New("the credentials are revoked")
-				}
-				return heir.Cluster(ctx, req)
-			}
 			last := named("local", configMap("a"))
 			last.Kinds = nil // as in a bundle
 			if fate == "taken over" {
@@ -380,21 +360,21 @@ func TestATeardownTakesDataInAnotherClusterWhileItHasAccessUnlessThatIsToStay(t 
 			}
 			run, isDeleted := reconciler(addons), strings.HasPrefix(fate, "deleted")
 			if fate == "deleted though hidden" {
-				run = ctrlkit.Funcs[*widget]{OnCreateOrUpdate: addons.CreateOrUpdate, OnDelete: addons.Delete}
+				run = hide(addons)
 			}
 			r.run(r.graph(step{Name: "main", Run: r.graph(
-				step{Name: "access", Run: access, TearDownIf: isOff},
+				way.step(),
 				step{Name: "addons", Run: run, After: []string{"access"}},
 			)}, step{Name: "last", Run: last, After: []string{"main"}}))
 			p := r.ready(r.selected("p", ""))
 			r.setValue(p, "off")
-			r.Eventually("the access has gone", func() bool { return !hasAccess.Load() })
+			r.Eventually("the access has gone", func() bool { return !way.isOpen.Load() })
 			if !isDeleted {
 				r.patch(p, `{"spec":{"size":1}}`)
 				r.giveUp(p, "revoked") // the set cannot see any more that nothing else is left
 			}
 			r.touch(p)
-			err := far.Client().Get(t.Context(), client.ObjectKey{Name: "addons"}, namespace(""))
+			err := way.far.Client().Get(t.Context(), client.ObjectKey{Name: "addons"}, namespace(""))
 			if apierrors.IsNotFound(err) != isDeleted {
 				t.Errorf("a get of the Namespace gives %v", err)
 			}

@@ -53,9 +53,7 @@ type run struct {
 	retry ctrlkit.Action
 	// applied is set once Desired was acted on, and pruned once a child was deleted.
 	applied, pruned bool
-	// hasDataToPrune is set if all is pruned but the children that come last.
-	hasDataToPrune bool
-	// kept holds those that Delete has left to be pruned.
+	// kept holds the children that are left to be pruned last.
 	kept map[childKey]bool
 }
 
@@ -119,7 +117,7 @@ func (r *run) act(ctx context.Context, wants []want, incomplete bool) (again boo
 	if again, err = r.applyAll(ctx, wants); again || err != nil || incomplete || !r.allApplied(wants) {
 		return again, err
 	}
-	r.hasDataToPrune = false
+	clear(r.kept)
 	first := func(key childKey) bool { return !r.wanted[key] && in.goesFirst(key) }
 	if r.remove(ctx, true, func(key childKey) bool { return first(key) && !r.isLimited(key, nil) }) {
 		return true, nil
@@ -131,8 +129,11 @@ func (r *run) act(ctx context.Context, wants []want, incomplete bool) (again boo
 		}
 	}
 	return r.remove(ctx, true, func(key childKey) bool {
-		r.hasDataToPrune = r.hasDataToPrune || !r.wanted[key] && in.isPrunedLast(key) && !r.retains(ctx, key)
-		return !r.wanted[key] && (!in.isPrunedLast(key) || r.retains(ctx, key)) && !r.isLimited(key, nil)
+		if !r.wanted[key] && in.isPrunedLast(key) && !r.retains(ctx, key) {
+			r.kept[key] = true
+			return false
+		}
+		return !r.wanted[key] && !r.isLimited(key, nil)
 	}), nil
 }
 

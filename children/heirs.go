@@ -8,6 +8,7 @@ import (
 
 	"github.com/ctrlkit/ctrlkit"
 	"github.com/ctrlkit/ctrlkit/internal/apply"
+	"github.com/ctrlkit/ctrlkit/internal/ledger"
 	"github.com/ctrlkit/ctrlkit/internal/link"
 	"github.com/ctrlkit/ctrlkit/internal/object"
 )
@@ -28,28 +29,33 @@ func (r *run) isLeftForHeir(ctx context.Context, key childKey) bool {
 		return false
 	case key.kind == apply.Secret && (in.family.EarlierGoes || in.setting.Sets[in.family.set] == nil):
 		return false // an earlier step's cleanup follows, or the author's own code, and either may need it gone
-	case in.family.Server != "" && in.family.EarlierGoes && !in.hasRival():
+	case in.family.Server != "" && in.family.EarlierGoes && !in.mayBeNeededThere():
 		return false // that step's teardown may close the way there
 	}
 	return in.live[key].GetDeletionTimestamp() == nil && !r.retains(ctx, key)
 }
 
-// hasRival reports whether another set is known that is not torn down, and is in this set's other cluster or may come there.
-func (in *inventory) hasRival() bool {
+// mayBeNeededThere reports whether a set's data in another cluster must outlast its teardown: for a backup that
+// has yet to run, or for another set that is in that cluster or may come there.
+func (in *inventory) mayBeNeededThere() bool {
+	isBackedUp := !slices.ContainsFunc(in.setting.Backups, func(step string) bool { return in.ledger.BeforeDelete[step] != ledger.Finished })
+	if in.family.IsEarly && !isBackedUp {
+		return true
+	}
 	tornDown := object.Recall[link.TornDown](in.pass.Scratch())
 	return slices.ContainsFunc(slices.AppendSeq(slices.Clone(in.setting.Remote), maps.Keys(in.ledger.Sets)), func(set string) bool {
 		entry, isRecorded := in.ledger.Sets[set]
-		return set != in.family.set && !tornDown[set] && (!isRecorded || entry.Server == in.family.Server)
+		return set != in.family.set && (!tornDown[set] || !isBackedUp) && (!isRecorded || entry.Server == in.family.Server)
 	})
 }
 
 // pruneLast leaves the pruning of such children to the end of the pass, unless no set comes after this call.
-func (s Set[T]) pruneLast(ctx context.Context, req *ctrlkit.Request[T], asked *run) error {
+func (s Set[T]) pruneLast(ctx context.Context, req *ctrlkit.Request[T], asked *run, isTeardown bool) error {
 	pass, step := link.PassOf(req), link.StepOf(ctx)
 	if pass == nil || pass.IsLeaving() {
 		return asked.pruneData(ctx)
 	}
-	pruning := link.Pruning{Run: func(ctx context.Context) (again bool, err error) {
+	pruning := link.Pruning{IsTeardown: isTeardown, Run: func(ctx context.Context) (again bool, err error) {
 		_, err = s.call(link.WithStep(ctx, step), req, false, func(ctx context.Context, r *run) (ctrlkit.Action, error) {
 			r.wanted, r.retainedWants = asked.wanted, asked.retainedWants
 			err := r.pruneData(ctx)
@@ -59,7 +65,7 @@ func (s Set[T]) pruneLast(ctx context.Context, req *ctrlkit.Request[T], asked *r
 		return again, err
 	}}
 	for key := range asked.kept {
-		pruning.Kept = append(pruning.Kept, key.String())
+		pruning.Names = append(pruning.Names, key.String())
 	}
 	pass.PruneLast(pruning)
 	return nil

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -183,7 +184,7 @@ func precious(name string) objects {
 }
 
 func TestSetsInAnotherClusterThatAreTornDownTogetherGoBeforeTheirAccess(t *testing.T) {
-	for _, second := range []string{"after the first", "beside it", "in a graph", "a last backup", "stays in a third cluster"} {
+	for _, second := range []string{"after the first", "beside it", "in a graph", "a last backup", "stays in a third cluster", "all in one graph"} {
 		t.Run(second, func(t *testing.T) {
 			r, way := newRig(t), &access{far: spokeInMemory(t)}
 			other := step{Name: "second", Run: way.through(named("second", precious("b")...)), After: []string{"access"}}
@@ -198,7 +199,12 @@ func TestSetsInAnotherClusterThatAreTornDownTogetherGoBeforeTheirAccess(t *testi
 				third := &access{far: spokeInMemory(t)}
 				other = step{Name: "second", Run: third.beside(named("second", precious("b")...))}
 			}
-			r.run(r.graph(way.step(), step{Name: "first", Run: way.through(named("first", precious("a")...)), After: []string{"access"}}, other))
+			steps := []step{way.step(), {Name: "first", Run: way.through(named("first", precious("a")...)), After: []string{"access"}}, other}
+			if second == "all in one graph" {
+				steps[0].TearDownIf = nil
+				steps = []step{{Name: "all", Run: r.graph(steps...), TearDownIf: isOff}}
+			}
+			r.run(r.graph(steps...))
 			p := r.ready(r.selected("p", ""))
 			r.setValue(p, "off")
 			r.ready(p)
@@ -235,8 +241,8 @@ func TestATeardownKeepsItsDataWhileTheBackupOfAnotherRuns(t *testing.T) {
 }
 
 func TestATeardownKeepsANamespaceInAnotherClusterWhileABackupMayNeedIt(t *testing.T) {
-	for _, after := range []string{"db", "graph"} {
-		t.Run("the backup comes after the "+after, func(t *testing.T) {
+	for shape, after := range map[string]string{"a backup after the db": "db", "a backup after the graph": "graph", "a Delete after the db": "db", "a Delete after the graph": "graph"} {
+		t.Run(shape, func(t *testing.T) {
 			r, way := newRig(t), &access{far: spokeInMemory(t)}
 			steps := []step{way.step(),
 				{Name: "space", Run: way.beside(named("space", namespace("data"))), After: []string{"access"}},
@@ -244,7 +250,11 @@ func TestATeardownKeepsANamespaceInAnotherClusterWhileABackupMayNeedIt(t *testin
 			if after == "graph" {
 				steps = []step{{Name: "graph", Run: r.graph(steps...)}}
 			}
-			r.run(r.graph(append(steps, step{Name: "backup", BeforeDelete: behind(ctrlkit.Funcs[*widget]{}), After: []string{after}, TearDownIf: isOff})...))
+			backup := step{Name: "backup", BeforeDelete: behind(ctrlkit.Funcs[*widget]{}), After: []string{after}, TearDownIf: isOff}
+			if strings.HasPrefix(shape, "a Delete") {
+				backup.BeforeDelete, backup.Run = nil, ctrlkit.Funcs[*widget]{OnDelete: backup.BeforeDelete.CreateOrUpdate}
+			}
+			r.run(r.graph(append(steps, backup)...))
 			p := r.ready(r.selected("p", ""))
 			before := way.uids(objects{namespace("data")})
 			r.setValue(p, "off")
@@ -255,6 +265,71 @@ func TestATeardownKeepsANamespaceInAnotherClusterWhileABackupMayNeedIt(t *testin
 			r.Eventually("the Namespace has gone", func() bool { return way.uids(objects{namespace("data")}) == "" })
 		})
 	}
+}
+
+func TestDataInAnotherClusterOutlastsABackupThatIsTornDownApartFromIt(t *testing.T) {
+	for _, shape := range []string{"after its graph", "in a graph after its graph", "beside two sets"} {
+		t.Run(shape, func(t *testing.T) {
+			r, way, data := newRig(t), &access{far: spokeInMemory(t)}, objects{namespace("data")}
+			db := step{Name: "db", Run: way.beside(named("db", data...)), After: []string{"access"}}
+			backup := step{Name: "backup", BeforeDelete: behind(ctrlkit.Funcs[*widget]{})}
+			last := step{Name: "last", Run: r.graph(backup), TearDownIf: isOff, After: []string{"main"}}
+			steps := []step{{Name: "main", Run: r.graph(way.step(), db)}, last}
+			switch shape {
+			case "after its graph":
+				steps[1].Run, steps[1].BeforeDelete = nil, backup.BeforeDelete
+			case "beside two sets":
+				backup.After = []string{"switch"}
+				steps = []step{way.step(), db, {Name: "web", Run: way.beside(named("web", there("a"))), After: db.After},
+					{Name: "switch", Run: ctrlkit.Funcs[*widget]{}, TearDownIf: isOff}, backup}
+			}
+			r.run(r.graph(steps...))
+			p := r.ready(r.selected("p", ""))
+			before := way.uids(data)
+			r.setValue(p, "off")
+			r.blocked(p, "the gate is shut")
+			same(t, way.uids(data), before)
+			r.openGate(p)
+			r.Eventually("the Namespace has gone", func() bool { return way.uids(data) == "" })
+		})
+	}
+}
+
+func TestDataInAnotherClusterDoesNotWaitForABackupThatCannotNeedIt(t *testing.T) {
+	for _, backup := range []string{"is for the parent's deletion", "belongs to a part that stays"} {
+		t.Run(backup, func(t *testing.T) {
+			r, way, data := newRig(t), &access{far: spokeInMemory(t)}, objects{namespace("data")}
+			last := step{Name: "backup", BeforeDelete: ctrlkit.Funcs[*widget]{}, After: []string{"main"}}
+			if backup == "belongs to a part that stays" {
+				last.After, last.TearDownIf = nil, func(*widget) bool { return false }
+			}
+			r.run(r.graph(step{Name: "main", Run: r.graph(way.step(), step{Name: "db", Run: way.through(named("db", data...)), After: []string{"access"}})}, last))
+			p := r.ready(r.selected("p", ""))
+			r.setValue(p, "off")
+			r.ready(p)
+			same(t, way.uids(data), "")
+		})
+	}
+}
+
+func TestASetInAnotherClusterThatLeavesTheCodeTooSoonCanBeBroughtBack(t *testing.T) {
+	r, way := newRig(t), &access{far: spokeInMemory(t)}
+	secret := precious("login")[1:]
+	login := step{Name: "login", Run: way.beside(named("login", secret...)), TearDownIf: isOff}
+	retiring := r.graph(login, step{Name: "gate", Run: behind(ctrlkit.Funcs[*widget]{})})
+	stop := r.run(retiring)
+	p := r.blocked(r.selected("p", ""), "the gate is shut")
+	r.setValue(p, "off")
+	expect.Contains(t, r.AwaitEvent(r.Namespace, "p", "ChildrenWait").Note, "login")
+	stop()
+
+	stop = r.run(one("other", configMap("a")).Run)
+	r.delete(p)
+	r.blocked(p, "bring the set back")
+	stop()
+	r.run(retiring)
+	r.Gone(p)
+	same(t, way.uids(secret), "")
 }
 
 func TestDataInAnotherClusterGoesBeforeTheKubeconfigThatIsTornDownWithIt(t *testing.T) {

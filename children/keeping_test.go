@@ -123,7 +123,6 @@ func TestForegroundDeletionTakesNoDataWhoseMarksAreOutOfDate(t *testing.T) {
 }
 
 func TestABackupFromATeardownThatWasCalledOffIsTakenAgainThoughItsStepWasNotReached(t *testing.T) {
-	isOff := func(w *widget) bool { return w.Spec.Value == "off" }
 	for _, of := range []string{"the object", "a step"} {
 		t.Run(of, func(t *testing.T) {
 			r := newRig(t)

@@ -57,7 +57,7 @@ func TestAShortGapInAKindsServiceReleasesNoLeavingParent(t *testing.T) {
 			onFakeClock(t, func(r *rig) {
 				crd := testenv.Create(r, testapi.CRD("gap.example.com", "Gadget"))
 				r.start(one("main", gadgetOf(crd.Spec.Group)).Run, func(cfg *config) {
-					cfg.TearDownIf = func(w *widget) bool { return w.Spec.Value == "off" }
+					cfg.TearDownIf = isOff
 				})
 				p := r.ready(r.parent("p", ""))
 				child := gadgetOf(crd.Spec.Group)

@@ -263,7 +263,7 @@ func TestABackupFromATeardownThatWasCalledOffDoesNotCountForTheNext(t *testing.T
 	for _, finished := range []bool{false, true} {
 		t.Run(fmt.Sprint("finished=", finished), func(t *testing.T) {
 			r := newRig(t)
-			r.run(r.backingUp(), func(cfg *config) { cfg.TearDownIf = func(w *widget) bool { return w.Spec.Value == "off" } })
+			r.run(r.backingUp(), func(cfg *config) { cfg.TearDownIf = isOff })
 			p := r.ready(r.selected("p", ""))
 			r.patch(r.configMap("data"), `{"metadata":{"finalizers":[%q]}}`, hold)
 			r.setValue(p, "off")

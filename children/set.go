@@ -108,8 +108,8 @@ func (s Set[T]) CreateOrUpdate(ctx context.Context, req *ctrlkit.Request[T]) (ct
 		action, err := r.converge(ctx, func(have Observed) ([]client.Object, ctrlkit.Action, error) {
 			return s.Desired(ctx, req, have)
 		})
-		if _, pending := action.Pending(); err == nil && !pending && r.hasDataToPrune {
-			err = s.pruneLast(ctx, req, r)
+		if _, pending := action.Pending(); err == nil && !pending && len(r.kept) > 0 {
+			err = s.pruneLast(ctx, req, r, false)
 		}
 		if s.Status != nil && r.applied {
 			have, decodeErr := r.observed()
@@ -132,7 +132,7 @@ func (s Set[T]) Delete(ctx context.Context, req *ctrlkit.Request[T]) (ctrlkit.Ac
 		switch _, pending := action.Pending(); {
 		case err != nil || pending:
 		case len(r.kept) > 0:
-			err = s.pruneLast(ctx, req, r)
+			err = s.pruneLast(ctx, req, r, true)
 		case r.inventory.pass != nil && s.Cluster != nil:
 			link.NoteTornDown(r.inventory.pass, s.Name)
 		}

@@ -25,7 +25,7 @@ const howToSkip = "to go on without it, annotate the object with " + skipAnnotat
 type beforeDelete[T client.Object] struct{ inner ctrlkit.Reconciler[T] }
 
 func (b beforeDelete[T]) describe(in *link.Setting, at link.Step) link.Description {
-	return append(link.Description{{Step: at.Path, Cleanup: "dag.Step.BeforeDelete"}}, link.Describe(b.inner, in, at)...)
+	return append(link.Description{{Step: at.Path, Cleanup: "dag.Step.BeforeDelete", BacksUp: at.IsOptional}}, link.Describe(b.inner, in, at)...)
 }
 
 // enter returns the context for the inner reconciler, and how far that has got. A literal remembers nothing.

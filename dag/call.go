@@ -30,11 +30,9 @@ type call[T client.Object] struct {
 	tornDown bool
 	saw      view
 	unsure   atomic.Bool
-	// earlierGoes is set if a step that this one comes after is torn down.
-	earlierGoes bool
 }
 
-func (c *call[T]) run(ctx context.Context) {
+func (c *call[T]) run(ctx context.Context, place link.Step) {
 	n, path := &c.walk.nodes[c.step], telemetry.PathCreateOrUpdate
 	if c.tornDown {
 		path = telemetry.PathDelete
@@ -43,10 +41,7 @@ func (c *call[T]) run(ctx context.Context) {
 	if log, err := logr.FromContext(ctx); err == nil {
 		ctx = logr.NewContext(ctx, log.WithValues("step", n.Name))
 	}
-	place := c.walk.place.Below(n.Name)
 	place.Unsure = &c.unsure
-	place.Precedes, place.Follows = place.Precedes || c.walk.orders[c.step].Precedes, place.Follows || c.walk.orders[c.step].Follows
-	place.EarlierGoes = place.EarlierGoes || c.earlierGoes
 	ctx = link.WithStep(ctx, place)
 	req := *c.walk.req
 	link.SetSaver(&req, c.save)

@@ -48,7 +48,7 @@ type Graph[T client.Object] struct {
 	// checked is where the graph has last passed its checks, which would otherwise cost every pass.
 	checked atomic.Pointer[place]
 	// orders holds the place of each node among those with cleanup, once a pass has asked.
-	orders atomic.Pointer[[]link.Order]
+	orders atomic.Pointer[[]order]
 }
 
 // place is one position in one controller.
@@ -62,6 +62,8 @@ type node[T client.Object] struct {
 	dependencies, dependents []int
 	// conditions has the step's own and, if it is a graph, those of its steps.
 	conditions []string
+	// isOptional is set if the step, or one before it, has a TearDownIf.
+	isOptional bool
 }
 
 // New checks the steps and returns their graph. The error lists every step with
@@ -85,8 +87,10 @@ func New[T client.Object](steps []Step[T]) (*Graph[T], error) {
 		}
 		slices.Sort(n.dependencies)
 		n.dependencies, n.After = slices.Compact(n.dependencies), nil
+		n.isOptional = n.TearDownIf != nil
 		for _, dependency := range n.dependencies {
 			g.nodes[dependency].dependents = append(g.nodes[dependency].dependents, i)
+			n.isOptional = n.isOptional || g.nodes[dependency].isOptional
 		}
 		g.nodes[i], position[n.Name] = n, i
 		g.conditions = append(g.conditions, n.conditions...)
@@ -119,6 +123,7 @@ func (g *Graph[T]) describe(in *link.Setting, at link.Step) (description link.De
 	lacksConditions := len(g.conditions) > 0 && !status.HoldsConditions(in.Object)
 	for _, n := range g.nodes {
 		step := at.Below(n.Name)
+		step.IsOptional = at.IsOptional || n.isOptional
 		if n.Condition != "" && lacksConditions {
 			description = append(description, link.Part{Step: step.Path, Problems: []error{fmt.Errorf(
 				"dag.Step.Condition: %T cannot hold the condition %q: give its status a conditions list of metav1.Condition, or clear the step's Condition",
@@ -127,23 +132,6 @@ func (g *Graph[T]) describe(in *link.Setting, at link.Step) (description link.De
 		description = append(description, link.Describe(n.Run, in, step)...)
 	}
 	return description
-}
-
-// ordersIn works out which steps come before, and which after, one that has cleanup of its own.
-func (g *Graph[T]) ordersIn(in *link.Setting) []link.Order {
-	if known := g.orders.Load(); known != nil {
-		return *known
-	}
-	orders, cleansUp := make([]link.Order, len(g.nodes)), make([]bool, len(g.nodes))
-	for i, n := range g.nodes {
-		cleansUp[i] = slices.ContainsFunc(link.Describe(n.Run, in, link.Step{}), func(part link.Part) bool { return part.Cleanup != "" && part.Set == "" })
-		orders[i].Follows = slices.ContainsFunc(n.dependencies, func(before int) bool { return cleansUp[before] || orders[before].Follows })
-	}
-	for i, n := range slices.Backward(g.nodes) {
-		orders[i].Precedes = slices.ContainsFunc(n.dependents, func(after int) bool { return cleansUp[after] || orders[after].Precedes })
-	}
-	g.orders.Store(&orders)
-	return orders
 }
 
 // placedAt tells the steps of an outermost graph which conditions it keeps.

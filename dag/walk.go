@@ -2,7 +2,6 @@ package dag
 
 import (
 	"context"
-	"slices"
 	"sync/atomic"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -20,7 +19,7 @@ type walk[T client.Object] struct {
 	nodes []node[T]
 	// place is where the graph itself runs.
 	place    link.Step
-	orders   []link.Order
+	orders   []order
 	req      *ctrlkit.Request[T]
 	deleting bool
 	ledger   *ledger
@@ -151,31 +150,6 @@ func (w *walk[T]) askTearDown(ctx context.Context, step int) (tearDown bool, err
 	return err == nil && w.nodes[step].TearDownIf(obj), err
 }
 
-// noteTornDown names the sets of a step and of all after it, before any of them has Delete. It names
-// none if a later part, or a step after this graph, has cleanup of its own: that may be a backup, which needs the data of any of them.
-func (w *walk[T]) noteTornDown(first int) {
-	pass := link.PassOf(w.req)
-	if pass == nil || len(pass.Setting().Remote) < 2 || w.place.Precedes {
-		return
-	}
-	var parts link.Description
-	goes := make([]bool, len(w.nodes))
-	for i, n := range w.nodes {
-		if goes[i] = i == first || slices.ContainsFunc(n.dependencies, func(before int) bool { return goes[before] }); goes[i] {
-			parts = append(parts, link.Describe(n.Run, pass.Setting(), link.Step{})...)
-		}
-	}
-	var sets []string
-	for i, part := range parts {
-		if part.Set != "" {
-			sets = append(sets, part.Set)
-		} else if part.Cleanup != "" && i > 0 {
-			return
-		}
-	}
-	link.NoteTornDown(pass, sets...)
-}
-
 func (w *walk[T]) moveOn(step int) {
 	for _, i := range w.nodes[step].dependents {
 		if w.states[i].awaited--; w.states[i].awaited == 0 {
@@ -188,8 +162,7 @@ func (w *walk[T]) start(ctx context.Context, step int, saw view) {
 	w.running++
 	c := &call[T]{walk: w, step: step, turn: w.turnOf(step), tornDown: w.states[step].tornDown, saw: saw}
 	c.unsure.Store(w.states[step].unsure)
-	c.earlierGoes = slices.ContainsFunc(w.nodes[step].dependencies, func(i int) bool { return w.states[i].tornDown })
-	go c.run(ctx)
+	go c.run(ctx, w.placeOf(step))
 }
 
 func (w *walk[T]) collect(ctx context.Context, r result) {

@@ -38,6 +38,8 @@ type Part struct {
 	IsRemote bool
 	// MayHideSets is set for the author's own code, in which any set may be called.
 	MayHideSets bool
+	// BacksUp is set for a BeforeDelete that can run while the object stays.
+	BacksUp bool
 	// Creates is set for an external resource.
 	Creates bool
 	// Claims are the names that no other part may use.
@@ -82,6 +84,8 @@ type Setting struct {
 	Sets map[string][]schema.GroupVersionKind
 	// Remote has the names of those with a Cluster.
 	Remote []string
+	// Backups has the step of each part that BacksUp.
+	Backups []string
 	// MayHideSets is set if there may be further sets.
 	MayHideSets bool
 
@@ -138,6 +142,9 @@ func (in *Setting) Adopt(d Description) (problems []error) {
 		}
 		if part.IsRemote {
 			in.Remote = append(in.Remote, part.Set)
+		}
+		if part.BacksUp {
+			in.Backups = append(in.Backups, part.Step)
 		}
 		if part.Creates {
 			in.Creates = append(in.Creates, part.Step)

@@ -84,8 +84,10 @@ type Pass interface {
 
 // Pruning deletes children of a set that cannot be made again.
 type Pruning struct {
-	// Kept names them if the set has had Delete.
-	Kept []string
+	// Names are theirs, for people.
+	Names []string
+	// IsTeardown is set if the set has had Delete.
+	IsTeardown bool
 	// Run may ask for another pass. If it does, or fails, it leaves the other prunings to that pass.
 	Run func(context.Context) (again bool, err error)
 }
@@ -111,6 +113,8 @@ type Step struct {
 	// Unsure is set once this step, or one before it, has gone on with values that it could
 	// not confirm. No later step is torn down on the strength of those.
 	Unsure *atomic.Bool
+	// IsOptional is set in a description, for a step that can be torn down while the object stays.
+	IsOptional bool
 	Order
 }
 
@@ -121,6 +125,8 @@ type Order struct {
 	Precedes, Follows bool
 	// EarlierGoes is set if any step before it is being torn down too.
 	EarlierGoes bool
+	// IsEarly is set in a teardown that began in a nested graph, and so comes before the cleanup of the steps after that.
+	IsEarly bool
 	// Last is set within a BeforeDelete.
 	Last bool
 }
