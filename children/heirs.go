@@ -29,7 +29,7 @@ func (r *run) isLeftForHeir(ctx context.Context, key childKey) bool {
 		return false
 	case key.kind == apply.Secret && (in.family.EarlierGoes || in.setting.Sets[in.family.set] == nil):
 		return false // an earlier step's cleanup follows, or the author's own code, and either may need it gone
-	case in.family.Server != "" && in.family.EarlierGoes && !in.mayBeNeededThere():
+	case in.family.Server != "" && in.family.EarlierGoes && !in.mayBeNeededThere(ctx):
 		return false // that step's teardown may close the way there
 	}
 	return in.live[key].GetDeletionTimestamp() == nil && !r.retains(ctx, key)
@@ -37,16 +37,28 @@ func (r *run) isLeftForHeir(ctx context.Context, key childKey) bool {
 
 // mayBeNeededThere reports whether a set's data in another cluster must outlast its teardown: for a backup that
 // has yet to run, or for another set that is in that cluster or may come there.
-func (in *inventory) mayBeNeededThere() bool {
-	isBackedUp := !slices.ContainsFunc(in.setting.Backups, func(step string) bool { return in.ledger.BeforeDelete[step] != ledger.Finished })
-	if in.family.IsEarly && !isBackedUp {
+func (in *inventory) mayBeNeededThere(ctx context.Context) bool {
+	isBackupDue := in.isBackupDue(ctx)
+	if in.family.IsEarly && isBackupDue {
 		return true
 	}
 	tornDown := object.Recall[link.TornDown](in.pass.Scratch())
 	return slices.ContainsFunc(slices.AppendSeq(slices.Clone(in.setting.Remote), maps.Keys(in.ledger.Sets)), func(set string) bool {
 		entry, isRecorded := in.ledger.Sets[set]
-		return set != in.family.set && (!tornDown[set] || !isBackedUp) && (!isRecorded || entry.Server == in.family.Server)
+		return set != in.family.set && (!tornDown[set] || isBackupDue) && (!isRecorded || entry.Server == in.family.Server)
 	})
+}
+
+// isBackupDue reports whether a BeforeDelete is torn down, or may be, and has not finished.
+func (in *inventory) isBackupDue(ctx context.Context) bool {
+	for step, switches := range in.setting.Backups {
+		if in.ledger.BeforeDelete[step] != ledger.Finished {
+			if isOn, err := switches.AnyOn(ctx, in.parent); isOn || err != nil {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // pruneLast leaves the pruning of such children to the end of the pass, unless no set comes after this call.

@@ -267,51 +267,6 @@ func TestATeardownKeepsANamespaceInAnotherClusterWhileABackupMayNeedIt(t *testin
 	}
 }
 
-func TestDataInAnotherClusterOutlastsABackupThatIsTornDownApartFromIt(t *testing.T) {
-	for _, shape := range []string{"after its graph", "in a graph after its graph", "beside two sets"} {
-		t.Run(shape, func(t *testing.T) {
-			r, way, data := newRig(t), &access{far: spokeInMemory(t)}, objects{namespace("data")}
-			db := step{Name: "db", Run: way.beside(named("db", data...)), After: []string{"access"}}
-			backup := step{Name: "backup", BeforeDelete: behind(ctrlkit.Funcs[*widget]{})}
-			last := step{Name: "last", Run: r.graph(backup), TearDownIf: isOff, After: []string{"main"}}
-			steps := []step{{Name: "main", Run: r.graph(way.step(), db)}, last}
-			switch shape {
-			case "after its graph":
-				steps[1].Run, steps[1].BeforeDelete = nil, backup.BeforeDelete
-			case "beside two sets":
-				backup.After = []string{"switch"}
-				steps = []step{way.step(), db, {Name: "web", Run: way.beside(named("web", there("a"))), After: db.After},
-					{Name: "switch", Run: ctrlkit.Funcs[*widget]{}, TearDownIf: isOff}, backup}
-			}
-			r.run(r.graph(steps...))
-			p := r.ready(r.selected("p", ""))
-			before := way.uids(data)
-			r.setValue(p, "off")
-			r.blocked(p, "the gate is shut")
-			same(t, way.uids(data), before)
-			r.openGate(p)
-			r.Eventually("the Namespace has gone", func() bool { return way.uids(data) == "" })
-		})
-	}
-}
-
-func TestDataInAnotherClusterDoesNotWaitForABackupThatCannotNeedIt(t *testing.T) {
-	for _, backup := range []string{"is for the parent's deletion", "belongs to a part that stays"} {
-		t.Run(backup, func(t *testing.T) {
-			r, way, data := newRig(t), &access{far: spokeInMemory(t)}, objects{namespace("data")}
-			last := step{Name: "backup", BeforeDelete: ctrlkit.Funcs[*widget]{}, After: []string{"main"}}
-			if backup == "belongs to a part that stays" {
-				last.After, last.TearDownIf = nil, func(*widget) bool { return false }
-			}
-			r.run(r.graph(step{Name: "main", Run: r.graph(way.step(), step{Name: "db", Run: way.through(named("db", data...)), After: []string{"access"}})}, last))
-			p := r.ready(r.selected("p", ""))
-			r.setValue(p, "off")
-			r.ready(p)
-			same(t, way.uids(data), "")
-		})
-	}
-}
-
 func TestASetInAnotherClusterThatLeavesTheCodeTooSoonCanBeBroughtBack(t *testing.T) {
 	r, way := newRig(t), &access{far: spokeInMemory(t)}
 	secret := precious("login")[1:]

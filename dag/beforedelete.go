@@ -25,7 +25,7 @@ const howToSkip = "to go on without it, annotate the object with " + skipAnnotat
 type beforeDelete[T client.Object] struct{ inner ctrlkit.Reconciler[T] }
 
 func (b beforeDelete[T]) describe(in *link.Setting, at link.Step) link.Description {
-	return append(link.Description{{Step: at.Path, Cleanup: "dag.Step.BeforeDelete", BacksUp: at.IsOptional}}, link.Describe(b.inner, in, at)...)
+	return append(link.Description{{Step: at.Path, Cleanup: "dag.Step.BeforeDelete", IsBackup: true}}, link.Describe(b.inner, in, at)...)
 }
 
 // enter returns the context for the inner reconciler, and how far that has got. A literal remembers nothing.
@@ -98,20 +98,4 @@ func (b beforeDelete[T]) run(ctx context.Context, req *ctrlkit.Request[T]) (acti
 		pass.Warn(ctx, "BeforeDeleteSkipped", fmt.Sprintf("Skipped the step %q, as %s", link.StepOf(ctx).Path[1:], why))
 	}
 	return ctrlkit.Done(), nil
-}
-
-// repeatCalledOff sees to it that a step which is no longer torn down runs again, also if this walk has not reached it.
-func (w *walk[T]) repeatCalledOff(ctx context.Context) error {
-	pass := link.PassOf(w.req)
-	for i, n := range w.nodes {
-		if n.BeforeDelete == nil || pass == nil || w.states[i].tornDown {
-			continue
-		}
-		if path := w.place.Below(n.Name).Path; pass.Ledger().BeforeDelete[path] == stored.Finished {
-			if err := pass.EditLedger(ctx, w.req.Object, func(l *stored.Ledger, _ bool) error { l.RepeatBeforeDelete(path); return nil }); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
 }

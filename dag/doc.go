@@ -34,5 +34,5 @@
 // Take it out of every other step's After, and ship one release in which its TearDownIf is always true. Remove it once
 // every object has been done under that release, since its data and Secrets wait for that. A set of children in the
 // object's own cluster can simply be removed. If a teardown is called off, what a BeforeDelete had made is deleted, and
-// the next teardown runs it again.
+// the next teardown runs it again. A step that is only held back does not call its teardown off.
 package dag

@@ -31,9 +31,10 @@ type Step[T client.Object] struct {
 	// its namespace is terminating, or if the object has the annotation ctrlkit.dev/skip-before-delete=true.
 	BeforeDelete ctrlkit.Reconciler[T]
 	// TearDownIf, while true, gives this step and its dependents Delete instead of
-	// CreateOrUpdate, on every pass. It is asked only once the steps before it
+	// CreateOrUpdate, on every pass. It takes effect only once the steps before it
 	// have finished, and sees their status changes. While an observer among them
-	// fails, true holds the step back and deletes nothing.
+	// fails, true holds the step back and deletes nothing. Before its turn it is
+	// asked only to learn whether a BeforeDelete is due.
 	TearDownIf func(T) bool
 	// Condition is an optional condition type that reports this step's outcome.
 	Condition string
@@ -62,8 +63,6 @@ type node[T client.Object] struct {
 	dependencies, dependents []int
 	// conditions has the step's own and, if it is a graph, those of its steps.
 	conditions []string
-	// isOptional is set if the step, or one before it, has a TearDownIf.
-	isOptional bool
 }
 
 // New checks the steps and returns their graph. The error lists every step with
@@ -87,10 +86,8 @@ func New[T client.Object](steps []Step[T]) (*Graph[T], error) {
 		}
 		slices.Sort(n.dependencies)
 		n.dependencies, n.After = slices.Compact(n.dependencies), nil
-		n.isOptional = n.TearDownIf != nil
 		for _, dependency := range n.dependencies {
 			g.nodes[dependency].dependents = append(g.nodes[dependency].dependents, i)
-			n.isOptional = n.isOptional || g.nodes[dependency].isOptional
 		}
 		g.nodes[i], position[n.Name] = n, i
 		g.conditions = append(g.conditions, n.conditions...)
@@ -121,15 +118,14 @@ func init() { link.Describes(describer.describe) }
 func (g *Graph[T]) describe(in *link.Setting, at link.Step) (description link.Description) {
 	at = g.placedAt(at)
 	lacksConditions := len(g.conditions) > 0 && !status.HoldsConditions(in.Object)
-	for _, n := range g.nodes {
+	for i, n := range g.nodes {
 		step := at.Below(n.Name)
-		step.IsOptional = at.IsOptional || n.isOptional
 		if n.Condition != "" && lacksConditions {
 			description = append(description, link.Part{Step: step.Path, Problems: []error{fmt.Errorf(
 				"dag.Step.Condition: %T cannot hold the condition %q: give its status a conditions list of metav1.Condition, or clear the step's Condition",
 				in.Object, n.Condition)}})
 		}
-		description = append(description, link.Describe(n.Run, in, step)...)
+		description = append(description, describeStep(g.nodes, i, in, step)...)
 	}
 	return description
 }

@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	"github.com/ctrlkit/ctrlkit/internal/errkit"
 	"github.com/ctrlkit/ctrlkit/internal/object"
 )
 
@@ -38,14 +39,24 @@ type Part struct {
 	IsRemote bool
 	// MayHideSets is set for the author's own code, in which any set may be called.
 	MayHideSets bool
-	// BacksUp is set for a BeforeDelete that can run while the object stays.
-	BacksUp bool
+	// IsBackup is set for a BeforeDelete, and Switches are those that make it run while the object stays.
+	IsBackup bool
+	Switches Switches
 	// Creates is set for an external resource.
 	Creates bool
 	// Claims are the names that no other part may use.
 	Claims []Claim
 	// Problems say what is wrong with the part itself. Each names the field and the fix.
 	Problems []error
+}
+
+// Switches are the TearDownIf functions of a step, and of those before and around it.
+type Switches []func(client.Object) bool
+
+// AnyOn reports whether one of them is true. The error is that of a panic.
+func (s Switches) AnyOn(ctx context.Context, obj client.Object) (isOn bool, err error) {
+	defer errkit.Recover(ctx, &err)
+	return slices.ContainsFunc(s, func(asks func(client.Object) bool) bool { return asks(obj.DeepCopyObject().(client.Object)) }), nil
 }
 
 // Claim is a value that only one part of a controller may give to a field.
@@ -84,8 +95,8 @@ type Setting struct {
 	Sets map[string][]schema.GroupVersionKind
 	// Remote has the names of those with a Cluster.
 	Remote []string
-	// Backups has the step of each part that BacksUp.
-	Backups []string
+	// Backups has the switches of each BeforeDelete that was known at start, by its step.
+	Backups map[string]Switches
 	// MayHideSets is set if there may be further sets.
 	MayHideSets bool
 
@@ -143,8 +154,8 @@ func (in *Setting) Adopt(d Description) (problems []error) {
 		if part.IsRemote {
 			in.Remote = append(in.Remote, part.Set)
 		}
-		if part.BacksUp {
-			in.Backups = append(in.Backups, part.Step)
+		if part.IsBackup {
+			in.Backups = object.With(in.Backups, part.Step, part.Switches)
 		}
 		if part.Creates {
 			in.Creates = append(in.Creates, part.Step)

@@ -113,8 +113,6 @@ type Step struct {
 	// Unsure is set once this step, or one before it, has gone on with values that it could
 	// not confirm. No later step is torn down on the strength of those.
 	Unsure *atomic.Bool
-	// IsOptional is set in a description, for a step that can be torn down while the object stays.
-	IsOptional bool
 	Order
 }
 
