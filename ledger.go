@@ -164,6 +164,14 @@ func (p *pass[T]) EditLedger(ctx context.Context, obj client.Object, edit func(l
 	return p.editLedger(ctx, obj, func(l *ledger.Ledger, newest client.Object) error { return edit(l, p.isAsItBegan(newest)) })
 }
 
+// Reread implements link.Pass.
+func (p *pass[T]) Reread(ctx context.Context) (newest client.Object, isCurrent bool, err error) {
+	if newest, err = p.engine.finalizers.Read(ctx, p.record, p.object); err != nil {
+		return nil, false, fmt.Errorf("read the parent: %w", err)
+	}
+	return newest.DeepCopyObject().(client.Object), p.engine.leaving(newest) == p.leaving && !object.SpecChanged(p.object, newest), nil
+}
+
 // isAsItBegan reports whether the pass would take the same step for newest, with the same input.
 func (p *pass[T]) isAsItBegan(newest client.Object) bool {
 	e := p.engine

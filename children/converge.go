@@ -30,6 +30,8 @@ type run struct {
 	executor  executor
 	// retain may be nil.
 	retain func(client.Object) bool
+	// reread makes retain go by the server's copy of the parent too, and reports whether the pass's has its spec. It may be nil.
+	reread func() (isCurrent bool, err error)
 
 	// wanted holds the names that Desired last returned, and retainedWants those of them that are retained.
 	wanted        map[childKey]bool
@@ -53,8 +55,9 @@ type run struct {
 	retry ctrlkit.Action
 	// applied is set once Desired was acted on, and pruned once a child was deleted.
 	applied, pruned bool
-	// kept holds the children that are left to be pruned last.
-	kept map[childKey]bool
+	// kept holds the children that are left to be pruned last, and keepsData is set if one of them holds data.
+	kept      map[childKey]bool
+	keepsData bool
 }
 
 func newRun(in *inventory) *run {
@@ -128,13 +131,14 @@ func (r *run) act(ctx context.Context, wants []want, incomplete bool) (again boo
 			return false, nil
 		}
 	}
-	return r.remove(ctx, true, func(key childKey) bool {
-		if !r.wanted[key] && in.isPrunedLast(key) && !r.retains(ctx, key) {
-			r.kept[key] = true
-			return false
+	for _, inWave := range []func(childKey) bool{childKey.holdsData, childKey.isSecret} {
+		for key := range in.live {
+			if inWave(key) && !r.wanted[key] && in.owns(key) && in.live[key].GetDeletionTimestamp() == nil && r.isPrunedLast(key) && !r.retains(ctx, key) {
+				r.keep(key)
+			}
 		}
-		return !r.wanted[key] && !r.isLimited(key, nil)
-	}), nil
+	}
+	return r.remove(ctx, true, func(key childKey) bool { return !r.wanted[key] && !r.kept[key] && !r.isLimited(key, nil) }), nil
 }
 
 // outOfTime ends a call that could not do all its work. That is no failure as long as

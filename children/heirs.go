@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"github.com/ctrlkit/ctrlkit"
-	"github.com/ctrlkit/ctrlkit/internal/apply"
 	"github.com/ctrlkit/ctrlkit/internal/ledger"
 	"github.com/ctrlkit/ctrlkit/internal/link"
 	"github.com/ctrlkit/ctrlkit/internal/object"
@@ -15,19 +14,40 @@ import (
 
 // This file keeps the children that cannot be made again until every other set has had the chance to take them over.
 
-// isPrunedLast reports whether a child is of that sort. A Secret may have a generated password. It does not wait where
-// no other set can exist, so that such a set can drop a wrong password which keeps its Pods from being ready.
-func (in *inventory) isPrunedLast(key childKey) bool {
-	return apply.HoldsData(key.kind) || key.kind == apply.Secret && in.pass != nil && (in.setting.MayHideSets || max(len(in.setting.Sets), len(in.ledger.Sets)) > 1)
+// isPrunedLast reports whether a child is of that sort. A Secret may have a generated password. It does not wait where no
+// data does and no other set can exist, so that such a set can drop a wrong password which keeps its Pods from being ready.
+func (r *run) isPrunedLast(key childKey) bool {
+	in := r.inventory
+	mayMove := in.pass != nil && (in.setting.MayHideSets || max(len(in.setting.Sets), len(in.ledger.Sets)) > 1)
+	return key.holdsData() || key.isSecret() && (mayMove || r.doesDataWait())
+}
+
+// waitingData is remembered for one pass: the servers at which a set has left data to be pruned last.
+type waitingData map[string]bool
+
+// keep leaves a child to be pruned last.
+func (r *run) keep(key childKey) {
+	in := r.inventory
+	r.kept[key], r.keepsData = true, r.keepsData || key.holdsData()
+	if in.pass != nil && key.holdsData() {
+		object.Remember(in.pass.Scratch(), func(at *waitingData) { *at = object.With(*at, in.family.Server, true) })
+	}
+}
+
+// doesDataWait reports whether data in the set's cluster may yet stay. Its password must then stay too.
+func (r *run) doesDataWait() bool {
+	in := r.inventory
+	return r.keepsData || in.pass != nil && object.Recall[waitingData](in.pass.Scratch())[in.family.Server]
 }
 
 // isLeftForHeir reports whether Delete leaves a child to be pruned last.
 func (r *run) isLeftForHeir(ctx context.Context, key childKey) bool {
 	in := r.inventory
 	switch {
-	case in.pass == nil, in.pass.IsLeaving(), in.family.Last, !in.isPrunedLast(key):
+	case in.pass == nil, in.pass.IsLeaving(), in.family.Last, !r.isPrunedLast(key):
 		return false
-	case key.kind == apply.Secret && (in.family.EarlierGoes || in.setting.Sets[in.family.set] == nil):
+	case key.isSecret() && r.doesDataWait():
+	case key.isSecret() && (in.family.EarlierGoes || in.setting.Sets[in.family.set] == nil):
 		return false // an earlier step's cleanup follows, or the author's own code, and either may need it gone
 	case in.family.Server != "" && in.family.EarlierGoes && !in.mayBeNeededThere(ctx):
 		return false // that step's teardown may close the way there
@@ -83,24 +103,29 @@ func (s Set[T]) pruneLast(ctx context.Context, req *ctrlkit.Request[T], asked *r
 	return nil
 }
 
-// pruneData deletes the children that are pruned last and are not wanted.
+// pruneData deletes the children that are pruned last and are not wanted: the data, and only then the Secrets.
 func (r *run) pruneData(ctx context.Context) error {
 	in, isContested := r.inventory, false
-	isSettled := r.removeUntilSettled(ctx, true, func(key childKey) bool {
-		if !in.isPrunedLast(key) || r.wanted[key] || r.isNeededInThisPass(key) {
-			return false
+	for _, inWave := range []func(childKey) bool{childKey.holdsData, childKey.isSecret} {
+		isSettled := r.removeUntilSettled(ctx, true, func(key childKey) bool {
+			if !inWave(key) || r.wanted[key] || r.isNeededInThisPass(key) {
+				return false
+			}
+			isLimited := r.isLimited(key, nil)
+			isContested = isContested || isLimited
+			return !isLimited
+		})
+		if isContested = isContested || !isSettled; isContested || len(in.failed) > 0 {
+			break
 		}
-		isLimited := r.isLimited(key, nil)
-		isContested = isContested || isLimited
-		return !isLimited
-	})
+	}
 	for key, known := range in.memory.records {
 		if known.gone && !r.wanted[key] {
 			known.asDesired = state{} // so that the limiter counts the next pruning, if someone makes it again
 			in.memory.records[key] = known
 		}
 	}
-	if isContested || !isSettled {
+	if isContested {
 		return errors.Join(errors.New("a child that is to be pruned keeps being changed by others"), in.failures())
 	}
 	return in.failures()

@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/ctrlkit/ctrlkit/internal/apply"
 	"github.com/ctrlkit/ctrlkit/internal/child"
 )
 
@@ -42,3 +43,6 @@ func sortedKeys[V any](m map[childKey]V) []childKey {
 			cmp.Compare(a.namespace, b.namespace), cmp.Compare(a.name, b.name))
 	})
 }
+
+func (k childKey) holdsData() bool { return apply.HoldsData(k.kind) }
+func (k childKey) isSecret() bool  { return k.kind == apply.Secret }

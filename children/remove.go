@@ -3,6 +3,7 @@ package children
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -18,23 +19,26 @@ import (
 
 // This file prunes children, and removes them all when their set is deleted.
 
-// removeAll goes in three waves: the custom resources of a set with CRDs, whose operator may be among the children; the
-// rest; and what holds data. While the parent stays, what cannot be made again is pruned last instead.
+// removeAll goes in waves: the custom resources of a set with CRDs, whose operator may be among the children; the rest; what
+// holds data; and the Secrets that may open that. While the parent stays, what cannot be made again is pruned last instead.
 func (r *run) removeAll(ctx context.Context) (ctrlkit.Action, error) {
 	in := r.inventory
 	spared, err := r.orphans(ctx)
 	if err != nil {
 		return ctrlkit.Done(), err
 	}
+	goesNow := func(key childKey) bool {
+		if in.owns(key) && r.isLeftForHeir(ctx, key) {
+			r.keep(key)
+		}
+		return !r.kept[key]
+	}
+	hasData := slices.ContainsFunc(slices.Collect(maps.Keys(in.live)), childKey.holdsData)
 	for _, inWave := range []func(childKey) bool{
 		in.goesFirst,
-		func(key childKey) bool { return !apply.HoldsData(key.kind) && !r.isLeftForHeir(ctx, key) },
-		func(key childKey) bool {
-			if in.owns(key) && r.isLeftForHeir(ctx, key) {
-				r.kept[key] = true
-			}
-			return !r.kept[key]
-		},
+		func(key childKey) bool { return !key.holdsData() && (!key.isSecret() || !hasData) && goesNow(key) },
+		func(key childKey) bool { return key.holdsData() && goesNow(key) },
+		goesNow,
 	} {
 		doomed := func(key childKey) bool { return inWave(key) && !spared(key) }
 		settled := r.removeUntilSettled(ctx, false, doomed)
@@ -193,7 +197,7 @@ func (r *run) remove(ctx context.Context, pruning bool, doomed func(childKey) bo
 		if !in.owns(key) || live.GetDeletionTimestamp() != nil || !doomed(key) {
 			continue
 		}
-		retained := r.retains(ctx, key)
+		retained := r.retains(ctx, key) || r.retainsAfterAll(ctx, key)
 		if !retained && holdsOthers(key) {
 			var err error
 			if r.shared[key], err = in.holdsOthersChildren(ctx, key); err != nil {

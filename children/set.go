@@ -18,6 +18,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"sync"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
@@ -178,6 +179,15 @@ func (s Set[T]) callAt(ctx context.Context, req *ctrlkit.Request[T], f family, a
 	}
 	if s.Retain != nil {
 		r.retain = func(obj client.Object) bool { return s.Retain(req.Object, obj) }
+	}
+	if s.Retain != nil && in.pass != nil {
+		r.reread = sync.OnceValues(func() (bool, error) {
+			newest, isCurrent, err := in.pass.Reread(ctx)
+			if parent, ok := newest.(T); ok {
+				r.retain = func(obj client.Object) bool { return s.Retain(req.Object, obj) || s.Retain(parent, obj) }
+			}
+			return isCurrent, err
+		})
 	}
 	if deleting {
 		if err := s.checkForbidden(ctx, req, r); err != nil {

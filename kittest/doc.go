@@ -186,8 +186,9 @@
 //     the operator's StatefulSets.
 //   - What client-go logs through klog in a run is dropped. To that end, importing kittest sets klog's output.
 //   - A masked value may change when it should not, so an operator that picks a new password at each start passes.
-//     Remember the value in newTrial and compare it in Check. A hash of something random is masked whole, so a wrong
-//     one passes too.
+//     Remember the value in newTrial and compare it in Check. To test the loss of its Secret, delete that in a later
+//     step, since a fault strikes before the Check of its own step. A hash of something random is masked whole, so a
+//     wrong one passes too.
 //   - Harm that an operator which polls does only after two idle cycles in the last step goes unseen.
 //   - Go cannot kill a goroutine. After a crash the old operator runs on until it returns, cut off from the cluster and
 //     Outside and with its context ended. Other fakes should refuse an ended context; under ctrlkit.Run, a pass that is
