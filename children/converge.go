@@ -30,8 +30,8 @@ type run struct {
 	executor  executor
 	// retain may be nil.
 	retain func(client.Object) bool
-	// reread makes retain go by the server's copy of the parent too, and reports whether the pass's has its spec. It may be nil.
-	reread func() (isCurrent bool, err error)
+	// reread reads the parent from the server, once. It is nil without a Retain.
+	reread func() (edit, error)
 
 	// wanted holds the names that Desired last returned, and retainedWants those of them that are retained.
 	wanted        map[childKey]bool

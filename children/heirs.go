@@ -19,25 +19,12 @@ import (
 func (r *run) isPrunedLast(key childKey) bool {
 	in := r.inventory
 	mayMove := in.pass != nil && (in.setting.MayHideSets || max(len(in.setting.Sets), len(in.ledger.Sets)) > 1)
-	return key.holdsData() || key.isSecret() && (mayMove || r.doesDataWait())
+	return key.holdsData() || key.isSecret() && (mayMove || r.keepsData)
 }
-
-// waitingData is remembered for one pass: the servers at which a set has left data to be pruned last.
-type waitingData map[string]bool
 
 // keep leaves a child to be pruned last.
 func (r *run) keep(key childKey) {
-	in := r.inventory
 	r.kept[key], r.keepsData = true, r.keepsData || key.holdsData()
-	if in.pass != nil && key.holdsData() {
-		object.Remember(in.pass.Scratch(), func(at *waitingData) { *at = object.With(*at, in.family.Server, true) })
-	}
-}
-
-// doesDataWait reports whether data in the set's cluster may yet stay. Its password must then stay too.
-func (r *run) doesDataWait() bool {
-	in := r.inventory
-	return r.keepsData || in.pass != nil && object.Recall[waitingData](in.pass.Scratch())[in.family.Server]
 }
 
 // isLeftForHeir reports whether Delete leaves a child to be pruned last.
@@ -46,7 +33,7 @@ func (r *run) isLeftForHeir(ctx context.Context, key childKey) bool {
 	switch {
 	case in.pass == nil, in.pass.IsLeaving(), in.family.Last, !r.isPrunedLast(key):
 		return false
-	case key.isSecret() && r.doesDataWait():
+	case key.isSecret() && (r.keepsData || in.family.LaterDataWaits && in.family.Server == ""): // it may open that data
 	case key.isSecret() && (in.family.EarlierGoes || in.setting.Sets[in.family.set] == nil):
 		return false // an earlier step's cleanup follows, or the author's own code, and either may need it gone
 	case in.family.Server != "" && in.family.EarlierGoes && !in.mayBeNeededThere(ctx):

@@ -197,13 +197,16 @@ func (r *run) remove(ctx context.Context, pruning bool, doomed func(childKey) bo
 		if !in.owns(key) || live.GetDeletionTimestamp() != nil || !doomed(key) {
 			continue
 		}
-		retained := r.retains(ctx, key) || r.retainsAfterAll(ctx, key)
+		retained := r.retains(ctx, key)
 		if !retained && holdsOthers(key) {
 			var err error
 			if r.shared[key], err = in.holdsOthersChildren(ctx, key); err != nil {
 				in.failed[key] = err
 			}
 			retained = r.shared[key]
+		}
+		if !retained && in.failed[key] == nil {
+			r.checkForEdit(ctx, key)
 		}
 		if retained && r.retain == nil {
 			undecided = append(undecided, key.String())

@@ -2,7 +2,6 @@ package children
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -13,7 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/ctrlkit/ctrlkit"
 	"github.com/ctrlkit/ctrlkit/internal/apply"
 	"github.com/ctrlkit/ctrlkit/internal/child"
 	"github.com/ctrlkit/ctrlkit/internal/discovery"
@@ -98,23 +96,6 @@ func (r *run) retains(ctx context.Context, key childKey) bool {
 		r.inventory.failed[key] = err
 	}
 	return holds || err != nil
-}
-
-var errParentChanged = &ctrlkit.Failure{Err: errors.New("the parent has changed since this pass began"), Transient: true}
-
-// retainsAfterAll is asked last before a child is deleted, since an edit of the parent may not have reached the cache yet.
-func (r *run) retainsAfterAll(ctx context.Context, key childKey) bool {
-	if r.reread == nil {
-		return false
-	}
-	isCurrent, err := r.reread()
-	if err == nil && !isCurrent && key.holdsData() {
-		err = errParentChanged // it may desire the data again
-	}
-	if err != nil {
-		r.inventory.fail(ctx, key, outcome{err: fmt.Errorf("delete %s: %w", key, err), untouched: true})
-	}
-	return err == nil && r.retains(ctx, key)
 }
 
 // holdsRetained reports whether a Namespace or a CRD contains a child of the parent that stays, or is still desired.

@@ -39,7 +39,9 @@ func TestAPasswordStaysForAsLongAsItsDataDoes(t *testing.T) {
 			case "torn down with an earlier step":
 				run = r.graph(earlier, step{Name: "db", Run: s, After: []string{"earlier"}})
 			case "torn down in an earlier set":
-				run = r.graph(earlier, step{Name: "login", Run: named("login", secret), After: []string{"earlier"}}, step{Name: "db", Run: named("db", claim), After: []string{"login"}})
+				run = r.graph(earlier, step{Name: "login", Run: r.graph(step{Name: "login", Run: named("login", secret)}), After: []string{"earlier"}},
+					step{Name: "between", Run: funcs{}, After: []string{"login"}},
+					step{Name: "db", Run: r.graph(step{Name: "db", Run: named("db", claim)}), After: []string{"between"}})
 			}
 			r.run(run)
 			p := r.ready(r.selected("p", ""))
@@ -67,13 +69,18 @@ func TestAnEditThatTheCacheHasYetToSeeKeepsTheData(t *testing.T) {
 	for edit, patch := range map[string]string{
 		"Retain goes by the spec":      `{"spec":{"size":1}}`,
 		"Retain goes by an annotation": `{"metadata":{"annotations":{"keep":"yes"}}}`,
+		"Retain keeps only the Secret": `{"spec":{"size":2}}`,
 		"the teardown is called off":   `{"spec":{"value":"on"}}`,
 	} {
 		t.Run(edit, func(t *testing.T) {
 			r := newRig(t)
 			secret, claim := &corev1.Secret{ObjectMeta: r.Meta("password")}, testapi.Claim(r.Namespace, "data")
 			s, reached, edited := named("db", secret, claim), make(chan struct{}, 1), make(chan struct{})
-			s.Retain = func(w *widget, _ client.Object) bool { return w.Spec.Size == 1 || w.Annotations["keep"] != "" }
+			s.Retain = func(w *widget, _ client.Object) bool { return w.Spec.Size > 0 || w.Annotations["keep"] != "" }
+			all := objects{secret, claim}
+			if edit == "Retain keeps only the Secret" {
+				all, s.Desired = all[:1], named("db", secret).Desired
+			}
 			slow := funcs{OnDelete: func(ctx context.Context, _ *request) (ctrlkit.Action, error) {
 				select {
 				case reached <- struct{}{}:
@@ -88,7 +95,9 @@ func TestAnEditThatTheCacheHasYetToSeeKeepsTheData(t *testing.T) {
 			}}
 			r.run(r.graph(step{Name: "db", Run: s, TearDownIf: isOff}, step{Name: "slow", Run: slow, After: []string{"db"}}))
 			p := r.ready(r.selected("p", ""))
-			before := objects{live(r, secret.DeepCopy()), live(r, claim.DeepCopy())}
+			for _, obj := range all {
+				r.Must(r.Client().Get(t.Context(), client.ObjectKeyFromObject(obj), obj))
+			}
 			isCalledOff := edit == "the teardown is called off"
 			if isCalledOff {
 				r.setValue(p, "off")
@@ -105,8 +114,41 @@ func TestAnEditThatTheCacheHasYetToSeeKeepsTheData(t *testing.T) {
 				r.Gone(p)
 			}
 			release()
-			r.survives(before[0])
-			r.survives(before[1])
+			for _, obj := range all {
+				r.survives(obj)
+			}
 		})
 	}
+}
+
+func TestRetainGoesByWhatThePassHasSetInMemory(t *testing.T) {
+	r := newRig(t)
+	claim := testapi.Claim(r.Namespace, "data")
+	s := named("db", claim)
+	s.Retain = func(w *widget, _ client.Object) bool { return w.Spec.Size == 0 }
+	r.run(funcs{OnCreateOrUpdate: s.CreateOrUpdate, OnDelete: func(ctx context.Context, req *request) (ctrlkit.Action, error) {
+		req.Object.Spec.Size = 1
+		return s.Delete(ctx, req)
+	}})
+	p := r.ready(r.selected("p", ""))
+	r.unprotect(claim.DeepCopy())
+	r.delete(p)
+	r.Gone(p)
+	same(t, r.exists(claim), false)
+}
+
+func TestASecretDoesNotWaitForTheDataOfAnotherBranch(t *testing.T) {
+	r := newRig(t)
+	secret := &corev1.Secret{ObjectMeta: r.Meta("password")}
+	account := funcs{OnDelete: func(ctx context.Context, req *request) (ctrlkit.Action, error) {
+		if req.Reader.Get(ctx, client.ObjectKeyFromObject(secret), &corev1.Secret{}) == nil {
+			t.Error("the Secret is still there")
+		}
+		return ctrlkit.Done(), nil
+	}}
+	r.run(r.graph(step{Name: "db", Run: r.graph(step{Name: "db", Run: named("db", testapi.Claim(r.Namespace, "data")), TearDownIf: isOff})},
+		step{Name: "account", Run: account, TearDownIf: isOff, After: []string{"db"}}, step{Name: "login", Run: named("login", secret), After: []string{"account"}}))
+	p := r.ready(r.selected("p", ""))
+	r.setValue(p, "off")
+	r.Gone(secret)
 }

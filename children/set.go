@@ -133,6 +133,9 @@ func (s Set[T]) Delete(ctx context.Context, req *ctrlkit.Request[T]) (ctrlkit.Ac
 		switch _, pending := action.Pending(); {
 		case err != nil || pending:
 		case len(r.kept) > 0:
+			if r.keepsData {
+				link.StepOf(ctx).MarkDataWaits()
+			}
 			err = s.pruneLast(ctx, req, r, true)
 		case r.inventory.pass != nil && s.Cluster != nil:
 			link.NoteTornDown(r.inventory.pass, s.Name)
@@ -181,13 +184,7 @@ func (s Set[T]) callAt(ctx context.Context, req *ctrlkit.Request[T], f family, a
 		r.retain = func(obj client.Object) bool { return s.Retain(req.Object, obj) }
 	}
 	if s.Retain != nil && in.pass != nil {
-		r.reread = sync.OnceValues(func() (bool, error) {
-			newest, isCurrent, err := in.pass.Reread(ctx)
-			if parent, ok := newest.(T); ok {
-				r.retain = func(obj client.Object) bool { return s.Retain(req.Object, obj) || s.Retain(parent, obj) }
-			}
-			return isCurrent, err
-		})
+		r.reread = sync.OnceValues(func() (edit, error) { return s.readEdit(ctx, req) })
 	}
 	if deleting {
 		if err := s.checkForbidden(ctx, req, r); err != nil {

@@ -29,7 +29,8 @@ type call[T client.Object] struct {
 	turn     turn
 	tornDown bool
 	saw      view
-	unsure   atomic.Bool
+	// unsure and dataWaits are those of link.Step.
+	unsure, dataWaits atomic.Bool
 }
 
 func (c *call[T]) run(ctx context.Context, place link.Step) {
@@ -41,7 +42,7 @@ func (c *call[T]) run(ctx context.Context, place link.Step) {
 	if log, err := logr.FromContext(ctx); err == nil {
 		ctx = logr.NewContext(ctx, log.WithValues("step", n.Name))
 	}
-	place.Unsure = &c.unsure
+	place.Unsure, place.DataWaits = &c.unsure, &c.dataWaits
 	ctx = link.WithStep(ctx, place)
 	req := *c.walk.req
 	link.SetSaver(&req, c.save)
@@ -56,7 +57,7 @@ func (c *call[T]) run(ctx context.Context, place link.Step) {
 		telemetry.DescribeOutcome(span, status.ReasonOr(context.Background(), reasonOf(&r), status.Reason(c.tornDown, pending, r.err)), message)
 		span.SetAttributes(telemetry.Outcome.String(telemetry.OutcomeOf(pending, r.err)))
 		telemetry.End(span, r.err)
-		r.unsure = c.unsure.Load()
+		r.unsure, r.dataWaits = c.unsure.Load(), c.dataWaits.Load()
 		c.walk.ended <- r
 	}()
 

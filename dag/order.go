@@ -47,6 +47,7 @@ func (w *walk[T]) placeOf(step int) link.Step {
 	place.IsEarly = place.IsEarly || w.place.Precedes && w.states[step].tornDown && !w.deleting
 	place.Precedes, place.Follows = place.Precedes || w.orders[step].precedes, place.Follows || w.orders[step].follows
 	place.EarlierGoes = place.EarlierGoes || slices.ContainsFunc(w.nodes[step].dependencies, func(i int) bool { return w.states[i].tornDown })
+	place.LaterDataWaits = place.LaterDataWaits || w.states[step].laterDataWaits
 	return place
 }
 

@@ -44,6 +44,8 @@ type state struct {
 	tornDown           bool
 	// unsure is link.Step.Unsure, as the step hands it to its dependents.
 	unsure bool
+	// laterDataWaits is link.Order.LaterDataWaits, within this graph.
+	laterDataWaits bool
 	// forward is what the step hands to its dependents.
 	forward view
 	// heldInPassing is set if only transient failures have held the step back.
@@ -61,6 +63,7 @@ type result struct {
 	// unstarted marks an outcome that came before the step's own code could run.
 	unstarted bool
 	unsure    bool
+	dataWaits bool
 	after     view
 }
 
@@ -172,6 +175,9 @@ func (w *walk[T]) collect(ctx context.Context, r result) {
 	if r.unsure {
 		w.place.MarkUnsure()
 	}
+	if r.dataWaits {
+		w.place.MarkDataWaits()
+	}
 	if !s.tornDown {
 		s.forward = r.after
 		w.moveOn(r.step)
@@ -182,6 +188,7 @@ func (w *walk[T]) collect(ctx context.Context, r result) {
 	}
 	for _, i := range w.nodes[r.step].dependencies {
 		dependency := &w.states[i]
+		dependency.laterDataWaits = dependency.laterDataWaits || s.laterDataWaits || r.dataWaits
 		if dependency.undeleted--; dependency.undeleted > 0 || !dependency.tornDown {
 			continue
 		}

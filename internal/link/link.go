@@ -116,6 +116,8 @@ type Step struct {
 	// Unsure is set once this step, or one before it, has gone on with values that it could
 	// not confirm. No later step is torn down on the strength of those.
 	Unsure *atomic.Bool
+	// DataWaits is set once a teardown within this step has left data to be pruned last.
+	DataWaits *atomic.Bool
 	Order
 }
 
@@ -126,6 +128,8 @@ type Order struct {
 	Precedes, Follows bool
 	// EarlierGoes is set if any step before it is being torn down too.
 	EarlierGoes bool
+	// LaterDataWaits is set if a step after it was torn down, and has left data to be pruned last.
+	LaterDataWaits bool
 	// IsEarly is set in a teardown that began in a nested graph, and so comes before the cleanup of the steps after that.
 	IsEarly bool
 	// Last is set within a BeforeDelete.
@@ -144,6 +148,13 @@ func (s Step) IsUnsure() bool { return s.Unsure != nil && s.Unsure.Load() }
 func (s Step) MarkUnsure() {
 	if s.Unsure != nil {
 		s.Unsure.Store(true)
+	}
+}
+
+// MarkDataWaits sets DataWaits. Outside a graph it does nothing.
+func (s Step) MarkDataWaits() {
+	if s.DataWaits != nil {
+		s.DataWaits.Store(true)
 	}
 }
 
