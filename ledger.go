@@ -165,11 +165,11 @@ func (p *pass[T]) EditLedger(ctx context.Context, obj client.Object, edit func(l
 }
 
 // Reread implements link.Pass.
-func (p *pass[T]) Reread(ctx context.Context) (newest client.Object, isCurrent bool, err error) {
+func (p *pass[T]) Reread(ctx context.Context) (newest client.Object, isLeaving bool, err error) {
 	if newest, err = p.engine.finalizers.Read(ctx, p.record, p.object); err != nil {
 		return nil, false, fmt.Errorf("read the parent: %w", err)
 	}
-	return newest.DeepCopyObject().(client.Object), p.engine.leaving(newest) == p.leaving && !object.SpecChanged(p.object, newest), nil
+	return newest.DeepCopyObject().(client.Object), p.engine.leaving(newest), nil
 }
 
 // isAsItBegan reports whether the pass would take the same step for newest, with the same input.

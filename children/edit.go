@@ -9,6 +9,7 @@ import (
 
 	"github.com/ctrlkit/ctrlkit"
 	"github.com/ctrlkit/ctrlkit/internal/link"
+	"github.com/ctrlkit/ctrlkit/internal/object"
 )
 
 // This file stops a delete that an edit of the parent would prevent, if the pass began before that edit had reached the cache.
@@ -17,23 +18,32 @@ var errEdited = &ctrlkit.Failure{Err: errors.New("the parent has been edited sin
 
 // edit is what the server says of the parent.
 type edit struct {
-	isOfSpec bool
-	retain   func(client.Object) bool
+	// mayWantData is set if the data may be desired again, or if nobody is left to ask.
+	mayWantData bool
+	retain      func(client.Object) bool
 }
 
 func (s Set[T]) readEdit(ctx context.Context, req *ctrlkit.Request[T]) (edit, error) {
-	newest, isCurrent, err := link.PassOf(req).Reread(ctx)
+	pass, parent := link.PassOf(req), req.Object
+	found := edit{retain: func(obj client.Object) bool { return s.Retain(parent, obj) }}
+	newest, isLeaving, err := pass.Reread(ctx)
 	if err != nil {
-		return edit{}, err
+		found.mayWantData = true
+		return found, object.IgnoreGone(err)
 	}
-	parent := newest.(T)
-	if isCurrent {
-		// The request's copy has the status and the defaults that this pass has set so far.
-		parent = req.Object.DeepCopyObject().(T)
-		parent.SetLabels(newest.GetLabels())
-		parent.SetAnnotations(newest.GetAnnotations())
+	isOfSpec := false
+	if newest.GetResourceVersion() != parent.GetResourceVersion() {
+		if isOfSpec = object.SpecChanged(parent, newest); isOfSpec {
+			parent = newest.(T)
+		} else {
+			// The request's copy has the status and the defaults that this pass has set so far.
+			parent = parent.DeepCopyObject().(T)
+			parent.SetLabels(newest.GetLabels())
+			parent.SetAnnotations(newest.GetAnnotations())
+		}
 	}
-	return edit{isOfSpec: !isCurrent, retain: func(obj client.Object) bool { return s.Retain(parent, obj) }}, nil
+	found.mayWantData = isLeaving != pass.IsLeaving() || isOfSpec && !isLeaving
+	return found, nil
 }
 
 // checkForEdit fails a child that is about to be deleted, and so leaves it to the next pass, which starts from the server's copy.
@@ -44,7 +54,7 @@ func (r *run) checkForEdit(ctx context.Context, key childKey) {
 	edit, err := r.reread()
 	edited := *r
 	edited.retain = edit.retain
-	if err == nil && (edit.isOfSpec && key.holdsData() || edited.retains(ctx, key)) { // a new spec may desire the data again
+	if err == nil && (edit.mayWantData && key.holdsData() || edited.retains(ctx, key)) {
 		err = errEdited
 	}
 	if err != nil {

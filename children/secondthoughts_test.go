@@ -2,11 +2,13 @@ package children_test
 
 import (
 	"context"
+	"fmt"
 	"net/http"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit"
@@ -128,6 +130,10 @@ func TestRetainGoesByWhatThePassHasSetInMemory(t *testing.T) {
 	s.Retain = func(w *widget, _ client.Object) bool { return w.Spec.Size == 0 }
 	r.run(funcs{OnCreateOrUpdate: s.CreateOrUpdate, OnDelete: func(ctx context.Context, req *request) (ctrlkit.Action, error) {
 		req.Object.Spec.Size = 1
+		note := client.RawPatch(types.MergePatchType, []byte(`{"metadata":{"annotations":{"seen":"`+req.Object.ResourceVersion+`"}}}`))
+		if err := r.Client().Patch(ctx, req.Object.DeepCopy(), note); err != nil { // so that the server's copy is newer
+			return ctrlkit.Done(), err
+		}
 		return s.Delete(ctx, req)
 	}})
 	p := r.ready(r.selected("p", ""))
@@ -151,4 +157,49 @@ func TestASecretDoesNotWaitForTheDataOfAnotherBranch(t *testing.T) {
 	p := r.ready(r.selected("p", ""))
 	r.setValue(p, "off")
 	r.Gone(secret)
+}
+
+func TestDataGoesThoughTheSpecIsWrittenInEveryPass(t *testing.T) {
+	for _, writer := range []string{"a peer, during a deletion", "the reconciler, during a teardown"} {
+		t.Run(writer, func(t *testing.T) {
+			r, isPeer := newRig(t), writer == "a peer, during a deletion"
+			claim := testapi.Claim(r.Namespace, "data")
+			s := named("db", claim)
+			r.run(r.graph(step{Name: "db", TearDownIf: isOff, Run: funcs{OnCreateOrUpdate: s.CreateOrUpdate, OnDelete: func(ctx context.Context, req *request) (ctrlkit.Action, error) {
+				by, obj := req.Client, req.Object
+				if isPeer {
+					by, obj = r.Client(), obj.DeepCopy()
+				}
+				if err := by.Patch(ctx, obj, client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"spec":{"size":%d}}`, obj.Spec.Size+1))); err != nil {
+					return ctrlkit.Done(), err
+				}
+				return s.Delete(ctx, req)
+			}}}))
+			p := r.ready(r.selected("p", ""))
+			r.unprotect(claim.DeepCopy())
+			if isPeer {
+				r.delete(p)
+			} else {
+				r.setValue(p, "off")
+			}
+			r.Gone(claim)
+		})
+	}
+}
+
+func TestAFinalizerThatIsForcedOffDuringDeleteLeavesOnlyTheData(t *testing.T) {
+	r, ended := newRig(t), make(chan struct{})
+	claim, settings := testapi.Claim(r.Namespace, "data"), &corev1.ConfigMap{ObjectMeta: r.Meta("settings")}
+	s := named("db", claim, settings)
+	r.run(funcs{OnCreateOrUpdate: s.CreateOrUpdate, OnDelete: func(ctx context.Context, req *request) (ctrlkit.Action, error) {
+		if err := r.Client().Patch(ctx, req.Object.DeepCopy(), client.RawPatch(types.MergePatchType, []byte(`{"metadata":{"finalizers":null}}`))); err != nil {
+			return ctrlkit.Done(), err
+		}
+		defer close(ended)
+		return s.Delete(ctx, req)
+	}})
+	r.delete(r.ready(r.selected("p", "")))
+	<-ended
+	same(t, r.exists(settings), false)
+	same(t, r.isDoomed(claim), false)
 }

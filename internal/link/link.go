@@ -75,8 +75,8 @@ type Pass interface {
 	// be run as it is. obj is the caller's Request.Object, which is kept up to date if it was.
 	EditLedger(ctx context.Context, obj client.Object, edit func(l *ledger.Ledger, undisturbed bool) error) error
 
-	// Reread returns a copy of the object as the server has it, and whether it has the same spec and is still leaving, or not.
-	Reread(ctx context.Context) (newest client.Object, isCurrent bool, err error)
+	// Reread returns a copy of the object as the server has it, and whether a pass for that would be one of Delete.
+	Reread(ctx context.Context) (newest client.Object, isLeaving bool, err error)
 
 	// IsLeaving reports whether the pass is one of Delete, so that the ledger goes once that is done.
 	IsLeaving() bool
