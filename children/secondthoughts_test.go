@@ -8,6 +8,8 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -189,8 +191,9 @@ func TestDataGoesThoughTheSpecIsWrittenInEveryPass(t *testing.T) {
 
 func TestAFinalizerThatIsForcedOffDuringDeleteLeavesOnlyTheData(t *testing.T) {
 	r, ended := newRig(t), make(chan struct{})
-	claim, settings := testapi.Claim(r.Namespace, "data"), &corev1.ConfigMap{ObjectMeta: r.Meta("settings")}
-	s := named("db", claim, settings)
+	// Neither has an owner reference, so the collector leaves them to the set.
+	data, role := namespace(r.Namespace+"-x"), &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: r.Namespace}}
+	s := named("db", data, role)
 	r.run(funcs{OnCreateOrUpdate: s.CreateOrUpdate, OnDelete: func(ctx context.Context, req *request) (ctrlkit.Action, error) {
 		if err := r.Client().Patch(ctx, req.Object.DeepCopy(), client.RawPatch(types.MergePatchType, []byte(`{"metadata":{"finalizers":null}}`))); err != nil {
 			return ctrlkit.Done(), err
@@ -200,6 +203,6 @@ func TestAFinalizerThatIsForcedOffDuringDeleteLeavesOnlyTheData(t *testing.T) {
 	}})
 	r.delete(r.ready(r.selected("p", "")))
 	<-ended
-	same(t, r.exists(settings), false)
-	same(t, r.isDoomed(claim), false)
+	same(t, r.exists(role), false)
+	same(t, r.isDoomed(data), false)
 }
