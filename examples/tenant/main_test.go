@@ -185,19 +185,17 @@ func (d *deletions) play(t *testing.T, policy metav1.DeletionPropagation, dataPo
 		t.Errorf("something that was to stay has gone: %v", errors.Join(data, app))
 	case policy != metav1.DeletePropagationOrphan && app == nil:
 		t.Error("the application is still there")
-	case policy == metav1.DeletePropagationForeground && data == nil && killAt != 1 && !lostItsRace(tap.Requests(from)):
+	case policy == metav1.DeletePropagationForeground && data == nil && hasActed(tap.Requests(from)):
 		// Killed before it could write down how the Tenant was deleted, the operator may have to keep the data.
 		t.Error("the data is still there")
 	}
 	return int(requests.Load())
 }
 
-// lostItsRace reports whether a write to the Tenant met a newer version, and the kill came before the next try had landed.
-func lostItsRace(requests []wire.Request) bool {
-	answered := func(code int) bool {
-		return slices.ContainsFunc(requests, func(q wire.Request) bool {
-			return q.Verb == "patch" && q.Resource == "tenants" && q.Subresource == "" && q.Code == code
-		})
-	}
-	return answered(http.StatusConflict) && !answered(http.StatusOK)
+// hasActed reports whether the operator has written the Tenant's ledger, or changed a child. Before that it may lose a race
+// for the Tenant, or read for a pass that a child's event has begun before the deletion reached its cache.
+func hasActed(requests []wire.Request) bool {
+	return slices.ContainsFunc(requests, func(q wire.Request) bool {
+		return q.IsWrite() && q.Subresource != "status" && q.Code > 0 && q.Code < http.StatusBadRequest
+	})
 }
