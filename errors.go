@@ -25,7 +25,7 @@ var (
 	ErrLeadershipLost = host.ErrLeadershipLost
 )
 
-// errNotOurs ends a pass early, and is no failure: we have no hold on the object, or no longer.
+// errNotOurs ends a pass early, with no failure and no save: the object is not ours, or no longer, or has had its last status.
 var errNotOurs = errors.New("the object is not ours")
 
 // Failure is an error that says more about itself. It counts wherever errors.As finds it,

@@ -91,11 +91,14 @@ func (p *pass[T]) dropFormerFinalizers(ctx context.Context) (Action, error) {
 
 // release follows a Delete that is done. It takes the finalizer and the ledger off in one write.
 func (p *pass[T]) release(ctx context.Context, action Action) (Action, error) {
-	if err := p.liftForgottenHolds(ctx, p.Ledger().Uses); err != nil {
+	if err := p.liftForgottenHolds(ctx); err != nil {
 		return Done(), err
 	}
 	if err := context.Cause(p.engine.passes); err != nil {
 		return Done(), err // another process may be in charge by now
+	}
+	if waiting, err := p.dropLastClaims(ctx, action); err != nil || waiting.pending {
+		return waiting, err
 	}
 	// While the release keeps being refused, the status must not flip between
 	// Deleted and DeleteFailed: each flip would wake the object's other controllers.

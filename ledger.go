@@ -98,6 +98,7 @@ func (p *pass[T]) erasedFrom(last client.Object) *ledger.Ledger {
 // changesFor returns the annotations that make l the ledger of obj.
 func (p *pass[T]) changesFor(obj client.Object, l ledger.Ledger) (ledger.Changes, error) {
 	keep := &l
+	l.Dropped = p.engine.keeper.Dropped(obj, l)
 	if l.IsEmpty() && !p.engine.keepsLedgers() {
 		keep = nil
 	}
@@ -162,14 +163,6 @@ func (p *pass[T]) EditLedger(ctx context.Context, obj client.Object, edit func(l
 	defer cancel()
 	defer context.AfterFunc(p.engine.deposed, cancel)()
 	return p.editLedger(ctx, obj, func(l *ledger.Ledger, newest client.Object) error { return edit(l, p.isAsItBegan(newest)) })
-}
-
-// Reread implements link.Pass.
-func (p *pass[T]) Reread(ctx context.Context) (newest client.Object, isLeaving bool, err error) {
-	if newest, err = p.engine.finalizers.Read(ctx, p.record, p.object); err != nil {
-		return nil, false, fmt.Errorf("read the parent: %w", err)
-	}
-	return newest.DeepCopyObject().(client.Object), p.engine.leaving(newest), nil
 }
 
 // isAsItBegan reports whether the pass would take the same step for newest, with the same input.

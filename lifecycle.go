@@ -64,6 +64,7 @@ func (p *pass[T]) createOrUpdate(ctx context.Context) (Action, error) {
 		l.RepeatBeforeDelete("")
 	}
 	l.Uses, l.Teardown, l.Unstarted = verdict.Claims, "", l.Unstarted && !verdict.Admits()
+	l.Dropped, _ = p.engine.keeper.Unjudged(p.turn.UID, l.Dropped)
 	if object.HasFinalizer(p.object, p.engine.setting.Finalizers...) {
 		p.recordSets(&l)
 	}
@@ -113,7 +114,7 @@ func (p *pass[T]) delete(ctx context.Context) (Action, error) {
 		return Pending(users, 0).WithReason(status.ReasonInUse), nil
 	}
 	if p.inCall = l; l.Unstarted {
-		return p.release(ctx, Done()) // what it names was never held, and Delete might wait for that in vain
+		return p.release(ctx, p.savedOutcome()) // what it names is not held, and Delete might wait for that in vain
 	}
 	action, err := p.call(ctx, "Delete", p.engine.reconciler.Delete)
 	action.pending = action.pending || action.timed

@@ -108,14 +108,14 @@ func (r *uninstall) try(ctx context.Context, obj client.Object) error {
 // release takes the holds off first, so that after a failure the ledger is still there for the next try.
 func (r *uninstall) release(ctx context.Context, obj client.Object) error {
 	l, _, _ := r.book.Read(obj) // one that cannot be read must not keep its object
-	for _, claim := range l.Uses {
+	for _, ref := range l.MayHold() {
 		if err := r.findWhatStays(ctx); err != nil {
 			return err
 		}
-		if _, done := r.lifted[claim.Ref]; !done {
-			r.lifted[claim.Ref] = r.lifter.Lift(ctx, claim.Ref)
+		if _, done := r.lifted[ref]; !done {
+			r.lifted[ref] = r.lifter.Lift(ctx, ref)
 		}
-		if err := r.lifted[claim.Ref]; err != nil {
+		if err := r.lifted[ref]; err != nil {
 			return err
 		}
 	}

@@ -2,23 +2,17 @@ package ctrlkit
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
-	"github.com/go-logr/logr"
-	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/ctrlkit/ctrlkit/internal/errkit"
 	"github.com/ctrlkit/ctrlkit/internal/ledger"
 	"github.com/ctrlkit/ctrlkit/internal/object"
 	"github.com/ctrlkit/ctrlkit/internal/queue"
 	"github.com/ctrlkit/ctrlkit/internal/status"
-	"github.com/ctrlkit/ctrlkit/internal/telemetry"
 	"github.com/ctrlkit/ctrlkit/internal/uses"
 	"github.com/ctrlkit/ctrlkit/internal/view"
 )
@@ -37,7 +31,7 @@ import (
 //
 // A new user costs one write beside the finalizer's, and a changed reference three. Adding a hold costs one write, and
 // so does removing it. With Namespaces, shards or a plain manager, a new user also reads each used object, and a
-// removal takes two writes and two lists of the users' metadata.
+// removal takes two writes and two lists of the users' metadata. To let go of an object outside Namespaces costs the user one write more.
 type Use[T client.Object] struct {
 	// Kind is an empty object of the used kind. The controller needs get, list, watch
 	// and patch access to it. It cannot be Pod.
@@ -78,6 +72,7 @@ func (e *engine[T]) newKeeper(writer client.Writer) *uses.Keeper {
 	opts := uses.Options{
 		Kind: e.kind, Finalizers: e.setting.Finalizers, Records: e.records, Informers: e.informers, View: e.view,
 		Writer: writer, Reader: e.reader, Recorder: e.recorder, Log: e.log, Wake: e.onUsedEvent,
+		Judged:  func(user types.UID) { e.queue.WakeUID(user, queue.Cause{Trigger: queue.Used}) },
 		Limiter: &e.limiter, Contested: e.reportContest,
 	}
 	for _, use := range e.cfg.Uses {
@@ -115,55 +110,4 @@ func (p *pass[T]) waitAtGate(verdict uses.Verdict) (Action, error) {
 		return Done(), verdict.Err
 	}
 	return Pending(verdict.WaitsFor, verdict.Recheck).WithReason(status.ReasonDependencyNotReady), nil
-}
-
-// dropOldClaims is step 4 of "Holds" in hack/models/README.md. What the object has moved away from is let go
-// only once a pass with the new keys is done, and its status is stored.
-func (p *pass[T]) dropOldClaims(ctx context.Context, result outcome) outcome {
-	if p.leaving || result.pending || result.err != nil || result.gone || len(p.inCall.Uses) == 0 {
-		return result
-	}
-	needed := func(claims []ledger.Claim, copies ...client.Object) ([]ledger.Claim, error) {
-		if p.used == nil {
-			return nil, nil
-		}
-		return p.used.Needed(ctx, claims, copies...)
-	}
-	kept, err := needed(p.inCall.Uses, p.object)
-	if len(kept) == len(p.inCall.Uses) {
-		return result
-	}
-	if err = errors.Join(err, p.liftForgottenHolds(ctx, p.inCall.Uses)); err == nil {
-		err = p.editLedger(ctx, p.req.Object, func(l *ledger.Ledger, newest client.Object) (err error) {
-			defer errkit.Recover(ctx, &err)
-			if p.isAsItBegan(newest) { // or else the next pass is on its way
-				l.Uses, err = needed(l.Uses, p.object, newest)
-			}
-			return err
-		})
-	}
-	if err = object.IgnoreGone(err); err != nil {
-		result.err, result.reason = fmt.Errorf("let go of what it no longer uses: %w", err), status.ReasonFailed
-		result.delay, result.timed = min(result.delayOr(p.backoff()), p.backoff()), true
-	}
-	return result
-}
-
-// liftForgottenHolds lets go of the kinds that have left Uses, whose holds no watch would find once the claim has gone.
-func (p *pass[T]) liftForgottenHolds(ctx context.Context, claims []ledger.Claim) error {
-	e := p.engine
-	for _, claim := range claims {
-		if e.keeper.Counts(claim.Ref) {
-			continue
-		}
-		lifter := uses.Lifter{Client: &telemetry.Client{Client: e.mgr.GetClient()}, Reader: e.reader, Holds: uses.HoldNames(e.kind.GVK.GroupKind(), e.setting.Finalizers)}
-		// Anyone can write such a claim, so a lack of access must not stop the object.
-		if err := lifter.Lift(ctx, claim.Ref); apierrors.IsForbidden(err) {
-			logr.FromContextOrDiscard(ctx).Error(err, "Leaving a hold on a kind that is no longer in Uses", "finalizer", lifter.Holds[0])
-			e.recorder.Eventf(p.object, nil, corev1.EventTypeWarning, "HoldLeft", "Release", "Remove the finalizer %s by hand, if it is there: %s", lifter.Holds[0], err)
-		} else if err != nil {
-			return err
-		}
-	}
-	return nil
 }

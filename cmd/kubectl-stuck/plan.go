@@ -69,7 +69,7 @@ func (s *survey) checkWhatStays(ctx context.Context, p *plan, chosen []*object) 
 	namespaces, holdsAny := sets.New[string](), false
 	for _, o := range chosen {
 		l, _, _ := o.ledger(s.opts.release)
-		namespaces, holdsAny = namespaces.Insert(o.Namespace), holdsAny || len(l.Uses) > 0
+		namespaces, holdsAny = namespaces.Insert(o.Namespace), holdsAny || len(l.MayHold()) > 0
 		if user := s.liveUserOf(ctx, p, o); user != nil && !isHold(s.opts.release) {
 			return fmt.Errorf("%s would lose its cleanup and still be stuck, since %s uses it: delete that first, or name the objects to release", o.ref(), user.ref())
 		}
@@ -129,7 +129,7 @@ func (s *survey) cleanupGivenUp(ctx context.Context, p *plan, o *object) (losses
 		p.unknown++
 		lose(typeNote, "it has no ledger to tell what is lost: whatever its controller would clean up is left behind")
 	case l.Unstarted:
-		lose(typeNote, "its controller has made nothing for it yet")
+		lose(typeNote, "its controller has nothing to clean up for it")
 	default:
 		lose(typeNote, "its controller's cleanup does not run, nor any last step such as a backup")
 	}
@@ -159,16 +159,16 @@ func (s *survey) cleanupGivenUp(ctx context.Context, p *plan, o *object) (losses
 		lose(typeSet, "the children of the set %q (%s) are not taken down: %s", name, strings.Join(set.Kinds, ", "), fate).
 			advise(fmt.Sprintf("Find them by the label %s=%s.", child.UIDLabel, label))
 	}
-	for _, used := range l.Uses {
+	for _, used := range l.MayHold() {
 		// Release would take the kind for uninstalled, and drop the only record of the hold.
 		if s.isSilent(used.GroupKind().Group) && len(s.kindsWhere(func(k *kind) bool { return k.is(used.GroupKind()) })) == 0 {
-			return nil, fmt.Errorf("%s holds %s, whose API does not answer: bring that back or remove its APIService, and then release", o.ref(), used.Ref)
+			return nil, fmt.Errorf("%s holds %s, whose API does not answer: bring that back or remove its APIService, and then release", o.ref(), used)
 		}
-		if s.holdStays(ctx, p, used.Ref, o.holdOf(s.opts.release)) {
-			lose(typeHold, "its hold on %s stays, for a user that is not released", used.Ref)
+		if s.holdStays(ctx, p, used, o.holdOf(s.opts.release)) {
+			lose(typeHold, "its hold on %s stays, for a user that is not released", used)
 		} else {
-			p.lifted.Insert(used.Ref)
-			lose(typeHold, "its hold on %s comes off, so that can be deleted, or goes now if it has been", used.Ref)
+			p.lifted.Insert(used)
+			lose(typeHold, "its hold on %s comes off, so that can be deleted, or goes now if it has been", used)
 		}
 	}
 	return losses, nil

@@ -120,6 +120,9 @@ func decode(text string) (s stored, err error) {
 		}
 		claimed[claim.Ref] = true
 	}
+	if slices.ContainsFunc(s.Dropped, func(ref Ref) bool { return !ref.IsValid() }) {
+		return s, errors.New("one of its claims is invalid")
+	}
 	return s, s.checkSets()
 }
 

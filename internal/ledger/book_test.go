@@ -44,12 +44,13 @@ func filled(t *testing.T) *metav1.ObjectMeta {
 // The text is stored in clusters, and must never change.
 func TestEveryEntryIsReadAndWrittenAsFormat2HasIt(t *testing.T) {
 	const text = `{"v":2,"of":{"kind":"Machine.example.com","ns":"shop","name":"web","uid":"1"},"formerUID":"0","unstarted":true,` +
-		`"uses":[{"kind":"Secret","ns":"shop","name":"login","state":"carried"}],` +
+		`"uses":[{"kind":"Secret","ns":"shop","name":"login","state":"carried"}],"dropped":[{"kind":"Secret","ns":"vault","name":"old"}],` +
 		`"creates":{"/vm":{"pass":"P","until":"2027-01-01T10:00:30Z","returned":true,"failed":true,"restored":true}},"teardown":"7",` +
 		`"sets":{"app":{"kinds":["apps/v1/Deployment"],"server":"https://spoke.example.com","givenUp":["local"]}},"restoredFrom":"0","deletion":"Orphan",` +
 		`"beforeDelete":{"/backup":"finished","/notice":"begun"}}`
 	want := ledger.Ledger{
 		FormerUID: "0", Unstarted: true, Uses: []ledger.Claim{{Ref: secret, State: ledger.Carried}}, Teardown: "7", RestoredFrom: "0", Deletion: "Orphan",
+		Dropped:      []ledger.Ref{{Kind: "Secret", Namespace: "vault", Name: "old"}},
 		Creates:      map[string]ledger.Create{"/vm": {Pass: "P", Until: time.Date(2027, 1, 1, 10, 0, 30, 0, time.UTC), Returned: true, Failed: true, Restored: true}},
 		Sets:         map[string]ledger.Set{"app": {Kinds: []string{"apps/v1/Deployment"}, Server: "https://spoke.example.com", GivenUp: []string{"local"}}},
 		BeforeDelete: map[string]ledger.Progress{"/backup": ledger.Finished, "/notice": ledger.Begun},

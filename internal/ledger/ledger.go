@@ -23,10 +23,13 @@ type Ledger struct {
 	// FormerUID is the UID that the object had before it was restored from a backup.
 	FormerUID types.UID `json:"formerUID,omitempty"`
 	// Unstarted is set from the write that adds the finalizer with pending claims until those are held. No
-	// function has run meanwhile, so there is nothing to clean up.
+	// function has run meanwhile, so there is nothing to clean up. It is set again if claims are dropped after Delete.
 	Unstarted bool `json:"unstarted,omitempty"`
 	// Uses has at most one claim for each object.
 	Uses []Claim `json:"uses,omitempty"`
+	// Dropped has what was claimed outside the controller's watches, until its hold has been judged. It keeps no
+	// hold, and tells the next process where to look.
+	Dropped []Ref `json:"dropped,omitempty"`
 	// Creates has the last create of each external resource, by the path of its step.
 	Creates map[string]Create `json:"creates,omitempty"`
 	// Teardown is set from before the first Delete under TearDownIf until the next CreateOrUpdate. It is the
@@ -121,14 +124,23 @@ type Create struct {
 
 // Clone returns a copy that shares nothing with l.
 func (l Ledger) Clone() Ledger {
-	l.Uses, l.Creates = slices.Clone(l.Uses), maps.Clone(l.Creates)
+	l.Uses, l.Dropped, l.Creates = slices.Clone(l.Uses), slices.Clone(l.Dropped), maps.Clone(l.Creates)
 	l.Sets, l.BeforeDelete = maps.Clone(l.Sets), maps.Clone(l.BeforeDelete)
 	return l
 }
 
 // IsEmpty reports whether there is nothing to record.
 func (l Ledger) IsEmpty() bool {
-	return l.FormerUID == "" && len(l.Uses) == 0 && len(l.Creates) == 0 && l.Teardown == "" && len(l.Sets) == 0 && len(l.BeforeDelete) == 0
+	return l.FormerUID == "" && len(l.Uses)+len(l.Dropped) == 0 && len(l.Creates) == 0 && l.Teardown == "" && len(l.Sets) == 0 && len(l.BeforeDelete) == 0
+}
+
+// MayHold returns what can have a hold for the object's sake.
+func (l Ledger) MayHold() []Ref {
+	refs := slices.Clone(l.Dropped)
+	for _, claim := range l.Uses {
+		refs = append(refs, claim.Ref)
+	}
+	return refs
 }
 
 // SetCreate records a create.

@@ -40,6 +40,11 @@ const (
 	ReasonPaused             = "Paused"
 )
 
+// IsOwnReason reports whether a reason is one of those.
+func IsOwnReason(reason string) bool {
+	return slices.Contains([]string{ReasonReconciled, ReasonPending, ReasonFailed, ReasonDeleting, ReasonDeleteFailed, ReasonDeleted, ReasonDependencyNotReady, ReasonInUse, ReasonPaused}, reason)
+}
+
 // Reason picks the reason for the result of a pass or a step.
 func Reason(deleting, pending bool, err error) string {
 	switch {

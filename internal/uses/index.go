@@ -24,6 +24,9 @@ type user struct {
 	owners []types.UID
 	needs  []need
 	claims map[ledger.Ref]ledger.State
+	// dropped is that of its ledger, and waits is set if nothing else keeps its finalizer.
+	dropped sets.Set[ledger.Ref]
+	waits   bool
 	// hasCurrentName is set if it has the current finalizer, and not just a former one.
 	hasCurrentName bool
 }
@@ -122,6 +125,9 @@ func (k *Keeper) userOf(obj client.Object, last *user) (u *user, unknown bool) {
 		for _, claim := range l.Uses {
 			u.claims[claim.Ref] = claim.State
 		}
+		if len(l.Dropped) > 0 {
+			u.dropped, u.waits = sets.New(l.Dropped...), l.Unstarted && (l.Teardown != "" || object.Terminating(obj))
+		}
 	case established || readErr != nil:
 		for _, n := range u.needs {
 			u.claims[n.ref] = ledger.Carried
@@ -177,6 +183,7 @@ func (k *Keeper) sync(uid types.UID) (namesOthers bool) {
 			}
 		}
 	}
+	maps.DeleteFunc(fresh.dropped, func(ref ledger.Ref, _ sets.Empty) bool { return fresh.claims[ref] != "" || !k.IsOutOfSight(ref) })
 	if k.unknown.Delete(uid); unknown {
 		k.unknown.Insert(uid)
 	}
@@ -188,7 +195,7 @@ func (k *Keeper) replace(uid types.UID, old, fresh *user) {
 	if delete(k.users, uid); k.byKey[old.key] == old {
 		delete(k.byKey, old.key)
 	}
-	if len(fresh.needs)+len(fresh.claims) > 0 {
+	if len(fresh.needs)+len(fresh.claims)+len(fresh.dropped) > 0 {
 		k.users[uid], k.byKey[fresh.key] = fresh, fresh
 	}
 	for _, n := range old.needs {
@@ -205,6 +212,7 @@ func (k *Keeper) replace(uid types.UID, old, fresh *user) {
 			k.judgeAfter(ref, 0)
 		}
 	}
+	k.replaceDropped(uid, old, fresh)
 	for ref := range old.claims {
 		if fresh.claims[ref] == "" {
 			k.target(ref).claimers.Delete(uid)

@@ -2,6 +2,8 @@ package uses
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"math"
 	"slices"
 	"time"
@@ -9,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/ctrlkit/ctrlkit/internal/discovery"
 	"github.com/ctrlkit/ctrlkit/internal/ledger"
 	"github.com/ctrlkit/ctrlkit/internal/object"
 	"github.com/ctrlkit/ctrlkit/internal/status"
@@ -20,6 +23,9 @@ const (
 	triesByVersion = 2
 )
 
+// errOutOfReach ends the judging of an object whose kind may not be watched there, or is not served.
+var errOutOfReach = errors.New("it cannot be watched")
+
 // isInOrder reports whether a used object needs no request. The caller has the lock.
 func (k *Keeper) isInOrder(t *target, used *summary) bool {
 	return object.HasFinalizer(used, k.holds[0]) && !used.leaving && !used.isMarked() && len(k.usersInCache(t, used, 1)) > 0
@@ -28,10 +34,8 @@ func (k *Keeper) isInOrder(t *target, used *summary) bool {
 // judge gives a used object the hold that the claims call for. It returns when to look again, or 0 for never.
 func (k *Keeper) judge(ctx context.Context, ref ledger.Ref, t *target) (next time.Duration, err error) {
 	used, err := k.current(ctx, ref)
-	if apierrors.IsForbidden(err) && !k.isAlwaysWatched(ref) {
-		// Anyone can write such a claim, so it must not keep a watch going.
-		k.opts.Log.Error(err, "Cannot look for a hold", "object", ref.String())
-		return 0, nil
+	if (apierrors.IsForbidden(err) || discovery.IsMissing(err)) && !k.isAlwaysWatched(ref) {
+		return 0, fmt.Errorf("%w: %w", errOutOfReach, err)
 	}
 	if used == nil {
 		return 0, err

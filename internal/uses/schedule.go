@@ -6,6 +6,8 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/ctrlkit/ctrlkit/internal/backoff"
 	"github.com/ctrlkit/ctrlkit/internal/ledger"
 )
@@ -44,13 +46,18 @@ type judgement struct {
 	due   time.Time
 	// running is set while it has a goroutine, and again if that is to go round once more.
 	running, again bool
+	// rounds counts those that have begun.
+	rounds int
+	// droppers holds the users that have dropped it, with that count, until a later round is over. failure is why none is.
+	droppers map[types.UID]int
+	failure  error
 	// failures counts those in a row. The goroutine has it to itself, and noted too.
 	failures int
 	// noted is when the users were last named.
 	noted time.Time
 }
 
-func (j *judgement) isIdle() bool { return j.timer == nil && !j.running }
+func (j *judgement) isIdle() bool { return j.timer == nil && !j.running && len(j.droppers) == 0 }
 
 // Start begins to add and remove holds, under ctx. Only the leader calls it. The result finishes the
 // removals that are due, for no longer than patience, and then ends all work.
@@ -62,7 +69,7 @@ func (k *Keeper) Start(ctx context.Context) (stop func(patience time.Duration)) 
 	backlog := k.backlog
 	k.ctx, k.backlog = ctx, nil
 	for ref, t := range k.targets {
-		if len(t.claimers) > 0 && backlog[ref] == nil {
+		if len(t.claimers) > 0 && backlog[ref] == nil || len(t.droppers) > 0 {
 			k.judgeAfter(ref, 0)
 		}
 	}
@@ -125,7 +132,16 @@ func (k *Keeper) judgeAfter(ref ledger.Ref, delay time.Duration) {
 // keep judges a hold until nothing new has come up meanwhile.
 func (k *Keeper) keep(ref ledger.Ref, t *target) {
 	for again := true; again; {
+		k.mu.Lock()
+		t.rounds++
+		k.mu.Unlock()
 		next, err := k.judge(k.ctx, ref, t)
+		report := err
+		if errors.Is(err, errOutOfReach) {
+			// Anyone can write such a claim, so it must not keep a watch going.
+			k.opts.Log.Error(err, "Cannot look for a hold", "object", ref.String())
+			err = nil
+		}
 		if err == nil {
 			t.failures = 0
 		} else if next, t.failures = retries.After(t.failures), t.failures+1; !errors.Is(err, errChanged) && k.ctx.Err() == nil {
@@ -135,12 +151,16 @@ func (k *Keeper) keep(ref ledger.Ref, t *target) {
 			continue
 		}
 		k.mu.Lock()
+		wake := k.tellDroppers(ref, t, report)
 		again = t.again && k.ctx.Err() == nil && (err == nil || k.stopping && t.failures < triesAtStop)
 		if t.again, t.running = false, again; !again && next > 0 {
 			k.judgeAfter(ref, next)
 		}
 		k.dropIfUnused(ref)
 		k.mu.Unlock()
+		for _, uid := range wake {
+			k.opts.Judged(uid)
+		}
 	}
 }
 

@@ -53,6 +53,8 @@ type Options struct {
 	Contested func(ctx context.Context, about client.Object, report limiter.Report)
 	// Wake asks for a pass of an object that names one which has changed.
 	Wake func(user types.UID, changed view.Ref, event view.Event)
+	// Judged asks for a pass of an object when there is news of a hold that it has dropped.
+	Judged func(user types.UID)
 }
 
 // Keeper looks after the holds of one controller.
