@@ -72,15 +72,15 @@ type pass[T client.Object] struct {
 	// lostChanges is set once a save has had to leave out what someone else had changed too.
 	lostChanges atomic.Bool
 
-	others  view.Visit
-	scratch object.Record
+	others   view.Visit
+	scratch  object.Record
+	prunings link.Prunings
 	// mu guards the rest, which the steps of a graph share.
 	mu sync.Mutex
 	// inCall is the ledger that the functions work from.
 	inCall    ledger.Ledger
 	waitsOn   []ledger.Ref
 	afterCall []func(client.Object) error
-	prunings  []link.Pruning
 }
 
 // history is what one pass leaves for the next. It is zero for an object that is at rest.

@@ -11,12 +11,8 @@ import (
 
 // This file decides when sets may prune what cannot be made again: only once every set has had the chance to take it over.
 
-// PruneLast implements link.Pass.
-func (p *pass[T]) PruneLast(pruning link.Pruning) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.prunings = append(p.prunings, pruning)
-}
+// Prunings implements link.Pass.
+func (p *pass[T]) Prunings() *link.Prunings { return &p.prunings }
 
 // callAndPrune calls CreateOrUpdate, and runs the prunings if that is done.
 func (p *pass[T]) callAndPrune(ctx context.Context) (Action, error) {
@@ -25,7 +21,7 @@ func (p *pass[T]) callAndPrune(ctx context.Context) (Action, error) {
 		p.tellWhatIsKept(ctx)
 		return action, err
 	}
-	for _, pruning := range laterStepsFirst(p.prunings) {
+	for _, pruning := range p.prunings.InOrder() {
 		var again bool
 		if again, err = pruning.Run(ctx); again {
 			action = Merge(action, RequeueAfter(0))
@@ -37,25 +33,10 @@ func (p *pass[T]) callAndPrune(ctx context.Context) (Action, error) {
 	return action, errkit.Join(err, p.forgetEmptySets(ctx))
 }
 
-// laterStepsFirst is the order of a deletion, since a later step may need what an earlier one is about to prune.
-// Steps that are torn down come after those that stay, and have been called backwards already.
-func laterStepsFirst(prunings []link.Pruning) []link.Pruning {
-	var tornDown, staying []link.Pruning
-	for _, pruning := range prunings {
-		if pruning.IsTeardown {
-			tornDown = append(tornDown, pruning)
-		} else {
-			staying = append(staying, pruning)
-		}
-	}
-	slices.Reverse(staying)
-	return append(tornDown, staying...)
-}
-
 // tellWhatIsKept names what teardowns have left, since their steps count as done and no condition shows it.
 func (p *pass[T]) tellWhatIsKept(ctx context.Context) {
 	var kept []string
-	for _, pruning := range p.prunings {
+	for _, pruning := range p.prunings.InOrder() {
 		if pruning.IsTeardown {
 			kept = append(kept, pruning.Names...)
 		}

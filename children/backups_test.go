@@ -77,7 +77,6 @@ func backupShapes(r *rig, backup reconciler) map[string][]step {
 		"its graph has it":         {{Name: "backup", Run: r.graph(plain), TearDownIf: isOff, After: after}},
 		"it has it within a graph": {{Name: "backup", Run: r.graph(switched), After: after}},
 		"its hidden graph has it":  {{Name: "backup", Run: hide(r.graph(plain)), TearDownIf: isOff, After: after}},
-		"both are hidden":          {{Name: "backup", Run: hide(r.graph(switched)), After: after}},
 	}
 }
 
@@ -107,7 +106,7 @@ func holdBackAFinishedBackup(t *testing.T, shape, value string) int32 {
 }
 
 func TestABackupThatIsOnlyHeldBackDoesNotRunAgain(t *testing.T) {
-	for _, shape := range []string{"it has the switch", "a step before has it", "its graph has it", "it has it within a graph", "its hidden graph has it", "both are hidden"} {
+	for _, shape := range []string{"it has the switch", "a step before has it", "its graph has it", "it has it within a graph", "its hidden graph has it"} {
 		t.Run(shape, func(t *testing.T) { same(t, holdBackAFinishedBackup(t, shape, "off"), 1) })
 	}
 }
@@ -115,5 +114,29 @@ func TestABackupThatIsOnlyHeldBackDoesNotRunAgain(t *testing.T) {
 func TestABackupRunsAgainIfItsTeardownIsCalledOffWhileItIsHeldBack(t *testing.T) {
 	for _, shape := range []string{"it has the switch", "a step before has it", "its graph has it", "it has it within a graph", "its hidden graph has it"} {
 		t.Run(shape, func(t *testing.T) { same(t, holdBackAFinishedBackup(t, shape, "on"), 2) })
+	}
+}
+
+func TestABackupIsRefusedIfAStepHidesItsSwitch(t *testing.T) {
+	r := newRig(t)
+	inner := r.graph(step{Name: "backup", BeforeDelete: funcs{}, TearDownIf: isOff})
+	r.run(r.graph(step{Name: "first", Run: funcs{}}, step{Name: "db", Run: hide(inner), After: []string{"first"}}))
+	p := r.blocked(r.selected("p", ""), `in step "db/backup"`, "make that graph the step's Run")
+	r.delete(p)
+	r.Gone(p)
+}
+
+func TestABackupsSwitchMayBeHiddenWhereNoGraphHoldsItBackUnseen(t *testing.T) {
+	for _, hidden := range []string{"with the whole graph", "in a step that comes after none"} {
+		t.Run(hidden, func(t *testing.T) {
+			r := newRig(t)
+			inner := r.graph(step{Name: "backup", BeforeDelete: funcs{}, TearDownIf: isOff})
+			if hidden == "with the whole graph" {
+				r.run(hide(r.graph(step{Name: "first", Run: funcs{}}, step{Name: "db", Run: inner, After: []string{"first"}})))
+			} else {
+				r.run(r.graph(step{Name: "db", Run: hide(inner)}))
+			}
+			r.ready(r.selected("p", ""))
+		})
 	}
 }

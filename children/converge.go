@@ -120,7 +120,7 @@ func (r *run) act(ctx context.Context, wants []want, incomplete bool) (again boo
 	if again, err = r.applyAll(ctx, wants); again || err != nil || incomplete || !r.allApplied(wants) {
 		return again, err
 	}
-	clear(r.kept)
+	r.kept, r.keepsData = map[childKey]bool{}, false
 	first := func(key childKey) bool { return !r.wanted[key] && in.goesFirst(key) }
 	if r.remove(ctx, true, func(key childKey) bool { return first(key) && !r.isLimited(key, nil) }) {
 		return true, nil

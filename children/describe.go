@@ -67,8 +67,9 @@ func (s Set[T]) describe(in *link.Setting, at link.Step) link.Description {
 			part.Kinds = append(part.Kinds, kind)
 		}
 	}
-	if i := slices.IndexFunc(part.Kinds, func(kind schema.GroupVersionKind) bool { return apply.HoldsData(kind.GroupKind()) }); i >= 0 && s.Retain == nil {
-		wrong("it lists %s, which %w", part.Kinds[i].Kind, errNoRetain)
+	data := slices.IndexFunc(part.Kinds, func(kind schema.GroupVersionKind) bool { return apply.HoldsData(kind.GroupKind()) })
+	if part.ListsData = data >= 0; part.ListsData && s.Retain == nil {
+		wrong("it lists %s, which %w", part.Kinds[data].Kind, errNoRetain)
 	}
 	if s.Cluster != nil {
 		part.Cleanup, part.Kinds = "the Delete of a set with a Cluster", nil // its entry needs the server

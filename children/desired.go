@@ -85,6 +85,7 @@ func (r *run) prepare(ctx context.Context, desired []client.Object) (wants []wan
 			wrong(i, err)
 		}
 	}
+	in.family.passwords = in.passwordsAmong(wants)
 	return wants, false, errors.Join(errs...)
 }
 

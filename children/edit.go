@@ -38,12 +38,12 @@ func (s Set[T]) readEdit(ctx context.Context, req *ctrlkit.Request[T]) (edit, er
 		} else {
 			// The request's copy has the status and the defaults that this pass has set so far.
 			parent = parent.DeepCopyObject().(T)
-			parent.SetLabels(newest.GetLabels())
-			parent.SetAnnotations(newest.GetAnnotations())
+			pass.CarryEdits(parent, newest)
 		}
 	}
-	found.mayWantData = isLeaving != pass.IsLeaving() || isOfSpec && !isLeaving
-	return found, nil
+	isCalledOff, err := object.Recall[link.CallOffs](pass.Scratch()).AnyOn(ctx, newest)
+	found.mayWantData = isLeaving != pass.IsLeaving() || isOfSpec && !isLeaving || isCalledOff
+	return found, err
 }
 
 // checkForEdit fails a child that is about to be deleted, and so leaves it to the next pass, which starts from the server's copy.
@@ -54,7 +54,7 @@ func (r *run) checkForEdit(ctx context.Context, key childKey) {
 	edit, err := r.reread()
 	edited := *r
 	edited.retain = edit.retain
-	if err == nil && (edit.mayWantData && key.holdsData() || edited.retains(ctx, key)) {
+	if err == nil && (edit.mayWantData && (key.holdsData() || key.isSecret()) || edited.retains(ctx, key)) {
 		err = errEdited
 	}
 	if err != nil {

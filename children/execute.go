@@ -257,7 +257,7 @@ func (e executor) refused(ctx context.Context, verb string, k *kind, key childKe
 // adviceFor names the safe way to change an immutable field.
 func adviceFor(key childKey) string {
 	switch {
-	case apply.HoldsData(key.kind):
+	case key.holdsData():
 		return ", since replacing this child would destroy what it holds"
 	case key.kind == statefulSetKind:
 		return ", or set Kind.Update to RecreateIfImmutable with Propagation Orphan, which keeps its Pods"

@@ -74,7 +74,7 @@ func (s Set[T]) pruneLast(ctx context.Context, req *ctrlkit.Request[T], asked *r
 	if pass == nil || pass.IsLeaving() {
 		return asked.pruneData(ctx)
 	}
-	pruning := link.Pruning{IsTeardown: isTeardown, Run: func(ctx context.Context) (again bool, err error) {
+	pruning := link.Pruning{IsTeardown: isTeardown, HasData: asked.keepsData, Run: func(ctx context.Context) (again bool, err error) {
 		_, err = s.call(link.WithStep(ctx, step), req, false, func(ctx context.Context, r *run) (ctrlkit.Action, error) {
 			r.wanted, r.retainedWants = asked.wanted, asked.retainedWants
 			err := r.pruneData(ctx)
@@ -86,7 +86,7 @@ func (s Set[T]) pruneLast(ctx context.Context, req *ctrlkit.Request[T], asked *r
 	for key := range asked.kept {
 		pruning.Names = append(pruning.Names, key.String())
 	}
-	pass.PruneLast(pruning)
+	link.PruningsOf(ctx, pass).Add(isTeardown, pruning)
 	return nil
 }
 

@@ -26,6 +26,8 @@ type family struct {
 	guardsData bool
 	// hasOperator is set if the set has CRDs and custom resources, and so perhaps what cleans up after those.
 	hasOperator bool
+	// passwords holds the Secrets that may open data of the set which it does not retain.
+	passwords map[childKey]bool
 	// namespaces holds the UIDs that anchors need. It is filled before any task runs.
 	namespaces map[string]types.UID
 }
@@ -51,9 +53,11 @@ func (f family) isOwned(key childKey, retained bool) bool {
 }
 
 // isAnchored reports whether foreground deletion must not take a child. For one that holds data, Retain
-// may have come to say true since its marks were last written. An operator must outlast its custom resources.
+// may have come to say true since its marks were last written. An operator must outlast its custom resources,
+// and a Secret the data that it may open.
 func (f family) isAnchored(key childKey, retained bool) bool {
-	return (f.Precedes || f.guardsData && (apply.HoldsData(key.kind) || f.hasOperator && !isCustom(key.kind))) && f.isOwned(key, retained)
+	mustOutlast := key.holdsData() || f.hasOperator && !isCustom(key.kind) || f.passwords[key] || key.isSecret() && f.PrecedesData
+	return (f.Precedes || f.guardsData && mustOutlast) && f.isOwned(key, retained)
 }
 
 // anchorOf names the Namespace that anchors a child. At cluster scope it is one that cannot be deleted.

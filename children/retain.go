@@ -54,7 +54,7 @@ func (r *run) ask(k *kind, key childKey, content *unstructured.Unstructured) (bo
 func (r *run) retainsDesired(w want, obj client.Object) (retained bool, err error) {
 	in := r.inventory
 	switch {
-	case r.retain == nil && apply.HoldsData(w.key.kind):
+	case r.retain == nil && w.key.holdsData():
 		return false, fmt.Errorf("%s %w", w.key, errNoRetain)
 	case r.retain == nil:
 		if live := in.live[w.key]; live != nil {
@@ -74,13 +74,26 @@ func (r *run) retainsDesired(w want, obj client.Object) (retained bool, err erro
 func (r *run) retainsItself(key childKey) bool {
 	in := r.inventory
 	if r.retain == nil {
-		return apply.HoldsData(key.kind) || child.IsRetained(in.live[key])
+		return key.holdsData() || child.IsRetained(in.live[key])
 	}
 	retained, err := r.ask(in.kinds[key.kind], key, in.live[key])
 	if err != nil {
 		in.failed[key] = err
 	}
 	return retained
+}
+
+// passwordsAmong returns the Secrets that must outlast the set's data. One that has its second owner keeps
+// it: the data may be yet to be pruned, or left out by a Desired that is pending.
+func (in *inventory) passwordsAmong(wants []want) map[childKey]bool {
+	hasData := slices.ContainsFunc(wants, func(w want) bool { return w.key.holdsData() && !w.retained })
+	passwords := map[childKey]bool{}
+	for _, w := range wants {
+		if live := in.live[w.key]; w.key.isSecret() && (hasData || live != nil && child.IsAnchored(live)) {
+			passwords[w.key] = true
+		}
+	}
+	return passwords
 }
 
 // retains reports whether a live child stays, for itself or for what is in it.
@@ -112,7 +125,7 @@ func (r *run) holdsRetained(ctx context.Context, outer childKey, holder *unstruc
 	siblings, err := in.siblings(ctx)
 	return slices.ContainsFunc(siblings, func(c child.Found) bool {
 		key := keyOf(c.GroupVersionKind().GroupKind(), c)
-		return isInside(key, outer, holder) && (child.IsRetained(c.Unstructured) || apply.HoldsData(key.kind) && !in.isInTheCode(c.Set))
+		return isInside(key, outer, holder) && (child.IsRetained(c.Unstructured) || key.holdsData() && !in.isInTheCode(c.Set))
 	}), err
 }
 

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -14,30 +16,46 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit"
+	"github.com/ctrlkit/ctrlkit/children"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testapi"
 	"github.com/ctrlkit/ctrlkit/kittest"
 )
 
 // In these tests someone asks for data to go, and thinks better of it while it is still there.
 
+// untilOff desires nothing once the value is "off".
+func untilOff(s children.Set[*widget]) children.Set[*widget] {
+	desired := s.Desired
+	s.Desired = func(ctx context.Context, req *request, have children.Observed) (objects, ctrlkit.Action, error) {
+		if isOff(req.Object) {
+			return nil, ctrlkit.Done(), nil
+		}
+		return desired(ctx, req, have)
+	}
+	return s
+}
+
 func TestAPasswordStaysForAsLongAsItsDataDoes(t *testing.T) {
-	for _, how := range []string{"deleted", "pruned", "torn down", "torn down with an earlier step", "torn down in an earlier set"} {
+	for _, how := range []string{"deleted", "pruned", "torn down", "torn down with an earlier step", "torn down in an earlier set",
+		"in the foreground", "in the foreground, in an earlier set", "in an earlier graph, and the data pruned", "in an earlier graph, and the data torn down"} {
 		t.Run(how, func(t *testing.T) {
 			r := newRig(t)
 			secret, claim := &corev1.Secret{ObjectMeta: r.Meta("password")}, testapi.Claim(r.Namespace, "data")
 			s, earlier := named("db", secret, claim), step{Name: "earlier", Run: funcs{}, TearDownIf: isOff}
+			nested := step{Name: "login", Run: r.graph(step{Name: "login", Run: named("login", secret), TearDownIf: isOff})}
 			var run reconciler
 			switch how {
-			case "deleted":
+			case "in the foreground, in an earlier set":
+				run = r.graph(step{Name: "login", Run: r.graph(step{Name: "login", Run: named("login", secret)})}, step{Name: "between", Run: funcs{}, After: []string{"login"}},
+					step{Name: "db", Run: named("db", claim), After: []string{"between"}})
+			case "in an earlier graph, and the data pruned":
+				run = r.graph(nested, step{Name: "db", Run: untilOff(named("db", claim)), After: []string{"login"}})
+			case "in an earlier graph, and the data torn down":
+				run = r.graph(nested, step{Name: "db", Run: named("db", claim), TearDownIf: isOff, After: []string{"login"}})
+			case "deleted", "in the foreground":
 				run = s
 			case "pruned":
-				s.Desired = setOf(nil, func(w *widget) objects {
-					if isOff(w) {
-						return nil
-					}
-					return objects{secret.DeepCopy(), claim.DeepCopy()}
-				}).Desired
-				run = s
+				run = untilOff(s)
 			case "torn down":
 				run = r.graph(step{Name: "db", Run: s, TearDownIf: isOff})
 			case "torn down with an earlier step":
@@ -54,9 +72,13 @@ func TestAPasswordStaysForAsLongAsItsDataDoes(t *testing.T) {
 			refusal := r.Inject(kittest.Fault{Times: -1, Refuse: http.StatusForbidden, Match: func(q kittest.Request) bool {
 				return isDelete(q) && q.Resource == "persistentvolumeclaims"
 			}})
-			if how == "deleted" {
+			switch {
+			case how == "deleted":
 				r.delete(p)
-			} else {
+			case strings.HasPrefix(how, "in the foreground"):
+				r.delete(p, client.PropagationPolicy(metav1.DeletePropagationForeground))
+				r.Eventually("the collector is done", func() bool { return !slices.Contains(live(r, p).Finalizers, metav1.FinalizerDeleteDependents) })
+			default:
 				r.setValue(p, "off")
 			}
 			r.blocked(p, "delete PersistentVolumeClaim")
@@ -69,12 +91,49 @@ func TestAPasswordStaysForAsLongAsItsDataDoes(t *testing.T) {
 	}
 }
 
+func TestASecretHasNoSecondOwnerWhereNoDataGoesBeforeIt(t *testing.T) {
+	for _, data := range []string{"is retained", "is in an earlier set"} {
+		t.Run(data, func(t *testing.T) {
+			r := newRig(t)
+			secret, claim := &corev1.Secret{ObjectMeta: r.Meta("certificate")}, testapi.Claim(r.Namespace, "data")
+			s := named("db", secret, claim)
+			s.Retain = func(_ *widget, obj client.Object) bool { return obj.GetName() == "data" }
+			if data == "is retained" {
+				r.run(s)
+			} else {
+				r.run(r.graph(step{Name: "db", Run: named("db", claim)}, step{Name: "web", Run: named("web", secret), After: []string{"db"}}))
+			}
+			r.ready(r.selected("p", ""))
+			same(t, len(live(r, secret).OwnerReferences), 1)
+		})
+	}
+}
+
+func TestASecretKeepsItsSecondOwnerUntilTheDataIsPruned(t *testing.T) {
+	r := newRig(t)
+	secret, claim := &corev1.Secret{ObjectMeta: r.Meta("password")}, testapi.Claim(r.Namespace, "data")
+	s := named("db", secret, claim)
+	s.Desired = setOf(nil, func(w *widget) objects {
+		if isOff(w) {
+			return objects{secret.DeepCopy()}
+		}
+		return objects{secret.DeepCopy(), claim.DeepCopy()}
+	}).Desired
+	r.run(s)
+	p := r.ready(r.selected("p", ""))
+	r.Inject(kittest.Fault{Times: -1, Refuse: http.StatusForbidden, Match: isDelete})
+	r.setValue(p, "off")
+	r.blocked(p, "delete PersistentVolumeClaim")
+	same(t, len(live(r, secret.DeepCopy()).OwnerReferences), 2)
+}
+
 func TestAnEditThatTheCacheHasYetToSeeKeepsTheData(t *testing.T) {
 	for edit, patch := range map[string]string{
-		"Retain goes by the spec":      `{"spec":{"size":1}}`,
-		"Retain goes by an annotation": `{"metadata":{"annotations":{"keep":"yes"}}}`,
-		"Retain keeps only the Secret": `{"spec":{"size":2}}`,
-		"the teardown is called off":   `{"spec":{"value":"on"}}`,
+		"Retain goes by the spec":                     `{"spec":{"size":1}}`,
+		"Retain goes by an annotation":                `{"metadata":{"annotations":{"keep":"yes"}}}`,
+		"Retain keeps only the Secret":                `{"spec":{"size":2}}`,
+		"the teardown is called off":                  `{"spec":{"value":"on"}}`,
+		"the teardown is called off by an annotation": `{"metadata":{"annotations":{"stay":"yes"}}}`,
 	} {
 		t.Run(edit, func(t *testing.T) {
 			r := newRig(t)
@@ -97,12 +156,13 @@ func TestAnEditThatTheCacheHasYetToSeeKeepsTheData(t *testing.T) {
 					return ctrlkit.Pending("stopped", time.Hour), nil
 				}
 			}}
-			r.run(r.graph(step{Name: "db", Run: s, TearDownIf: isOff}, step{Name: "slow", Run: slow, After: []string{"db"}}))
+			goes := func(w *widget) bool { return isOff(w) && w.Annotations["stay"] == "" }
+			r.run(r.graph(step{Name: "db", Run: s, TearDownIf: goes}, step{Name: "slow", Run: slow, After: []string{"db"}}))
 			p := r.ready(r.selected("p", ""))
 			for _, obj := range all {
 				r.Must(r.Client().Get(t.Context(), client.ObjectKeyFromObject(obj), obj))
 			}
-			isCalledOff := edit == "the teardown is called off"
+			isCalledOff := strings.HasPrefix(edit, "the teardown is called off")
 			if isCalledOff {
 				r.setValue(p, "off")
 			} else {
@@ -143,6 +203,56 @@ func TestRetainGoesByWhatThePassHasSetInMemory(t *testing.T) {
 	r.delete(p)
 	r.Gone(p)
 	same(t, r.exists(claim), false)
+}
+
+func TestATeardownByADefaultGoesOnThoughAnAnnotationIsWrittenInEveryPass(t *testing.T) {
+	r := newRig(t)
+	claim := testapi.Claim(r.Namespace, "data")
+	peer := funcs{OnDelete: func(ctx context.Context, req *request) (ctrlkit.Action, error) {
+		note := client.RawPatch(types.MergePatchType, []byte(`{"metadata":{"annotations":{"seen":"`+req.Object.ResourceVersion+`"}}}`))
+		return ctrlkit.Done(), r.Client().Patch(ctx, req.Object.DeepCopy(), note)
+	}}
+	g := r.graph(step{Name: "db", Run: named("db", claim), TearDownIf: func(w *widget) bool { return isOff(w) && w.Labels["tier"] == "basic" }},
+		step{Name: "peer", Run: peer, After: []string{"db"}})
+	r.run(funcs{OnDelete: g.Delete, OnCreateOrUpdate: func(ctx context.Context, req *request) (ctrlkit.Action, error) {
+		withDefault := *req
+		withDefault.Object = req.Object.DeepCopy()
+		withDefault.Object.Labels["tier"] = "basic"
+		return g.CreateOrUpdate(ctx, &withDefault)
+	}})
+	p := r.ready(r.selected("p", ""))
+	r.unprotect(claim.DeepCopy())
+	r.setValue(p, "off")
+	r.Gone(claim)
+}
+
+func TestACallOffThatThePassItselfWritesKeepsTheDataAndItsPassword(t *testing.T) {
+	for _, data := range []string{"is to go", "is retained"} {
+		t.Run(data, func(t *testing.T) {
+			r, calledOff := newRig(t), make(chan struct{})
+			secret, claim := &corev1.Secret{ObjectMeta: r.Meta("password")}, testapi.Claim(r.Namespace, "data")
+			s := named("db", secret, claim)
+			s.Retain = func(_ *widget, obj client.Object) bool { return data == "is retained" && obj.GetName() == "data" }
+			g := r.graph(step{Name: "db", Run: s, TearDownIf: func(w *widget) bool { return w.Annotations["off"] != "" }})
+			callOff := funcs{OnCreateOrUpdate: func(ctx context.Context, req *request) (ctrlkit.Action, error) {
+				if req.Object.Annotations["off"] == "" {
+					return ctrlkit.Done(), nil
+				}
+				defer close(calledOff)
+				return ctrlkit.Done(), req.Client.Patch(ctx, req.Object, client.RawPatch(types.MergePatchType, []byte(`{"metadata":{"annotations":{"off":null}}}`)))
+			}}
+			r.run(r.graph(step{Name: "db", Run: g}, step{Name: "call off", Run: callOff, After: []string{"db"}}))
+			p := r.ready(r.selected("p", ""))
+			before := objects{live(r, secret.DeepCopy()), live(r, claim.DeepCopy())}
+			r.patch(p, `{"metadata":{"annotations":{"off":"yes"}}}`)
+			<-calledOff
+			r.setValue(p, "next")
+			r.ready(p)
+			for _, obj := range before {
+				r.survives(obj)
+			}
+		})
+	}
 }
 
 func TestASecretDoesNotWaitForTheDataOfAnotherBranch(t *testing.T) {

@@ -133,9 +133,6 @@ func (s Set[T]) Delete(ctx context.Context, req *ctrlkit.Request[T]) (ctrlkit.Ac
 		switch _, pending := action.Pending(); {
 		case err != nil || pending:
 		case len(r.kept) > 0:
-			if r.keepsData {
-				link.StepOf(ctx).MarkDataWaits()
-			}
 			err = s.pruneLast(ctx, req, r, true)
 		case r.inventory.pass != nil && s.Cluster != nil:
 			link.NoteTornDown(r.inventory.pass, s.Name)

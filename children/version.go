@@ -1,7 +1,9 @@
 package children
 
 import (
+	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -12,7 +14,7 @@ import (
 )
 
 // Authors roll Pods by the resourceVersion of a Secret or ConfigMap in have. This file keeps the
-// write that gives such a child its second owner, as after an upgrade, from rolling them.
+// write that gives such a child its second owner, as after an upgrade, or takes that away, from rolling them.
 
 // versionAnnotation holds the version before that write, and a digest of who had written the data when.
 // It is stored in clusters. A digest of the data itself would let guesses at a Secret be tested.
@@ -25,8 +27,11 @@ func dataWrites(live *unstructured.Unstructured) (digest string, last time.Time)
 		if entry.FieldsV1 == nil || entry.Time == nil {
 			continue
 		}
-		if fields := string(entry.FieldsV1.GetRawBytes()); strings.Contains(fields, `"f:data"`) || strings.Contains(fields, `Data"`) {
-			if writes = append(writes, entry.Manager, entry.Time.Unix(), fields); entry.Time.After(last) {
+		// The rest of an entry changes when its manager loses an owner reference.
+		var fields map[string]json.RawMessage
+		_ = json.Unmarshal(entry.FieldsV1.GetRawBytes(), &fields) // then it names no data
+		if data := slices.Concat(fields["f:data"], fields["f:stringData"], fields["f:binaryData"]); len(data) > 0 {
+			if writes = append(writes, entry.Manager, entry.Time.Unix(), string(data)); entry.Time.After(last) {
 				last = entry.Time.Time
 			}
 		}

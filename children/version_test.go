@@ -41,3 +41,20 @@ func TestASecondOwnerLeavesTheVersionOfASecretAndAnyChangeOfItsDataDoesNot(t *te
 		})
 	}
 }
+
+func TestAConfigMapKeepsItsVersionWhenItLosesItsSecondOwner(t *testing.T) {
+	r := newRig(t)
+	settings := &corev1.ConfigMap{ObjectMeta: r.Meta("settings"), Data: map[string]string{"mode": "fast"}}
+	s := named("app", settings.DeepCopy())
+	s.Status = func(req *request, have children.Observed) { req.Object.Status.Note = have[0].GetResourceVersion() }
+	stop := r.run(r.graph(step{Name: "app", Run: s}, cleanup("backup", ctrlkit.Done, "app")))
+	p := r.ready(r.selected("p", ""))
+	stamp, written := p.Status.Note, live(r, settings).ManagedFields[0].Time.Time
+	stop()
+	r.Eventually("the second of the write is over", func() bool { return time.Since(written) > time.Second })
+
+	r.run(s)
+	testenv.Await(r, settings, func(live *corev1.ConfigMap) bool { return len(live.OwnerReferences) == 1 })
+	r.touch(p)
+	same(t, r.ready(p).Status.Note, stamp)
+}

@@ -29,8 +29,9 @@ type call[T client.Object] struct {
 	turn     turn
 	tornDown bool
 	saw      view
-	// unsure and dataWaits are those of link.Step.
-	unsure, dataWaits atomic.Bool
+	// unsure and prunings are those of link.Step.
+	unsure   atomic.Bool
+	prunings link.Prunings
 }
 
 func (c *call[T]) run(ctx context.Context, place link.Step) {
@@ -42,7 +43,7 @@ func (c *call[T]) run(ctx context.Context, place link.Step) {
 	if log, err := logr.FromContext(ctx); err == nil {
 		ctx = logr.NewContext(ctx, log.WithValues("step", n.Name))
 	}
-	place.Unsure, place.DataWaits = &c.unsure, &c.dataWaits
+	place.Unsure, place.Prunings = &c.unsure, &c.prunings
 	ctx = link.WithStep(ctx, place)
 	req := *c.walk.req
 	link.SetSaver(&req, c.save)
@@ -57,7 +58,7 @@ func (c *call[T]) run(ctx context.Context, place link.Step) {
 		telemetry.DescribeOutcome(span, status.ReasonOr(context.Background(), reasonOf(&r), status.Reason(c.tornDown, pending, r.err)), message)
 		span.SetAttributes(telemetry.Outcome.String(telemetry.OutcomeOf(pending, r.err)))
 		telemetry.End(span, r.err)
-		r.unsure, r.dataWaits = c.unsure.Load(), c.dataWaits.Load()
+		r.unsure, r.prunings = c.unsure.Load(), c.prunings.InOrder()
 		c.walk.ended <- r
 	}()
 

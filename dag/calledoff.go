@@ -2,6 +2,7 @@ package dag
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -9,9 +10,10 @@ import (
 
 	stored "github.com/ctrlkit/ctrlkit/internal/ledger"
 	"github.com/ctrlkit/ctrlkit/internal/link"
+	"github.com/ctrlkit/ctrlkit/internal/object"
 )
 
-// This file tells whether a BeforeDelete is being torn down when the walk has not reached it.
+// This file tells whether a teardown has been called off, where the walk does not show that.
 
 // describeStep gives each backup within a step the switches of that step.
 func describeStep[T client.Object](nodes []node[T], step int, in *link.Setting, at link.Step) link.Description {
@@ -37,22 +39,46 @@ func switchesOf[T client.Object](nodes []node[T], step int) (switches link.Switc
 	return switches
 }
 
+// noteSwitch lets a set ask the TearDownIf of a step again, about the server's copy, before it deletes data.
+func (w *walk[T]) noteSwitch(step int) {
+	pass := link.PassOf(w.req)
+	if pass == nil {
+		return
+	}
+	asked, err := w.objectWith(w.states[step].forward.tree)
+	isCalledOff := func(newest client.Object) bool {
+		obj := asked.DeepCopyObject().(T)
+		pass.CarryEdits(obj, newest)
+		return err != nil || !w.nodes[step].TearDownIf(obj)
+	}
+	object.Remember(pass.Scratch(), func(all *link.CallOffs) { all.Switches = append(all.Switches, isCalledOff) })
+}
+
+// checkSwitchesAreSeen refuses a backup whose TearDownIf is hidden from the graph around it. While that holds
+// the step back, nobody would learn of a call-off, and the next teardown would go without its backup.
+func (g *Graph[T]) checkSwitchesAreSeen(in *link.Setting, at link.Step) link.Description {
+	parts := g.describe(in, at)
+	for i, part := range parts {
+		if at.IsOwnCode && at.MayBeHeldBack && part.IsBackup && len(part.Switches) > 0 {
+			parts[i].Problems = append(part.Problems, fmt.Errorf("dag.Step.BeforeDelete: its TearDownIf is in a graph that the step %q calls from a function or type of yours, "+
+				"where a call-off could be missed: make that graph the step's Run, or move the TearDownIf to that step", at.Path[1:]))
+		}
+	}
+	return parts
+}
+
 // repeatCalledOff sees to it that a backup which is no longer torn down runs again, also if this walk has not reached it.
 func (w *walk[T]) repeatCalledOff(ctx context.Context) error {
 	pass := link.PassOf(w.req)
 	if pass == nil {
 		return nil
 	}
-	var backups map[string]stored.Progress
-	isRead := false
+	backups := pass.Ledger().BeforeDelete
 	for i, n := range w.nodes {
 		s := &w.states[i]
 		hasRun := s.result != nil && !s.result.unstarted
 		if s.tornDown || hasRun && n.BeforeDelete == nil {
 			continue // a nested graph that has run has seen to its own
-		}
-		if !isRead {
-			backups, isRead = pass.Ledger().BeforeDelete, true
 		}
 		for path, progress := range backups {
 			isWithin := strings.HasPrefix(path+"/", w.place.Below(n.Name).Path+"/")
@@ -74,7 +100,7 @@ func (w *walk[T]) isCalledOff(ctx context.Context, step int, path string) bool {
 	if i := slices.IndexFunc(parts, func(part link.Part) bool { return part.IsBackup && part.Step == path }); i >= 0 {
 		switches = parts[i].Switches
 	} else if len(switches) == 0 {
-		return false // it is hidden in the author's function, and so is its TearDownIf
+		return false // it is hidden in the author's function, which has called its Delete
 	}
 	obj, err := w.objectWith(w.ledger.whole())
 	if err != nil {

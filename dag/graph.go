@@ -33,8 +33,8 @@ type Step[T client.Object] struct {
 	// TearDownIf, while true, gives this step and its dependents Delete instead of
 	// CreateOrUpdate, on every pass. It takes effect only once the steps before it
 	// have finished, and sees their status changes. While an observer among them
-	// fails, true holds the step back and deletes nothing. Before its turn it is
-	// asked only to learn whether a BeforeDelete is due.
+	// fails, true holds the step back and deletes nothing. Out of turn it is
+	// asked only to learn whether a BeforeDelete is due, or a teardown is called off.
 	TearDownIf func(T) bool
 	// Condition is an optional condition type that reports this step's outcome.
 	Condition string
@@ -101,7 +101,7 @@ func (g *Graph[T]) CreateOrUpdate(ctx context.Context, req *ctrlkit.Request[T]) 
 	// Delete makes no such check: nothing that it finds is a reason to keep an object.
 	here := place{link.SettingOf(req, req.Object, req.Client), link.StepOf(ctx).Path}
 	if last := g.checked.Load(); last == nil || *last != here {
-		if err := here.setting.Refusal(ctx, g.describe); err != nil {
+		if err := here.setting.Refusal(ctx, g.checkSwitchesAreSeen); err != nil {
 			return ctrlkit.Done(), err
 		}
 		g.checked.Store(new(here))

@@ -2,6 +2,7 @@ package dag
 
 import (
 	"context"
+	"slices"
 	"sync/atomic"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -63,7 +64,7 @@ type result struct {
 	// unstarted marks an outcome that came before the step's own code could run.
 	unstarted bool
 	unsure    bool
-	dataWaits bool
+	prunings  []link.Pruning
 	after     view
 }
 
@@ -102,6 +103,7 @@ func (g *Graph[T]) walk(ctx context.Context, req *ctrlkit.Request[T], deleting b
 			w.collect(ctx, <-w.ended)
 		}
 	}
+	w.handOnPrunings(ctx)
 	repeatErr := w.repeatCalledOff(ctx)
 	action, err := w.report(ctx)
 	if repeatErr != nil {
@@ -134,6 +136,7 @@ func (w *walk[T]) decide(ctx context.Context, step int) {
 		case tearDown:
 			s.tornDown = true
 			w.noteTornDown(step)
+			w.noteSwitch(step)
 		}
 	}
 	switch {
@@ -175,9 +178,6 @@ func (w *walk[T]) collect(ctx context.Context, r result) {
 	if r.unsure {
 		w.place.MarkUnsure()
 	}
-	if r.dataWaits {
-		w.place.MarkDataWaits()
-	}
 	if !s.tornDown {
 		s.forward = r.after
 		w.moveOn(r.step)
@@ -186,9 +186,10 @@ func (w *walk[T]) collect(ctx context.Context, r result) {
 	if !r.finished() {
 		return
 	}
+	dataWaits := s.laterDataWaits || slices.ContainsFunc(r.prunings, func(p link.Pruning) bool { return p.HasData })
 	for _, i := range w.nodes[r.step].dependencies {
 		dependency := &w.states[i]
-		dependency.laterDataWaits = dependency.laterDataWaits || s.laterDataWaits || r.dataWaits
+		dependency.laterDataWaits = dependency.laterDataWaits || dataWaits
 		if dependency.undeleted--; dependency.undeleted > 0 || !dependency.tornDown {
 			continue
 		}

@@ -35,6 +35,8 @@ type Part struct {
 	// Set is the name of a set of children, and Kinds are the kinds that it lists.
 	Set   string
 	Kinds []schema.GroupVersionKind
+	// ListsData is set if one of those holds data.
+	ListsData bool
 	// IsRemote is set for a set with a Cluster.
 	IsRemote bool
 	// MayHideSets is set for the author's own code, in which any set may be called.

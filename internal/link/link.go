@@ -55,8 +55,8 @@ type Pass interface {
 	// a condition that several steps share, over which they would otherwise clash.
 	AfterCall(edit func(client.Object) error)
 
-	// PruneLast leaves a pruning to the end of CreateOrUpdate, once no step can take those children over any more.
-	PruneLast(Pruning)
+	// Prunings are run at the end of CreateOrUpdate, once no step can take those children over any more.
+	Prunings() *Prunings
 
 	// WaitsOn names objects that hold the pass up, for the page.
 	WaitsOn(refs ...ledger.Ref)
@@ -78,21 +78,14 @@ type Pass interface {
 	// Reread returns a copy of the object as the server has it, and whether a pass for that would be one of Delete.
 	Reread(ctx context.Context) (newest client.Object, isLeaving bool, err error)
 
+	// CarryEdits changes the labels and annotations of obj as those of newest have changed since the pass began.
+	CarryEdits(obj, newest client.Object)
+
 	// IsLeaving reports whether the pass is one of Delete, so that the ledger goes once that is done.
 	IsLeaving() bool
 
 	// Status is the writer of the object's status.
 	Status() *status.Writer
-}
-
-// Pruning deletes children of a set that cannot be made again.
-type Pruning struct {
-	// Names are theirs, for people.
-	Names []string
-	// IsTeardown is set if the set has had Delete.
-	IsTeardown bool
-	// Run may ask for another pass. If it does, or fails, it leaves the other prunings to that pass.
-	Run func(context.Context) (again bool, err error)
 }
 
 // TornDown is remembered for one pass: the names of sets that are torn down, and so neither take over nor need another's data.
@@ -107,6 +100,10 @@ func NoteTornDown(pass Pass, sets ...string) {
 	})
 }
 
+// CallOffs is remembered for one pass. It has a function for each TearDownIf that was true, which reports whether
+// the labels and annotations of a newer copy make it false.
+type CallOffs struct{ Switches }
+
 // Step is the place in a graph at which a reconciler runs. Outside of one it is zero.
 type Step struct {
 	// Path has the names of the step and of those around it.
@@ -116,8 +113,10 @@ type Step struct {
 	// Unsure is set once this step, or one before it, has gone on with values that it could
 	// not confirm. No later step is torn down on the strength of those.
 	Unsure *atomic.Bool
-	// DataWaits is set once a teardown within this step has left data to be pruned last.
-	DataWaits *atomic.Bool
+	// IsOwnCode is set if the step's Run is the author's, so that the graph cannot see what is called here.
+	IsOwnCode bool
+	// Prunings collects those of the step, which its graph hands on in order.
+	Prunings *Prunings
 	Order
 }
 
@@ -126,6 +125,10 @@ type Order struct {
 	// Precedes is set if one comes after it, whose cleanup may need what it has made. Follows is set if one
 	// comes before it, whose cleanup must wait until what it has made is gone.
 	Precedes, Follows bool
+	// PrecedesData is set if a set after it lists a kind that holds data.
+	PrecedesData bool
+	// MayBeHeldBack is set if it comes after any step.
+	MayBeHeldBack bool
 	// EarlierGoes is set if any step before it is being torn down too.
 	EarlierGoes bool
 	// LaterDataWaits is set if a step after it was torn down, and has left data to be pruned last.
@@ -148,13 +151,6 @@ func (s Step) IsUnsure() bool { return s.Unsure != nil && s.Unsure.Load() }
 func (s Step) MarkUnsure() {
 	if s.Unsure != nil {
 		s.Unsure.Store(true)
-	}
-}
-
-// MarkDataWaits sets DataWaits. Outside a graph it does nothing.
-func (s Step) MarkDataWaits() {
-	if s.DataWaits != nil {
-		s.DataWaits.Store(true)
 	}
 }
 
