@@ -134,11 +134,15 @@ func TestAUserWaitsWhileItsHoldOutsideNamespacesCannotComeOff(t *testing.T) {
 			case "it may not be watched", "its kind has gone":
 				r.stop(c)
 				code := map[bool]int{true: http.StatusNotFound, false: http.StatusForbidden}[then == "its kind has gone"]
-				r.Inject(kittest.Fault{Match: func(q kittest.Request) bool { return q.Namespace == secret.Namespace }, Refuse: code, Times: -1})
+				refusal := r.Inject(kittest.Fault{Match: func(q kittest.Request) bool { return q.Namespace == secret.Namespace }, Refuse: code, Times: -1})
 				start(r, funcs{}, cfg)
 				if waitHolds(r, w); code == http.StatusForbidden {
 					r.wantContains(r.warning("a", "HoldLeft").Note, hold)
+					return
 				}
+				outage.Remove()
+				refusal.Remove() // it was only a passing 404
+				waitHolds(r, secret)
 			case "its kind has left Uses":
 				r.stop(c)
 				r.patch(w, `{"spec":{"size":0}}`)

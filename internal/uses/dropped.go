@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/tools/events"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/ctrlkit/ctrlkit/internal/discovery"
 	"github.com/ctrlkit/ctrlkit/internal/ledger"
 )
 
@@ -50,7 +51,7 @@ func (k *Keeper) Unjudged(uid types.UID, refs []ledger.Ref) (left []ledger.Ref, 
 	for _, ref := range refs {
 		if t := k.targets[ref]; t != nil && t.awaits(uid) {
 			left, failure = append(left, ref), cmp.Or(failure, t.failure)
-		} else if u := k.users[uid]; !k.Counts(ref) || k.IsOutOfSight(ref) && (u == nil || !u.dropped.Has(ref)) {
+		} else if u := k.users[uid]; u == nil || !u.dropped.Has(ref) {
 			left = append(left, ref)
 		}
 	}
@@ -84,12 +85,12 @@ func (k *Keeper) replaceDropped(uid types.UID, old, fresh *user) {
 
 // tellDroppers takes the result of a judgement, and returns whom to wake. The caller has the lock.
 func (k *Keeper) tellDroppers(ref ledger.Ref, t *target, err error) (wake []types.UID) {
-	// Anyone can write a claim, so a lack of access must not keep the user.
-	isForbidden := apierrors.IsForbidden(err)
-	isOver := err == nil || isForbidden || errors.Is(err, errOutOfReach)
 	if errors.Is(err, errChanged) {
 		return nil
 	}
+	// Anyone can write a claim, so a lack of access must not keep the user. Nor must a kind that has gone, though the keeper tries on.
+	isForbidden := apierrors.IsForbidden(err)
+	isOver := err == nil || isForbidden || discovery.IsMissing(err)
 	if t.failure = err; isOver {
 		t.failure = nil
 	}

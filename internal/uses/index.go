@@ -183,7 +183,7 @@ func (k *Keeper) sync(uid types.UID) (namesOthers bool) {
 			}
 		}
 	}
-	maps.DeleteFunc(fresh.dropped, func(ref ledger.Ref, _ sets.Empty) bool { return fresh.claims[ref] != "" || !k.IsOutOfSight(ref) })
+	maps.DeleteFunc(fresh.dropped, func(ref ledger.Ref, _ sets.Empty) bool { return fresh.claims[ref] != "" || !k.Counts(ref) })
 	if k.unknown.Delete(uid); unknown {
 		k.unknown.Insert(uid)
 	}

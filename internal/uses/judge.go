@@ -11,7 +11,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/ctrlkit/ctrlkit/internal/discovery"
 	"github.com/ctrlkit/ctrlkit/internal/ledger"
 	"github.com/ctrlkit/ctrlkit/internal/object"
 	"github.com/ctrlkit/ctrlkit/internal/status"
@@ -23,7 +22,7 @@ const (
 	triesByVersion = 2
 )
 
-// errOutOfReach ends the judging of an object whose kind may not be watched there, or is not served.
+// errOutOfReach ends the judging of an object whose kind may not be watched there.
 var errOutOfReach = errors.New("it cannot be watched")
 
 // isInOrder reports whether a used object needs no request. The caller has the lock.
@@ -34,7 +33,7 @@ func (k *Keeper) isInOrder(t *target, used *summary) bool {
 // judge gives a used object the hold that the claims call for. It returns when to look again, or 0 for never.
 func (k *Keeper) judge(ctx context.Context, ref ledger.Ref, t *target) (next time.Duration, err error) {
 	used, err := k.current(ctx, ref)
-	if (apierrors.IsForbidden(err) || discovery.IsMissing(err)) && !k.isAlwaysWatched(ref) {
+	if apierrors.IsForbidden(err) && !k.isAlwaysWatched(ref) {
 		return 0, fmt.Errorf("%w: %w", errOutOfReach, err)
 	}
 	if used == nil {
