@@ -25,7 +25,7 @@ var (
 	ErrLeadershipLost = host.ErrLeadershipLost
 )
 
-// errNotOurs ends a pass early, with no failure and no save: the object is not ours, or no longer, or has had its last status.
+// errNotOurs ends a pass early, with no failure and no save: the object is not ours, or no longer, or only waits for the kit itself.
 var errNotOurs = errors.New("the object is not ours")
 
 // Failure is an error that says more about itself. It counts wherever errors.As finds it,

@@ -93,6 +93,9 @@ func (p *pass[T]) delete(ctx context.Context) (Action, error) {
 			return Done(), err
 		}
 	}
+	if p.awaitsDeletionEvent(l) {
+		return Pending("waiting for the watch to show how the object was deleted", 0), errNotOurs
+	}
 	mustStore := p.recordDeletion(&l) || searched || from == erased || !object.Terminating(p.object) // otherwise a remover understands it as it is
 	if from == stored && !l.Unstarted {
 		// Delete waits for nothing, but what it has come to name is held if that can be done.

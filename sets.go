@@ -58,21 +58,6 @@ func (p *pass[T]) findSets(ctx context.Context, l *ledger.Ledger) error {
 	return nil
 }
 
-// noteDeletion remembers how an object is being deleted. Under orphan deletion it shows that for about 20 ms.
-func noteDeletion(record *object.Record, obj client.Object) {
-	if how := child.DeletionOf(obj); how != "" {
-		object.Remember(record, func(known *child.Deletion) { *known = max(*known, child.Deletion(how)) }) // Orphan sorts last, and stays
-	}
-}
-
-// recordDeletion writes down how the object was deleted, if children depend on that, and reports whether it is news.
-func (p *pass[T]) recordDeletion(l *ledger.Ledger) bool {
-	noteDeletion(p.record, p.object)
-	before := l.Deletion
-	l.Deletion = max(before, metav1.DeletionPropagation(object.Recall[child.Deletion](p.record)))
-	return l.Deletion != before && len(l.Sets) > 0
-}
-
 // uncalledSets returns the recorded sets that have not been called in this pass, and that no other controller has.
 func (p *pass[T]) uncalledSets() ledger.Ledger {
 	l, called := p.Ledger(), object.Recall[child.Called](&p.scratch)

@@ -221,8 +221,8 @@ func (e *engine[T]) onOwnEvent(event view.Event) {
 	} else {
 		e.records.Observe(obj, event.Rewound)
 	}
-	if object.Terminating(obj) && object.HasFinalizer(obj, e.setting.Finalizers...) {
-		noteDeletion(e.records.Get(obj.GetUID()), obj)
+	if object.Terminating(obj) {
+		e.onTerminating(obj)
 	}
 	cause := e.causeOf(event)
 	if cause.Trigger == queue.Create && object.HasFinalizer(obj, e.setting.Finalizers...) {

@@ -82,6 +82,42 @@ func TestForegroundDeletionTakesNothingThatALaterStepNeeds(t *testing.T) {
 	}
 }
 
+func TestHowAParentWasDeletedIsKnownThoughARequestOvertakesItsWatch(t *testing.T) {
+	for _, policy := range []metav1.DeletionPropagation{metav1.DeletePropagationForeground, metav1.DeletePropagationOrphan, metav1.DeletePropagationBackground} {
+		t.Run(string(policy), func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				r := &rig{Rig: testenv.NewRig(t, kittest.InMemory(t, kittest.Options{Scheme: testapi.Scheme(), CRDs: testapi.CRDs()}))}
+				// The collector leaves no sign on the binding, and the same on the claim under either policy.
+				access, claim := binding(r.Namespace), testapi.Claim(r.Namespace, "data")
+				s := named("db", access, claim)
+				if policy == metav1.DeletePropagationOrphan {
+					s = named("db", access)
+				}
+				s.Status = func(req *request, have children.Observed) {
+					for _, obj := range have {
+						req.Object.Status.Note += obj.GetLabels()["n"]
+					}
+				}
+				r.run(s)
+				p := r.ready(r.selected("p", ""))
+				release := r.HoldWatches("widgets")
+				r.delete(p, client.PropagationPolicy(policy))
+				r.collected(p)
+				for n := range 2 { // the first pass learns of the deletion as it saves the status
+					r.patch(access, `{"metadata":{"labels":{"n":"%d"}}}`, n)
+					synctest.Wait()
+				}
+				release()
+				synctest.Wait() // no retry is due yet, so the event must bring the pass
+				same(t, r.isDoomed(access), policy != metav1.DeletePropagationOrphan)
+				r.Gone(p)
+				same(t, r.exists(access), policy == metav1.DeletePropagationOrphan)
+				same(t, r.exists(claim), false)
+			})
+		})
+	}
+}
+
 func TestTheSecondOwnerComesAndGoesInPlaceAndNeedsGetOnTheNamespace(t *testing.T) {
 	r := newRig(t)
 	r.Server = testenv.User(t, r.Cluster, r.Namespace, append(parentRules, childRule)...)
