@@ -54,9 +54,9 @@ func (w *walk[T]) noteSwitch(step int) {
 	object.Remember(pass.Scratch(), func(all *link.CallOffs) { all.Switches = append(all.Switches, isCalledOff) })
 }
 
-// checkSwitchesAreSeen refuses a backup whose TearDownIf is hidden from the graph around it. While that holds
+// describeAsCalled adds a problem to a backup whose TearDownIf is hidden from the graph around it. While that holds
 // the step back, nobody would learn of a call-off, and the next teardown would go without its backup.
-func (g *Graph[T]) checkSwitchesAreSeen(in *link.Setting, at link.Step) link.Description {
+func (g *Graph[T]) describeAsCalled(in *link.Setting, at link.Step) link.Description {
 	parts := g.describe(in, at)
 	for i, part := range parts {
 		if at.IsOwnCode && at.MayBeHeldBack && part.IsBackup && len(part.Switches) > 0 {

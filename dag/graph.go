@@ -101,7 +101,7 @@ func (g *Graph[T]) CreateOrUpdate(ctx context.Context, req *ctrlkit.Request[T]) 
 	// Delete makes no such check: nothing that it finds is a reason to keep an object.
 	here := place{link.SettingOf(req, req.Object, req.Client), link.StepOf(ctx).Path}
 	if last := g.checked.Load(); last == nil || *last != here {
-		if err := here.setting.Refusal(ctx, g.checkSwitchesAreSeen); err != nil {
+		if err := here.setting.Refusal(ctx, g.describeAsCalled); err != nil {
 			return ctrlkit.Done(), err
 		}
 		g.checked.Store(new(here))

@@ -24,7 +24,7 @@ func (k *Keeper) IsOutOfSight(ref ledger.Ref) bool { return k.Counts(ref) && !k.
 
 // Dropped returns what next must have in that field to replace the ledger of obj. k may be nil.
 func (k *Keeper) Dropped(obj client.Object, next ledger.Ledger) []ledger.Ref {
-	if k == nil {
+	if k == nil || len(next.Dropped) == 0 && k.watchesEverything() {
 		return next.Dropped
 	}
 	dropped := sets.New(next.Dropped...)

@@ -62,6 +62,15 @@ const keeperItself types.UID = "uses"
 // readerFor is the reader of a watch that ends with the last interest in ref.
 func readerFor(ref ledger.Ref) types.UID { return types.UID(fmt.Sprint("uses ", ref.Kind, ref.Key())) }
 
+func (k *Keeper) watchesEverything() bool {
+	for _, kind := range k.kinds {
+		if !kind.seenEverywhere {
+			return false
+		}
+	}
+	return true
+}
+
 func (k *Keeper) isAlwaysWatched(ref ledger.Ref) bool {
 	return k.kinds[ref.Kind].seenEverywhere || slices.Contains(k.namespaces, ref.Namespace)
 }
