@@ -83,6 +83,9 @@ type pass[T client.Object] struct {
 	afterCall []func(client.Object) error
 }
 
+// Repeat implements link.Pass.
+func (p *pass[T]) Repeat() { p.engine.queue.WakeUID(p.turn.UID, queue.Cause{Trigger: queue.Child}) }
+
 // history is what one pass leaves for the next. It is zero for an object that is at rest.
 type history struct {
 	streak streak

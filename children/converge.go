@@ -30,7 +30,7 @@ type run struct {
 	executor  executor
 	// retain may be nil.
 	retain func(client.Object) bool
-	// reread reads the parent from the server, once. It is nil without a Retain.
+	// reread reads the parent from the server, once. It is nil where no edit could keep a child.
 	reread func() (edit, error)
 
 	// wanted holds the names that Desired last returned, and retainedWants those of them that are retained.

@@ -85,8 +85,8 @@ func (r *run) prepare(ctx context.Context, desired []client.Object) (wants []wan
 			wrong(i, err)
 		}
 	}
-	in.family.passwords = in.passwordsAmong(wants)
-	return wants, false, errors.Join(errs...)
+	in.family.passwords, err = in.passwordsAmong(ctx, wants)
+	return wants, false, errors.Join(append(errs, err)...)
 }
 
 func notePromises(crd *unstructured.Unstructured, promised map[schema.GroupVersionKind]bool) {

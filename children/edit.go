@@ -20,12 +20,16 @@ var errEdited = &ctrlkit.Failure{Err: errors.New("the parent has been edited sin
 type edit struct {
 	// mayWantData is set if the data may be desired again, or if nobody is left to ask.
 	mayWantData bool
-	retain      func(client.Object) bool
+	// retain may be nil.
+	retain func(client.Object) bool
 }
 
 func (s Set[T]) readEdit(ctx context.Context, req *ctrlkit.Request[T]) (edit, error) {
 	pass, parent := link.PassOf(req), req.Object
-	found := edit{retain: func(obj client.Object) bool { return s.Retain(parent, obj) }}
+	var found edit
+	if s.Retain != nil {
+		found.retain = func(obj client.Object) bool { return s.Retain(parent, obj) }
+	}
 	newest, isLeaving, err := pass.Reread(ctx)
 	if err != nil {
 		found.mayWantData = true
@@ -48,7 +52,7 @@ func (s Set[T]) readEdit(ctx context.Context, req *ctrlkit.Request[T]) (edit, er
 
 // checkForEdit fails a child that is about to be deleted, and so leaves it to the next pass, which starts from the server's copy.
 func (r *run) checkForEdit(ctx context.Context, key childKey) {
-	if r.reread == nil {
+	if r.reread == nil || r.retain == nil && !key.isSecret() {
 		return
 	}
 	edit, err := r.reread()

@@ -78,8 +78,11 @@ func (e executor) create(ctx context.Context, w want) outcome {
 }
 
 func (e executor) update(ctx context.Context, w want, live *unstructured.Unstructured) outcome {
-	before := live
-	live, err := e.writer.Update(ctx, e.family.toSend(w), live)
+	before, err := e.releaseVersion(ctx, live)
+	if err != nil {
+		return e.refused(ctx, "mark", w.kind, w.key, err)
+	}
+	live, err = e.writer.Update(ctx, e.family.toSend(w), before)
 	if w.kind.Update == RecreateIfImmutable && !w.retained && apply.NeedsReplacing(err) {
 		return outcome{live: before, refusedInPlace: true}
 	}
@@ -98,7 +101,7 @@ func (e executor) update(ctx context.Context, w want, live *unstructured.Unstruc
 // repair puts the marks right and leaves the rest of the child alone.
 func (e executor) repair(ctx context.Context, k *kind, key childKey, live *unstructured.Unstructured, retained bool) outcome {
 	if patch := e.family.repairs(live, key, retained); patch != nil {
-		keepVersion(patch, key, live)
+		e.keepVersion(patch, key, live)
 		var err error
 		if live, err = e.writer.PatchMetadata(ctx, live, patch); err != nil {
 			return e.refused(ctx, "mark", k, key, err)

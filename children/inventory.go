@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlkit/ctrlkit"
@@ -76,6 +77,8 @@ type memory struct {
 	ranOutOfTime, wasThrottled bool
 	// confirmed is set once the server has listed the children.
 	confirmed bool
+	// announced holds the data that announceData has last seen.
+	announced sets.Set[types.UID]
 }
 
 // memories holds those of one parent, by the names of its sets.

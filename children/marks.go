@@ -26,7 +26,7 @@ type family struct {
 	guardsData bool
 	// hasOperator is set if the set has CRDs and custom resources, and so perhaps what cleans up after those.
 	hasOperator bool
-	// passwords holds the Secrets that may open data of the set which it does not retain.
+	// passwords holds the Secrets that may open data which is not retained.
 	passwords map[childKey]bool
 	// namespaces holds the UIDs that anchors need. It is filled before any task runs.
 	namespaces map[string]types.UID

@@ -83,9 +83,9 @@ func (k *kind) decode(key childKey, obj *unstructured.Unstructured) (client.Obje
 	if metadata, ok := content["metadata"].(map[string]any); ok {
 		metadata = maps.Clone(metadata)
 		delete(metadata, "managedFields") // often half of the object
-		if child.Annotation(obj, versionAnnotation) != "" {
+		if child.Annotation(obj, child.VersionAnnotation) != "" {
 			annotations := maps.Clone(child.MetadataMap(obj, "annotations"))
-			delete(annotations, versionAnnotation) // or a Desired that copies them would change the child
+			delete(annotations, child.VersionAnnotation) // or a Desired that copies them would change the child
 			metadata["annotations"], metadata["resourceVersion"] = annotations, shownVersion(obj)
 		}
 		content["metadata"] = metadata

@@ -83,19 +83,6 @@ func (r *run) retainsItself(key childKey) bool {
 	return retained
 }
 
-// passwordsAmong returns the Secrets that must outlast the set's data. One that has its second owner keeps
-// it: the data may be yet to be pruned, or left out by a Desired that is pending.
-func (in *inventory) passwordsAmong(wants []want) map[childKey]bool {
-	hasData := slices.ContainsFunc(wants, func(w want) bool { return w.key.holdsData() && !w.retained })
-	passwords := map[childKey]bool{}
-	for _, w := range wants {
-		if live := in.live[w.key]; w.key.isSecret() && (hasData || live != nil && child.IsAnchored(live)) {
-			passwords[w.key] = true
-		}
-	}
-	return passwords
-}
-
 // retains reports whether a live child stays, for itself or for what is in it.
 func (r *run) retains(ctx context.Context, key childKey) bool {
 	if r.shared[key] || r.retainsItself(key) {

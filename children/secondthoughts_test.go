@@ -18,6 +18,7 @@ import (
 	"github.com/ctrlkit/ctrlkit"
 	"github.com/ctrlkit/ctrlkit/children"
 	"github.com/ctrlkit/ctrlkit/internal/testing/testapi"
+	"github.com/ctrlkit/ctrlkit/internal/testing/testenv"
 	"github.com/ctrlkit/ctrlkit/kittest"
 )
 
@@ -35,9 +36,16 @@ func untilOff(s children.Set[*widget]) children.Set[*widget] {
 	return s
 }
 
+// outdate makes the server's copy of the parent newer than the request's, by an annotation that means nothing.
+func (r *rig) outdate(ctx context.Context, req *request) error {
+	note := client.RawPatch(types.MergePatchType, []byte(`{"metadata":{"annotations":{"seen":"`+req.Object.ResourceVersion+`"}}}`))
+	return r.Client().Patch(ctx, req.Object.DeepCopy(), note)
+}
+
 func TestAPasswordStaysForAsLongAsItsDataDoes(t *testing.T) {
 	for _, how := range []string{"deleted", "pruned", "torn down", "torn down with an earlier step", "torn down in an earlier set",
-		"in the foreground", "in the foreground, in an earlier set", "in an earlier graph, and the data pruned", "in an earlier graph, and the data torn down"} {
+		"in the foreground", "in the foreground, in an earlier set", "in the foreground, in a function", "in the foreground, in graphs of a function",
+		"in an earlier graph, and the data pruned", "in an earlier graph, and the data torn down"} {
 		t.Run(how, func(t *testing.T) {
 			r := newRig(t)
 			secret, claim := &corev1.Secret{ObjectMeta: r.Meta("password")}, testapi.Claim(r.Namespace, "data")
@@ -48,6 +56,10 @@ func TestAPasswordStaysForAsLongAsItsDataDoes(t *testing.T) {
 			case "in the foreground, in an earlier set":
 				run = r.graph(step{Name: "login", Run: r.graph(step{Name: "login", Run: named("login", secret)})}, step{Name: "between", Run: funcs{}, After: []string{"login"}},
 					step{Name: "db", Run: named("db", claim), After: []string{"between"}})
+			case "in the foreground, in a function":
+				run = oneByOne(named("login", secret), named("db", claim))
+			case "in the foreground, in graphs of a function":
+				run = oneByOne(r.graph(step{Name: "login", Run: named("login", secret)}), r.graph(step{Name: "db", Run: named("db", claim)}))
 			case "in an earlier graph, and the data pruned":
 				run = r.graph(nested, step{Name: "db", Run: untilOff(named("db", claim)), After: []string{"login"}})
 			case "in an earlier graph, and the data torn down":
@@ -76,6 +88,7 @@ func TestAPasswordStaysForAsLongAsItsDataDoes(t *testing.T) {
 			case how == "deleted":
 				r.delete(p)
 			case strings.HasPrefix(how, "in the foreground"):
+				testenv.Await(r, secret.DeepCopy(), hasSecondOwner)
 				r.delete(p, client.PropagationPolicy(metav1.DeletePropagationForeground))
 				r.Eventually("the collector is done", func() bool { return !slices.Contains(live(r, p).Finalizers, metav1.FinalizerDeleteDependents) })
 			default:
@@ -92,16 +105,20 @@ func TestAPasswordStaysForAsLongAsItsDataDoes(t *testing.T) {
 }
 
 func TestASecretHasNoSecondOwnerWhereNoDataGoesBeforeIt(t *testing.T) {
-	for _, data := range []string{"is retained", "is in an earlier set"} {
+	for _, data := range []string{"is retained", "is retained by another set", "is in an earlier set"} {
 		t.Run(data, func(t *testing.T) {
 			r := newRig(t)
 			secret, claim := &corev1.Secret{ObjectMeta: r.Meta("certificate")}, testapi.Claim(r.Namespace, "data")
 			s := named("db", secret, claim)
 			s.Retain = func(_ *widget, obj client.Object) bool { return obj.GetName() == "data" }
-			if data == "is retained" {
+			switch data {
+			case "is retained":
 				r.run(s)
-			} else {
-				r.run(r.graph(step{Name: "db", Run: named("db", claim)}, step{Name: "web", Run: named("web", secret), After: []string{"db"}}))
+			case "is retained by another set":
+				s.Desired = named("db", claim).Desired
+				r.run(oneByOne(s, named("web", secret)))
+			default:
+				r.run(r.inOrder(named("db", claim), named("web", secret)))
 			}
 			r.ready(r.selected("p", ""))
 			same(t, len(live(r, secret).OwnerReferences), 1)
@@ -109,7 +126,7 @@ func TestASecretHasNoSecondOwnerWhereNoDataGoesBeforeIt(t *testing.T) {
 	}
 }
 
-func TestASecretKeepsItsSecondOwnerUntilTheDataIsPruned(t *testing.T) {
+func TestASecretKeepsItsSecondOwnerWhenTheDataIsNoLongerDesired(t *testing.T) {
 	r := newRig(t)
 	secret, claim := &corev1.Secret{ObjectMeta: r.Meta("password")}, testapi.Claim(r.Namespace, "data")
 	s := named("db", secret, claim)
@@ -192,8 +209,7 @@ func TestRetainGoesByWhatThePassHasSetInMemory(t *testing.T) {
 	s.Retain = func(w *widget, _ client.Object) bool { return w.Spec.Size == 0 }
 	r.run(funcs{OnCreateOrUpdate: s.CreateOrUpdate, OnDelete: func(ctx context.Context, req *request) (ctrlkit.Action, error) {
 		req.Object.Spec.Size = 1
-		note := client.RawPatch(types.MergePatchType, []byte(`{"metadata":{"annotations":{"seen":"`+req.Object.ResourceVersion+`"}}}`))
-		if err := r.Client().Patch(ctx, req.Object.DeepCopy(), note); err != nil { // so that the server's copy is newer
+		if err := r.outdate(ctx, req); err != nil {
 			return ctrlkit.Done(), err
 		}
 		return s.Delete(ctx, req)
@@ -209,8 +225,7 @@ func TestATeardownByADefaultGoesOnThoughAnAnnotationIsWrittenInEveryPass(t *test
 	r := newRig(t)
 	claim := testapi.Claim(r.Namespace, "data")
 	peer := funcs{OnDelete: func(ctx context.Context, req *request) (ctrlkit.Action, error) {
-		note := client.RawPatch(types.MergePatchType, []byte(`{"metadata":{"annotations":{"seen":"`+req.Object.ResourceVersion+`"}}}`))
-		return ctrlkit.Done(), r.Client().Patch(ctx, req.Object.DeepCopy(), note)
+		return ctrlkit.Done(), r.outdate(ctx, req)
 	}}
 	g := r.graph(step{Name: "db", Run: named("db", claim), TearDownIf: func(w *widget) bool { return isOff(w) && w.Labels["tier"] == "basic" }},
 		step{Name: "peer", Run: peer, After: []string{"db"}})

@@ -109,6 +109,7 @@ func (s Set[T]) CreateOrUpdate(ctx context.Context, req *ctrlkit.Request[T]) (ct
 		action, err := r.converge(ctx, func(have Observed) ([]client.Object, ctrlkit.Action, error) {
 			return s.Desired(ctx, req, have)
 		})
+		r.inventory.announceData()
 		if _, pending := action.Pending(); err == nil && !pending && len(r.kept) > 0 {
 			err = s.pruneLast(ctx, req, r, false)
 		}
@@ -180,7 +181,7 @@ func (s Set[T]) callAt(ctx context.Context, req *ctrlkit.Request[T], f family, a
 	if s.Retain != nil {
 		r.retain = func(obj client.Object) bool { return s.Retain(req.Object, obj) }
 	}
-	if s.Retain != nil && in.pass != nil {
+	if in.pass != nil && (s.Retain != nil || !object.Terminating(req.Object)) {
 		r.reread = sync.OnceValues(func() (edit, error) { return s.readEdit(ctx, req) })
 	}
 	if deleting {

@@ -86,7 +86,7 @@
 //     field must still be there. Outside a status, one that every clean run changed in a step must change, as a restart
 //     annotation does.
 //   - Bookkeeping is left out: the order of lists, resource versions, managed fields, generations, a workload's
-//     revisions, ledgers and the annotation of a hold. An observedGeneration counts as current or not.
+//     revisions, ledgers, and the annotations of a hold and of a kept version. An observedGeneration counts as current or not.
 //   - A condition that was True and is now False counts as absent, since many operators add one only once its trouble
 //     has come.
 //   - Churn is harm. The operator may not make or delete an object more often than in the clean run, even if the end is

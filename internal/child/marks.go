@@ -32,6 +32,8 @@ const (
 	RetainedAnnotation = object.RetainedAnnotation
 	// UnownedAnnotation is on a child that goes with its parent, and was given no owner reference though it could have one.
 	UnownedAnnotation = "ctrlkit.dev/unowned"
+	// VersionAnnotation has the resourceVersion from before a write that changed only the owners, and a digest that tells whether the data has been written since.
+	VersionAnnotation = "ctrlkit.dev/data-version"
 )
 
 // Parent is an object that has children.

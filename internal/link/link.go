@@ -58,6 +58,9 @@ type Pass interface {
 	// Prunings are run at the end of CreateOrUpdate, once no step can take those children over any more.
 	Prunings() *Prunings
 
+	// Repeat asks for another pass, whatever the author's function returns.
+	Repeat()
+
 	// WaitsOn names objects that hold the pass up, for the page.
 	WaitsOn(refs ...ledger.Ref)
 

@@ -12,6 +12,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"github.com/ctrlkit/ctrlkit/internal/child"
 	"github.com/ctrlkit/ctrlkit/internal/ledger"
 )
 
@@ -104,7 +105,7 @@ func fieldsOf(obj *unstructured.Unstructured, secret bool) map[string]string {
 		unstructured.RemoveNestedField(obj.Object, "metadata", name)
 	}
 	for key := range obj.GetAnnotations() {
-		if ledger.IsBookkeeping(key) { // these tell how the run went, and what they are for shows in the finalizers
+		if ledger.IsBookkeeping(key) || key == child.VersionAnnotation { // these tell how the run went, and what they are for shows elsewhere
 			unstructured.RemoveNestedField(obj.Object, "metadata", "annotations", key)
 		}
 	}
